@@ -1,5 +1,9 @@
 //! Builds the preloaded library, for the binary to carry. Stable Cargo cannot depend on a cdylib.
 
+mod build {
+    pub mod musl;
+}
+
 use std::hash::{DefaultHasher, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -18,8 +22,8 @@ fn main() {
     println!("cargo::rerun-if-env-changed=CLIPPY_ARGS");
     let library = match env::var_os("CLIPPY_ARGS") {
         Some(_) => Vec::new(),
-        // Its hooks are written for one processor. Elsewhere the binary still reads the host and its GPUs.
-        None if variable("CARGO_CFG_TARGET_ARCH") != "x86_64" => Vec::new(),
+        // Its hooks are written for two processors. Elsewhere the binary still reads the host and its GPUs.
+        None if !["x86_64", "aarch64"].contains(&variable("CARGO_CFG_TARGET_ARCH").as_str()) => Vec::new(),
         None => build(&variable("CARGO"), &workspace, &variable("TARGET"), &out.join("nested")),
     };
 
@@ -40,5 +44,8 @@ fn build(cargo: &str, workspace: &Path, target: &str, folder: &Path) -> Vec<u8> 
         .status()
         .expect("Cargo can be started");
     assert!(status.success(), "the preloaded library did not build");
-    fs::read(folder.join(target).join("library/libwarpmeter_inject.so")).expect("the library was built")
+    let mut library =
+        fs::read(folder.join(target).join("library/libwarpmeter_inject.so")).expect("the library was built");
+    build::musl::make_loadable(&mut library);
+    library
 }

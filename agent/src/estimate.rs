@@ -1,8 +1,13 @@
 //! From the sampled launches of each shape to totals over all launches.
 
-use warpmeter_proto::{Counts, Limiter, Samples, Shape};
+use warpmeter_proto::{Counts, Limiter, Samples, Shape, Weighting};
 
 use crate::snapshot::{Totals, seconds};
+
+/// By chance alone, samples may stand for too few launches, by this many of their standard errors.
+const REACH: f64 = 4.0;
+/// The share by which launches beyond that are taken to differ from the sampled ones.
+const DRIFT: f64 = 0.5;
 
 /// A shape, as last read.
 #[derive(Clone, Debug)]
@@ -19,37 +24,51 @@ pub(crate) struct Sampled<const N: usize> {
     pub sums: [u64; N],
     /// The sum of the squares of the first quantity.
     pub squares: f64,
+    /// The launches that the samples stand for, if the library has said.
+    represented: Option<f64>,
+    /// The means for a launch in the last seconds, likewise.
+    pub recent: Option<[f64; N]>,
 }
 
 impl<const N: usize> Default for Sampled<N> {
     fn default() -> Self {
-        Self { launches: 0, sums: [0; N], squares: 0.0 }
+        Self { launches: 0, sums: [0; N], squares: 0.0, represented: None, recent: None }
     }
 }
 
 impl Observed {
     pub(crate) fn counted(&self) -> Sampled<6> {
-        let Samples { counted, counts, warp_instruction_squares, .. } = self.samples;
-        Sampled::new(counted, counts.into(), warp_instruction_squares)
+        let Samples { counted, counts, warp_instruction_squares, counts_weighting, .. } = self.samples;
+        Sampled::new(counted, counts.into(), warp_instruction_squares, counts_weighting)
     }
 
     pub(crate) fn timed(&self) -> Sampled<1> {
-        Sampled::new(self.samples.timed, [self.samples.nanos], self.samples.nano_squares)
+        Sampled::new(self.samples.timed, [self.samples.nanos], self.samples.nano_squares, self.samples.time_weighting)
     }
 
     /// The achieved occupancy of its timed launches.
     pub(crate) fn occupancy(&self) -> Option<f64> {
         share(self.samples.occupied_nanos, self.samples.occupancy_nanos as f64)
     }
+
+    pub(crate) fn recent_occupancy(&self) -> Option<f64> {
+        let recent = self.samples.time_weighting.and_then(|it| share(it.recent[2].into(), it.recent[1].into()));
+        recent.or_else(|| self.occupancy())
+    }
 }
 
 impl<const N: usize> Sampled<N> {
-    fn new(launches: u64, sums: [u64; N], squares: f64) -> Self {
-        // No true sum of squares exceeds the square of the sum.
+    fn new<const M: usize>(launches: u64, sums: [u64; N], squares: f64, weighting: Option<Weighting<M>>) -> Self {
         if launches == 0 {
-            Self::default()
-        } else {
-            Self { launches, sums, squares: squares.min((sums[0] as f64).powi(2)) }
+            return Self::default();
+        }
+        Self {
+            launches,
+            sums,
+            // No true sum of squares exceeds the square of the sum.
+            squares: squares.min((sums[0] as f64).powi(2)),
+            represented: weighting.map(|it| it.represented.into()),
+            recent: weighting.map(|it| std::array::from_fn(|i| it.recent[i].into())),
         }
     }
 
@@ -61,7 +80,10 @@ impl<const N: usize> Sampled<N> {
             return (unsampled * mean).powi(2);
         }
         let spread = (self.squares - n * mean * mean).max(0.0) / (n - 1.0);
-        spread * unsampled * (unsampled + n) / n
+        // Launches for which no sample stands, as during a pause, may be unlike the others.
+        let unrepresented =
+            self.represented.map_or(0.0, |represented| (unsampled - (1.0 + REACH / n.sqrt()) * represented).max(0.0));
+        spread * unsampled * (unsampled + n) / n + (unrepresented * mean * DRIFT).powi(2)
     }
 }
 

@@ -98,24 +98,33 @@ impl AddAssign for Sums {
 }
 
 /// How far one measure of a shape has been booked.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 struct Booked<const N: usize> {
     launches: u64,
-    sampled: Sampled<N>,
+    samples: u64,
+    sums: [u64; N],
+}
+
+impl<const N: usize> Default for Booked<N> {
+    fn default() -> Self {
+        Self { launches: 0, samples: 0, sums: [0; N] }
+    }
 }
 
 impl<const N: usize> Booked<N> {
-    /// Books the launches since last time: those sampled as measured, the others at the mean.
+    /// Books the launches since last time at the recent mean. Without one, those sampled are booked
+    /// as measured, and the others at the `mean` of all.
     fn advance(&mut self, launches: u64, sampled: Sampled<N>, mean: [f64; N]) -> (f64, [f64; N]) {
         let new_launches = launches.saturating_sub(self.launches) as f64;
-        let new_samples = sampled.launches.saturating_sub(self.sampled.launches) as f64;
+        let new_samples = sampled.launches.saturating_sub(self.samples) as f64;
         // A sample may arrive after its launch was booked.
-        let measured = new_samples.min(new_launches);
+        let measured = if sampled.recent.is_some() { 0.0 } else { new_samples.min(new_launches) };
+        let mean = sampled.recent.unwrap_or(mean);
         let amounts = std::array::from_fn(|i| {
-            let new_sum = sampled.sums[i].saturating_sub(self.sampled.sums[i]) as f64;
+            let new_sum = sampled.sums[i].saturating_sub(self.sums[i]) as f64;
             new_sum * estimate::share(measured, new_samples).unwrap_or(0.0) + (new_launches - measured) * mean[i]
         });
-        *self = Self { launches: launches.max(self.launches), sampled };
+        *self = Self { launches: launches.max(self.launches), samples: sampled.launches, sums: sampled.sums };
         (new_launches, amounts)
     }
 }
@@ -173,7 +182,7 @@ impl KernelBook {
                 sums.add(Sum::LaunchesWithTime as usize, booked);
                 sums.add(Sum::Time as usize, time);
                 sums.add(Sum::CoveredTime as usize, if count_means.is_some() { time } else { 0.0 });
-                if let Some(occupancy) = observed.occupancy() {
+                if let Some(occupancy) = observed.recent_occupancy() {
                     sums.add(Sum::OccupancyTime as usize, time);
                     sums.add(Sum::OccupiedTime as usize, time * occupancy);
                 }

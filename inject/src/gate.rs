@@ -4,69 +4,150 @@
 //! kernel that waits for a later launch. So a twin is loaded only when nothing runs, and nothing
 //! can start.
 
-use std::sync::atomic::Ordering::{Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, compiler_fence};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-const STRIPES: usize = 16;
+use crate::lock;
+use crate::system::barrier;
+
 /// How long a thread sleeps between looks at something that it waits for.
 pub const NAP: Duration = Duration::from_micros(20);
 
+/// The bits of the gate's state. With `BARRIER`, whoever closes it runs a barrier on all threads.
+const CLOSED: u8 = 1;
+const BARRIER: u8 = 2;
+
+/// Whether a thread is inside, on a cache line of its own.
 #[derive(Default)]
 #[repr(align(128))]
-struct Stripe(AtomicU32);
+pub struct Seat(AtomicBool);
 
 #[derive(Default)]
 pub struct Gate {
-    closed: AtomicBool,
-    /// The calls that are giving the GPU work, counted apart so that threads do not contend.
-    inside: [Stripe; STRIPES],
+    state: AtomicU8,
+    /// The calls without a seat that are giving the GPU work.
+    standing: AtomicU32,
+    seats: Mutex<Vec<Arc<Seat>>>,
 }
 
-pub struct Pass<'a>(&'a AtomicU32);
+pub enum Pass<'a> {
+    Seated(&'a Seat),
+    Standing(&'a AtomicU32),
+}
 
 pub struct Closed<'a>(&'a Gate);
 
 impl Gate {
-    /// Waits while the gate is closed, which it never is for long.
+    /// Spares seated threads their locked instructions from now on, if the kernel can.
+    pub fn speed_up(&self) {
+        self.state.fetch_or(if barrier::register() { BARRIER } else { 0 }, SeqCst);
+    }
+
+    /// For one thread's use.
+    pub fn seat(&self) -> Arc<Seat> {
+        let (seat, mut seats) = (Arc::<Seat>::default(), lock(&self.seats));
+        seats.retain(|seat| Arc::strong_count(seat) > 1);
+        seats.push(Arc::clone(&seat));
+        seat
+    }
+
+    /// As [`Gate::enter`], for a thread that is not already inside by this seat.
     #[inline]
-    pub fn enter(&self, thread: usize) -> Pass<'_> {
-        let inside = &self.inside[thread % STRIPES].0;
+    pub fn enter_at<'a>(&'a self, seat: &'a Seat) -> Pass<'a> {
+        seat.0.store(true, Relaxed);
+        compiler_fence(SeqCst);
+        if self.state.load(Acquire) == BARRIER {
+            return Pass::Seated(seat);
+        }
+        // Whoever reads this in place of the end of the thread's last pass must see that pass's work too.
+        seat.0.store(false, Release);
+        self.enter()
+    }
+
+    /// Waits while the gate is closed, which it never is for long.
+    #[cold]
+    pub fn enter(&self) -> Pass<'_> {
         loop {
-            inside.fetch_add(1, SeqCst);
-            let pass = Pass(inside);
-            if !self.closed.load(SeqCst) {
+            self.standing.fetch_add(1, SeqCst);
+            let pass = Pass::Standing(&self.standing);
+            if !self.is_closed() {
                 return pass;
             }
             drop(pass);
-            while self.closed.load(SeqCst) {
+            while self.is_closed() {
                 std::thread::sleep(NAP);
             }
         }
     }
 
+    fn is_closed(&self) -> bool {
+        self.state.load(SeqCst) & CLOSED != 0
+    }
+
     /// `None` if another thread has closed it. The caller must hold no [`Pass`].
     pub fn close(&self) -> Option<Closed<'_>> {
-        (!self.closed.swap(true, SeqCst)).then(|| Closed(self))
+        let before = self.state.fetch_or(CLOSED, SeqCst);
+        // After the barrier, each thread either shows in its seat or will see that the gate is closed.
+        (before & CLOSED == 0).then(|| Closed(self)).filter(|_| before & BARRIER == 0 || barrier::on_all_threads())
     }
 }
 
 impl Closed<'_> {
     /// Whether the calls that entered before the gate closed have all returned.
     pub fn is_empty(&self) -> bool {
-        self.0.inside.iter().all(|stripe| stripe.0.load(SeqCst) == 0)
+        self.0.standing.load(SeqCst) == 0 && lock(&self.0.seats).iter().all(|seat| !seat.0.load(Acquire))
     }
 }
 
 impl Drop for Pass<'_> {
     #[inline]
     fn drop(&mut self) {
-        self.0.fetch_sub(1, Release);
+        match self {
+            Self::Seated(seat) => seat.0.store(false, Release),
+            Self::Standing(count) => _ = count.fetch_sub(1, Release),
+        }
     }
 }
 
 impl Drop for Closed<'_> {
     fn drop(&mut self) {
-        self.0.closed.store(false, SeqCst);
+        self.0.state.fetch_and(!CLOSED, SeqCst);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nobody_is_inside_a_gate_that_is_closed_and_empty() {
+        let (gate, work, done) = (Gate::default(), AtomicU32::new(0), AtomicBool::new(false));
+        let intruded = std::thread::scope(|scope| {
+            for _ in 0..3 {
+                scope.spawn(|| {
+                    let seat = gate.seat();
+                    while !done.load(Relaxed) {
+                        let _pass = gate.enter_at(&seat);
+                        work.store(work.load(Relaxed).wrapping_add(1), Relaxed);
+                    }
+                });
+            }
+            let round = |round: &u32| {
+                (*round == 50).then(|| gate.speed_up());
+                std::thread::sleep(NAP);
+                let closed = gate.close().unwrap();
+                while !closed.is_empty() {
+                    std::thread::sleep(NAP);
+                }
+                let before = work.load(Relaxed);
+                (0..1000).any(|_| work.load(Relaxed) != before)
+            };
+            let intruded = (0..300).filter(round).count();
+            done.store(true, Relaxed);
+            intruded
+        });
+        assert_eq!(intruded, 0);
     }
 }

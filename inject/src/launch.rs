@@ -1,18 +1,20 @@
-//! The path of every launch. Unless the sampler wants a look, it takes no lock and allocates nothing.
+//! The path of every launch. Unless the sampler wants a look, it takes no lock, allocates nothing
+//! and runs no locked instruction.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
-use std::hash::{BuildHasherDefault, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use warpmeter_proto::Tally;
+use warpmeter_proto::{ShapeId, Stripe, Tally};
 
-use crate::cuda::{self, Function, GraphExec, Size, Stream};
-use crate::lock;
+use crate::cache::{LaneKey, Lanes, LaunchKey, Shapes};
+use crate::cuda::{self, Function, GraphExec, Size, Status, Stream};
+use crate::gate::Seat;
 use crate::monitor::Monitor;
-use crate::registry::{self, Handles, Kernel, Lane, Shape, ShapeKey};
+use crate::region::Region;
+use crate::registry::{Kernel, Lane, Shape, ShapeKey};
+use crate::sampler::{Dice, Plan, Throw};
 use crate::sampling::{self, Target, Twin};
 
 /// A launch that the program asks for.
@@ -32,68 +34,45 @@ pub trait Submit {
     fn twin(&self, twin: &Twin, results: [u64; 2]) -> bool;
 }
 
-/// Keys are addresses and small numbers that nobody chooses to collide.
-#[derive(Default)]
-struct WordHasher(u64);
-
-impl Hasher for WordHasher {
-    fn write(&mut self, bytes: &[u8]) {
-        bytes.iter().for_each(|byte| self.write_u64((*byte).into()));
-    }
-
-    #[inline]
-    fn write_u64(&mut self, word: u64) {
-        self.0 = (self.0 ^ word).wrapping_mul(0x9E37_79B9_7F4A_7C15).rotate_left(26);
-    }
-
-    #[inline]
-    fn write_usize(&mut self, word: usize) {
-        self.write_u64(word as u64);
-    }
-
-    #[inline]
-    fn finish(&self) -> u64 {
-        self.0
-    }
-}
-
-/// What a thread has looked up, for as long as its handles keep their meaning.
-struct Cache<K, V> {
-    entries: HashMap<K, V, BuildHasherDefault<WordHasher>>,
-    generation: u64,
-}
-
-impl<K: Eq + std::hash::Hash, V> Cache<K, V> {
-    fn new() -> Self {
-        Self { entries: HashMap::default(), generation: 0 }
-    }
-
-    #[inline]
-    fn get(&mut self, handles: Handles, key: K, look_up: impl FnOnce() -> Option<V>) -> Option<&mut V> {
-        use std::collections::hash_map::Entry;
-        let generation = registry::generation(handles);
-        if std::mem::replace(&mut self.generation, generation) != generation {
-            self.entries.clear();
-        }
-        Some(match self.entries.entry(key) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(place) => place.insert(look_up()?),
-        })
-    }
-}
-
+/// A shape, as one thread launches it.
 struct Known {
+    /// Counts its launches, each of which has its own throw of the dice.
+    index: u64,
+    dice: Dice,
+    /// That of the next launch, which then need not wait for it.
+    throw: Throw,
+    /// The sampler looks at a launch whose throw is within this.
+    limit: u64,
+    id: ShapeId,
+    may_wait: bool,
+    seldom: Box<Seldom>,
+}
+
+impl Known {
+    /// Gives the throw of the launch at hand.
+    #[inline(always)]
+    fn advance(&mut self) -> Throw {
+        self.index += 1;
+        std::mem::replace(&mut self.throw, self.dice.throw(self.index))
+    }
+}
+
+/// What only a look needs.
+struct Seldom {
     kernel: Arc<Kernel>,
     shape: Arc<Shape>,
-    /// Launches to let pass before the sampler is asked again.
-    countdown: u32,
+    plan: Option<Plan>,
+    looked_at: u64,
 }
 
 struct Thread {
-    number: usize,
-    lanes: Cache<(Stream, cuda::Context), Arc<Lane>>,
-    shapes: Cache<(Function, cuda::Context, ShapeKey), Known>,
+    stripe: Stripe,
+    seat: Arc<Seat>,
+    lanes: Lanes,
+    shapes: Shapes<Known>,
 }
+
+thread_local!(static THREAD: RefCell<Option<Thread>> = const { RefCell::new(None) });
 
 /// A number for this thread, which no other has had.
 pub fn thread_number() -> usize {
@@ -103,30 +82,44 @@ pub fn thread_number() -> usize {
 }
 
 impl Thread {
-    fn new() -> Self {
-        Self { number: thread_number(), lanes: Cache::new(), shapes: Cache::new() }
+    fn with(monitor: &'static Monitor, mut work: impl FnMut(&mut Self, &'static Region)) {
+        let Some(region) = monitor.region() else { return };
+        let new = || Self {
+            stripe: region.counter.stripe(),
+            seat: monitor.gate.seat(),
+            lanes: Lanes::default(),
+            shapes: Shapes::new(),
+        };
+        // Exit handlers and destructors can launch after the thread's own state is gone.
+        if THREAD.try_with(|thread| work(thread.borrow_mut().get_or_insert_with(new), region)).is_err() {
+            work(&mut new(), region);
+        }
     }
 
-    #[inline]
-    fn with(mut work: impl FnMut(&mut Self)) {
-        thread_local!(static THREAD: RefCell<Thread> = RefCell::new(Thread::new()));
-        // Exit handlers and destructors can launch after the thread's own state is gone.
-        if THREAD.try_with(|thread| work(&mut thread.borrow_mut())).is_err() {
-            work(&mut Self::new());
-        }
+    fn look(&mut self, monitor: &'static Monitor, region: &'static Region, launch: &Launch, call: &dyn Submit) {
+        let Some(lane) = lane(monitor, &mut self.lanes, launch.stream) else {
+            return region.counter.tally(Tally::UnlistedLaunches, call.original().into());
+        };
+        let key = LaunchKey(launch.function, lane.context.handle, ShapeKey::of(&launch.size));
+        let Some(known) = self.shapes.get(key, || look_up(monitor, lane, launch)) else {
+            let accepted = submit(monitor, lane, true, || call.original());
+            return region.counter.tally(Tally::UnlistedLaunches, accepted.into());
+        };
+        let (throw, Seldom { kernel, shape, plan, looked_at }) = (known.advance(), &mut *known.seldom);
+        monitor.budget.spend_on_hooks(region, known.index - std::mem::replace(looked_at, known.index));
+        sampling::launch(&Target { monitor, region, lane, kernel, shape, launch }, call, throw, plan);
+        known.limit = Throw::limit(plan.map_or(1.0, |plan| plan.look));
+        known.may_wait = !kernel.never_waits.load(Relaxed);
     }
 }
 
 #[inline]
-fn lane<'a>(
-    monitor: &'static Monitor,
-    lanes: &'a mut Cache<(Stream, cuda::Context), Arc<Lane>>,
-    stream: Stream,
-) -> Option<&'a Arc<Lane>> {
-    let context = if stream.is_default() { cuda::Context::current()? } else { cuda::Context(0) };
-    lanes
-        .get(Handles::Streams, (stream, context), || monitor.contexts.lane(monitor, stream, thread_number()))
-        .map(|lane| &*lane)
+fn lane_key(stream: Stream) -> Option<LaneKey> {
+    Some((stream, if stream.is_default() { cuda::Context::current()? } else { cuda::Context(0) }))
+}
+
+fn lane<'a>(monitor: &'static Monitor, lanes: &'a mut Lanes, stream: Stream) -> Option<&'a Arc<Lane>> {
+    lanes.get(lane_key(stream)?, || monitor.contexts.lane(monitor, stream, thread_number()))
 }
 
 /// What is captured does not run, and is counted when its graph does.
@@ -135,47 +128,55 @@ fn is_captured(monitor: &Monitor, stream: Stream) -> bool {
     monitor.contexts.is_capturing() && stream.is_capturing()
 }
 
-#[inline]
-pub fn kernel(monitor: &'static Monitor, launch: &Launch, call: &impl Submit) {
-    if is_captured(monitor, launch.stream) {
-        return;
-    }
-    Thread::with(|thread| {
-        let (number, Some(region)) = (thread.number, monitor.region()) else { return };
-        let Some(lane) = lane(monitor, &mut thread.lanes, launch.stream) else {
-            return region.counter.tally(Tally::UnlistedLaunches, call.original().into());
-        };
-        let key = (launch.function, lane.context.handle, ShapeKey::of(&launch.size));
-        let Some(known) = thread.shapes.get(Handles::Functions, key, || look_up(monitor, lane, launch)) else {
-            let accepted = submit(monitor, lane, number, true, || call.original());
-            return region.counter.tally(Tally::UnlistedLaunches, accepted.into());
-        };
-        if let Some(left) = known.countdown.checked_sub(1) {
-            known.countdown = left;
-            if submit(monitor, lane, number, !known.kernel.never_waits.load(Relaxed), || call.original()) {
-                region.counter.add(known.shape.id, number, 1);
-            }
-        } else {
-            let first = lock(&known.shape.first).take();
-            let shape = first.as_ref().unwrap_or(&known.shape);
-            let target = Target { monitor, region, lane, kernel: &known.kernel, shape, launch, thread: number };
-            known.countdown = sampling::launch(&target, call);
+/// Makes a launch of a kind that the thread knows, unless the sampler wants to look at it.
+#[inline(always)]
+pub fn pass_on(
+    monitor: &Monitor,
+    function: Function,
+    size: &Size,
+    stream: Stream,
+    original: impl FnOnce() -> Status,
+) -> Option<Status> {
+    let (shape, lane) = (ShapeKey::of(size), lane_key(stream)?);
+    let pass_on = |thread: &RefCell<Option<Thread>>| {
+        let mut thread = thread.try_borrow_mut().ok()?;
+        let Thread { stripe, seat, lanes, shapes } = thread.as_mut()?;
+        let (context, lane) = lanes.known(lane)?;
+        let known = shapes.known(LaunchKey(function, context, shape))?;
+        let needs_fence = lane.owner.is_some() && monitor.workshop.has_unloaded();
+        if known.throw.is_within(known.limit) || needs_fence || is_captured(monitor, stream) {
+            return None;
         }
-    });
+        known.advance();
+        let (_pass, status) = (monitor.gate.enter_at(seat), original());
+        if status == Status::SUCCESS {
+            lane.note_work(known.may_wait);
+            stripe.add(known.id, 1);
+        }
+        Some(status)
+    };
+    THREAD.try_with(pass_on).ok()?
 }
 
-#[cold]
+/// Makes any other launch.
+pub fn kernel(monitor: &'static Monitor, launch: &Launch, call: &dyn Submit) {
+    if !is_captured(monitor, launch.stream) {
+        Thread::with(monitor, |thread, region| thread.look(monitor, region, launch, call));
+    }
+}
+
 fn look_up(monitor: &'static Monitor, lane: &Lane, launch: &Launch) -> Option<Known> {
-    let current = lane.context.handle.enter().ok()?;
+    let (region, current) = (monitor.region()?, lane.context.handle.enter().ok()?);
     let kernel = lane.context.kernel(monitor, launch.function, &current)?;
-    let shape = kernel.shape(monitor.region()?, &lane.context.gpu, &launch.size, &current)?;
-    Some(Known { kernel, shape, countdown: 0 })
+    let shape = kernel.shape(region, &lane.context.gpu, &launch.size, &current)?;
+    let (id, dice, index) = (shape.id, shape.dice, region.counter.launches(shape.id));
+    let seldom = Box::new(Seldom { kernel, shape, plan: None, looked_at: index });
+    Some(Known { index, dice, throw: dice.throw(index), limit: u64::MAX, id, may_wait: true, seldom })
 }
 
 /// Makes a call that gives `lane` work, inside the gate, and says whether the driver accepted it.
-#[inline]
-pub fn submit(monitor: &Monitor, lane: &Lane, thread: usize, may_wait: bool, call: impl FnOnce() -> bool) -> bool {
-    let _pass = monitor.gate.enter(thread);
+pub fn submit(monitor: &Monitor, lane: &Lane, may_wait: bool, call: impl FnOnce() -> bool) -> bool {
+    let _pass = monitor.gate.enter();
     let accepted = call();
     if accepted {
         lane.note_work(may_wait);
@@ -189,13 +190,13 @@ pub fn submit(monitor: &Monitor, lane: &Lane, thread: usize, may_wait: bool, cal
 /// Calls `work` with a stream's lane, unless the stream is being captured or is no stream.
 fn in_lane(monitor: &'static Monitor, stream: Stream, work: impl Fn(&Arc<Lane>)) {
     if !is_captured(monitor, stream) {
-        Thread::with(|thread| lane(monitor, &mut thread.lanes, stream).into_iter().for_each(&work));
+        Thread::with(monitor, |thread, _| lane(monitor, &mut thread.lanes, stream).into_iter().for_each(&work));
     }
 }
 
 /// Work that is no kernel, and that may hold a stream up until the program does something else.
 pub fn other_work(monitor: &'static Monitor, stream: Stream, call: impl Fn() -> bool) {
-    in_lane(monitor, stream, |lane| _ = submit(monitor, lane, thread_number(), true, &call));
+    in_lane(monitor, stream, |lane| _ = submit(monitor, lane, true, &call));
 }
 
 pub fn graph(monitor: &'static Monitor, exec: GraphExec, stream: Stream, call: impl Fn() -> bool) {
@@ -211,8 +212,8 @@ pub fn count_only(monitor: &'static Monitor, launch: &Launch) {
     lane.iter().for_each(|lane| lane.note_work(true));
     match lane.and_then(|lane| look_up(monitor, &lane, launch)) {
         Some(known) => {
-            region.counter.add(known.shape.id, thread, 1);
-            region.set_reason(known.kernel.id, "it is launched through a deprecated call of the driver");
+            region.counter.add(known.id, 1);
+            region.set_reason(known.seldom.kernel.id, "it is launched through a deprecated call of the driver");
         }
         None => region.counter.tally(Tally::UnlistedLaunches, 1),
     }

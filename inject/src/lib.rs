@@ -2,8 +2,8 @@
 //! then runs a kernel's twin in its place.
 //!
 //! ```text
-//! hooks -> launch -> registry (what was launched) -> region -> publisher -> aggregators
-//!             \-> sampling (whether to measure it, twins, results) -/
+//! hooks -> launch -> registry (what was launched) ---------------------------> region -> publisher -> aggregators
+//!             \-> sampler (whether to measure it) -> sampling (twins, results) -/
 //! ```
 //!
 //! Three rules hold throughout. In any doubt the program's own call goes through untouched. No
@@ -12,6 +12,7 @@
 //!
 //! `unsafe` is in `hooks` (the program's pointers), `cuda` (the driver) and `system` (libc).
 
+mod cache;
 mod cuda;
 mod gate;
 mod hooks;
@@ -20,6 +21,7 @@ mod monitor;
 mod publisher;
 mod region;
 mod registry;
+mod sampler;
 mod sampling;
 mod system;
 

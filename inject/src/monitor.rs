@@ -66,7 +66,13 @@ impl Monitor {
     /// `None` if the library is disabled, has failed, or is in a child forked after CUDA's start.
     #[inline]
     pub fn get() -> Option<&'static Self> {
-        MONITOR.get_or_init(Self::new).as_ref().filter(|monitor| monitor.is_active())
+        MONITOR.get_or_init(|| std::panic::catch_unwind(Self::new).ok()?).as_ref().filter(|monitor| monitor.is_active())
+    }
+
+    /// The same, once that has been called.
+    #[inline]
+    pub fn started() -> Option<&'static Self> {
+        MONITOR.get()?.as_ref().filter(|monitor| monitor.is_active())
     }
 
     #[cold]

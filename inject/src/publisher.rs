@@ -92,6 +92,10 @@ pub fn start(monitor: &'static Monitor, region: OwnedFd) {
         let mut period = FIRST_PERIOD;
         while monitor.is_active() {
             let next = Instant::now() + period;
+            if period < PERIOD && period * 4 >= PERIOD {
+                // It takes a while, so the first settings and twins come before it.
+                monitor.gate.speed_up();
+            }
             period = PERIOD.min(period * 4);
             monitor.workshop.work_until(monitor, next);
             serve();

@@ -6,11 +6,12 @@ use std::sync::Mutex;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use warpmeter_proto::{
-    Device, DeviceId, Exact, KernelId, LaunchCounter, Origin, Process, Samples, Shape, ShapeId, Writer,
+    Counts, Device, DeviceId, Exact, KernelId, LaunchCounter, Origin, Process, Shape, ShapeId, Writer,
 };
 
 use crate::lock;
 use crate::registry::ShapeKey;
+use crate::sampler::{Pick, Tallies};
 
 pub struct Region {
     pub counter: LaunchCounter,
@@ -22,6 +23,7 @@ struct Records {
     devices: HashMap<[u8; 16], DeviceId>,
     kernels: HashMap<(DeviceId, String), KernelId>,
     shapes: HashMap<(KernelId, ShapeKey), ShapeId>,
+    tallies: HashMap<ShapeId, Box<Tallies>>,
 }
 
 /// The number of the record with this key, which `add` makes if there is none and there is room.
@@ -44,7 +46,8 @@ impl Region {
             exact,
         })?;
         let counter = writer.counter();
-        let records = Records { writer, devices: HashMap::new(), kernels: HashMap::new(), shapes: HashMap::new() };
+        let (devices, kernels, shapes, tallies) = Default::default();
+        let records = Records { writer, devices, kernels, shapes, tallies };
         Ok((Self { counter, records: Mutex::new(records) }, file))
     }
 
@@ -67,7 +70,20 @@ impl Region {
         lock(&self.records).writer.set_reason(kernel, reason);
     }
 
-    pub fn add_sample(&self, shape: ShapeId, add: impl FnOnce(&mut Samples)) {
-        lock(&self.records).writer.update_samples(shape, add);
+    /// A shape's samples either all have a pick, or none has.
+    pub fn add_counts(&self, shape: ShapeId, pick: Option<Pick>, counts: Counts) {
+        let Records { writer, tallies, .. } = &mut *lock(&self.records);
+        writer.update_samples(shape, |samples| match pick {
+            Some(pick) => tallies.entry(shape).or_default().add_counts(samples, pick, counts),
+            None => samples.add_counts(counts),
+        });
+    }
+
+    pub fn add_time(&self, shape: ShapeId, pick: Option<Pick>, nanos: u64, occupancy: Option<f64>) {
+        let Records { writer, tallies, .. } = &mut *lock(&self.records);
+        writer.update_samples(shape, |samples| match pick {
+            Some(pick) => tallies.entry(shape).or_default().add_time(samples, pick, nanos, occupancy),
+            None => samples.add_time(nanos, occupancy),
+        });
     }
 }

@@ -9,17 +9,21 @@
 //! one kernel with a like grid, block and shared-memory size. A shape has an exact launch count
 //! and the sums of its sampled launches. Turning those into totals is the reader's job.
 
+mod counter;
 pub mod env;
 pub mod handshake;
 mod layout;
 mod mapping;
 mod reader;
 mod records;
+mod samples;
 mod settings;
 mod writer;
 
+pub use counter::{LaunchCounter, Stripe};
 pub use layout::{MAX_DEVICES, MAX_KERNELS, MAX_SHAPES, MAX_TEXT, VERSION};
 pub use reader::{OpenError, Reader};
-pub use records::{Counts, Device, Kernel, Limiter, Origin, Process, Samples, Shape, Tally};
+pub use records::{Device, Kernel, Limiter, Origin, Process, Shape, Tally};
+pub use samples::{Counts, Samples, Weighting};
 pub use settings::{Exact, Metrics, Settings};
-pub use writer::{DeviceId, KernelId, LaunchCounter, ShapeId, Writer};
+pub use writer::{DeviceId, KernelId, ShapeId, Writer};

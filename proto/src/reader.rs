@@ -14,6 +14,8 @@ use crate::{Device, Exact, Kernel, Limiter, Origin, Process, Samples, Shape, Tal
 
 /// How often a shape's samples are read again while the writer keeps changing them.
 const ATTEMPTS: usize = 16;
+/// The type of file system that holds huge pages. Their size is no sign: on aarch64, 64 KiB may be either kind.
+const HUGETLBFS: u32 = 0x9584_58F6;
 
 /// Why an offered file is not read.
 #[derive(Debug)]
@@ -58,7 +60,7 @@ impl Reader {
         }
         // A hugetlbfs memfd can be sealed too, but a read of it faults when no huge page is free.
         let system = fs::fstatfs(&file).map_err(|error| OpenError::Io(error.into()))?;
-        let huge = system.f_bsize as u64 > 1 << 16;
+        let huge = system.f_type as u32 == HUGETLBFS;
         let mut start = [[0; 8]; 2];
         let read = rustix::io::pread(&file, start.as_flattened_mut(), 0);
         let [magic, version] = start.map(u64::from_ne_bytes);

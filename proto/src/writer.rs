@@ -14,7 +14,7 @@ use rustix::process::{Resource, getrlimit};
 
 use crate::layout::{self, device, header, kernel, shape};
 use crate::mapping::{BYTES, Mapping};
-use crate::{Device, Origin, Process, Samples, Shape, Tally};
+use crate::{Device, LaunchCounter, Origin, Process, Samples, Shape};
 
 /// A device's index in its region.
 pub type DeviceId = usize;
@@ -27,24 +27,9 @@ pub type ShapeId = usize;
 #[derive(Debug)]
 pub struct Writer {
     mapping: Arc<Mapping>,
+    counter: LaunchCounter,
     text_words: usize,
     reasons: HashMap<String, u64>,
-}
-
-/// The counters of a region, which any thread may advance without a lock.
-#[derive(Clone, Debug)]
-pub struct LaunchCounter(Arc<Mapping>);
-
-impl LaunchCounter {
-    /// Threads that pass different `stripe`s do not contend.
-    #[inline]
-    pub fn add(&self, shape: ShapeId, stripe: usize, launches: u64) {
-        self.0.words()[layout::launches_at(shape, stripe)].fetch_add(launches, Relaxed);
-    }
-
-    pub fn tally(&self, tally: Tally, amount: u64) {
-        self.0.words()[header::TALLIES + tally as usize].fetch_add(amount, Relaxed);
-    }
 }
 
 impl Writer {
@@ -64,7 +49,8 @@ impl Writer {
             sealed => sealed?,
         }
 
-        let mut writer = Self { mapping, text_words: 0, reasons: HashMap::new() };
+        let counter = LaunchCounter::new(Arc::clone(&mapping));
+        let mut writer = Self { mapping, counter, text_words: 0, reasons: HashMap::new() };
         let name = writer.text(&process.name).unwrap_or(0);
         writer.store(header::MAGIC, layout::MAGIC);
         writer.store(header::VERSION, layout::VERSION);
@@ -75,7 +61,7 @@ impl Writer {
     }
 
     pub fn counter(&self) -> LaunchCounter {
-        LaunchCounter(Arc::clone(&self.mapping))
+        self.counter.clone()
     }
 
     /// `None` when the region is full, as for the other records.

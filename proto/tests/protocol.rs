@@ -56,6 +56,8 @@ fn what_is_written_is_read_after_the_writer_has_gone() {
         samples.add_counts([6, 5, 4, 3, 2, 1].into());
         samples.add_time(100, Some(0.5));
         samples.add_time(300, None);
+        samples.counts_weighting = Some(Weighting { represented: 7.5, recent: [6.0, 5.0, 4.0, 3.0, 2.0, 0.5] });
+        samples.time_weighting = Some(Weighting { represented: 9.0, recent: [200.0, 50.0, 25.0] });
     };
     let mut wanted = Samples::default();
     for _ in 0..3 {
@@ -79,9 +81,15 @@ fn what_is_written_is_read_after_the_writer_has_gone() {
 fn no_launch_of_any_thread_is_lost() {
     let (writer, file) = region();
     thread::scope(|scope| {
-        for stripe in 0..20 {
+        for _ in 0..20 {
             let counter = writer.counter();
-            scope.spawn(move || (0..10_000).for_each(|_| counter.add(0, stripe, 1)));
+            scope.spawn(move || {
+                for _ in 0..10 {
+                    let mut stripe = counter.stripe();
+                    (0..999).for_each(|_| stripe.add(0, 1));
+                    counter.add(0, 1);
+                }
+            });
         }
     });
     assert_eq!(Reader::open(file).unwrap().launches(0), 200_000);

@@ -4,8 +4,9 @@
 //! 2. [`Kernel::extract`] cuts one kernel, and what it calls, out of a cubin, and decodes it.
 //! 3. [`Kernel::twin`] adds the probes.
 //! 4. [`Twin::link`] points the twin at the original module's variables, and gives a cubin.
-//! 5. The twin takes one more argument than the original, [`results::argument`]. It points to
-//!    [`results::BYTES`] zero bytes, which [`results`] reads afterwards.
+//! 5. The twin takes one more argument than the original, [`results::argument`] or
+//!    [`results::partial_argument`]. It points to [`results::BYTES`] zero bytes, which [`results`]
+//!    reads afterwards.
 //!
 //! Whatever is not understood is declined with a reason. No input causes a panic.
 
@@ -13,6 +14,7 @@
 
 mod arch;
 mod bytes;
+mod choice;
 mod cubin;
 mod decline;
 pub mod image;

@@ -1,5 +1,7 @@
 //! A twin's last argument, and what the twin leaves in the memory that it points to.
 
+use crate::choice::Choice;
+
 /// There is a record for each SM. SMs with higher numbers would share them.
 pub(crate) const RECORDS: usize = 256;
 /// Records that lie closer make SMs wait for each other's atomics.
@@ -21,6 +23,9 @@ pub(crate) enum Counter {
     /// Threads whose counts are incomplete.
     Spoiled,
 }
+
+/// After those, a partial twin counts the blocks that it probed.
+pub(crate) const PROBED_BLOCKS: usize = Counter::Spoiled as usize + 1;
 
 /// The words of a timing twin's record. Times are in nanoseconds.
 #[derive(Clone, Copy)]
@@ -50,12 +55,31 @@ pub fn argument(results: u64, sparse: bool) -> [u64; 2] {
     [results, if sparse { ONE_IN_SIXTEEN } else { 0 }]
 }
 
+/// A partial twin's last argument. With a random `salt`, each block is probed with the chance
+/// `share`, which is kept between one in 2³² and 1.
+pub fn partial_argument(results: u64, share: f64, salt: u32) -> [u64; 2] {
+    [results, Choice::new(share, salt).word()]
+}
+
+/// Whether a partial twin with that argument probes the block with this index.
+pub fn is_probed(block: [u32; 3], share: f64, salt: u32) -> bool {
+    Choice::new(share, salt).takes(block)
+}
+
+/// How many blocks a partial twin probed, which may be none. Its [`counts`] are theirs alone.
+pub fn probed_blocks(results: &[u64; WORDS]) -> u64 {
+    sum(results, PROBED_BLOCKS)
+}
+
+/// One word, over all records.
+fn sum(results: &[u64; WORDS], word: usize) -> u64 {
+    results.iter().skip(word).step_by(RECORD_WORDS).fold(0, |sum, n| sum.saturating_add(*n))
+}
+
 /// Warp instructions, thread instructions, sectors, ideal sectors, branches and divergent
 /// branches, or `None` if a thread could not keep count: [`crate::Twin::why_spoiled`] says why.
 pub fn counts(results: &[u64; WORDS]) -> Option<[u64; 6]> {
-    let sum =
-        |word: usize| results.iter().skip(word).step_by(RECORD_WORDS).fold(0, |sum: u64, n| sum.saturating_add(*n));
-    (sum(Counter::Spoiled as usize) == 0).then(|| std::array::from_fn(sum))
+    (sum(results, Counter::Spoiled as usize) == 0).then(|| std::array::from_fn(|word| sum(results, word)))
 }
 
 /// What a timing twin measured.

@@ -113,7 +113,7 @@ fn damaged_region(random: &mut fastrand::Rng) -> OwnedFd {
         let shape =
             warpmeter_proto::Shape { kernel, blocks: 1, threads: 1, theoretical_occupancy: None, limiter: None };
         writer.add_shape(&shape);
-        writer.counter().add(index, 0, 5);
+        writer.counter().add(index, 5);
         writer.update_samples(index, |samples| {
             samples.add_counts([9, 9, 9, 3, 9, 3].into());
             samples.add_time(9, Some(0.5));

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use warpmeter::estimate::{Estimate, Observed};
 use warpmeter::ledger::{KernelBook, Sum, Sums};
-use warpmeter_proto::{Counts, Samples, Shape};
+use warpmeter_proto::{Counts, Samples, Shape, Weighting};
 
 use crate::support::is_near;
 
@@ -96,6 +96,35 @@ fn occupancy_is_weighted_by_estimated_time() {
     assert!(is_near(Estimate::of(&shapes).totals().occupancy.unwrap(), (300.0 * 0.2 + 100.0) / 400.0));
 }
 
+fn weighting<const N: usize>(mut value: impl FnMut() -> u64) -> Weighting<N> {
+    Weighting { represented: value() as f32, recent: std::array::from_fn(|_| value() as f32) }
+}
+
+#[test]
+fn counters_follow_the_recent_mean_and_reports_the_whole() {
+    let (mut shapes, mut book) = ([shape(1, 1)], KernelBook::default());
+    (0..10).for_each(|_| shapes[0].samples.add_time(100, Some(0.25)));
+    shapes[0].launches = 1000;
+    book.advance(&shapes);
+    shapes[0].samples.time_weighting = Some(Weighting { represented: 1000.0, recent: [400.0, 200.0, 150.0] });
+    shapes[0].launches += 10;
+    let added = book.advance(&shapes);
+    assert!(is_near(added[Sum::Time].unwrap(), 4e-6) && is_near(added[Sum::OccupiedTime].unwrap(), 3e-6));
+    assert_eq!(Estimate::of(&shapes).nanos(), Some(101_000));
+}
+
+#[test]
+fn launches_for_which_no_sample_stands_are_in_doubt() {
+    let error = |represented| {
+        let mut observed = Observed { launches: 10_016, ..shape(1, 1) };
+        (0..16).for_each(|_| observed.samples.add_time(1_000_000, None));
+        observed.samples.time_weighting = Some(Weighting { represented, recent: [1e6, 0.0, 0.0] });
+        Estimate::of(&[observed]).totals().gpu_time_seconds_error.unwrap()
+    };
+    assert_eq!(error(9000.0), 0.0);
+    assert!(is_near(error(1000.0), 4.0));
+}
+
 #[test]
 fn hostile_values_give_finite_figures_and_rising_counters() {
     for mut random in seeded(2000) {
@@ -113,6 +142,8 @@ fn hostile_values_give_finite_figures_and_rising_counters() {
                     nano_squares: wild() as f64,
                     occupancy_nanos: wild(),
                     occupied_nanos: wild() as f64,
+                    counts_weighting: (wild() > 1).then(|| weighting(&mut wild)),
+                    time_weighting: (wild() > 1).then(|| weighting(&mut wild)),
                 };
                 observed
             };

@@ -118,7 +118,7 @@ fn series_are_capped_and_no_launch_is_left_out() {
             let kernel = writer.add_kernel(device, &format!("k{number}"), Origin::Program).unwrap();
             let shape = Shape { kernel, blocks: 1, threads: 1, theoretical_occupancy: None, limiter: None };
             let shape = writer.add_shape(&shape).unwrap();
-            writer.counter().add(shape, 0, 1);
+            writer.counter().add(shape, 1);
         }
         eventually("there is room", || Offer::default().send(&sandbox.path("host/agent.sock"), region.as_fd()).ok());
     }

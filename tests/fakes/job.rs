@@ -66,7 +66,7 @@ impl Job {
             }
             // Later steps apply to an earlier shape, by its place among all.
             "again" => self.shape = first() as usize,
-            "launch" => self.writer.counter().add(self.shape, 0, first()),
+            "launch" => self.writer.counter().add(self.shape, first()),
             "count" => {
                 let counts: [u64; 6] = std::array::from_fn(|index| number(index).unwrap_or(0));
                 self.writer.update_samples(self.shape, |samples| samples.add_counts(counts.into()));

@@ -12,6 +12,8 @@ use tempfile::NamedTempFile;
 
 use crate::places;
 
+/// Whether there is a library for this processor.
+pub const EXISTS: bool = cfg!(any(target_arch = "x86_64", target_arch = "aarch64"));
 pub const FILE_NAME: &str = "libwarpmeter.so";
 const BYTES: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libwarpmeter.so"));
 const HASH: &str = env!("WARPMETER_LIBRARY_HASH");
@@ -34,7 +36,7 @@ pub fn install() -> Result<PathBuf> {
 fn check_carried() -> Result<()> {
     ensure!(
         !BYTES.is_empty(),
-        "kernels can be measured only on x86-64; on {}, the other commands work",
+        "kernels can be measured only on x86-64 and aarch64; on {}, the other commands work",
         std::env::consts::ARCH
     );
     Ok(())

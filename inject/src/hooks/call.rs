@@ -3,8 +3,9 @@
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use crate::cuda::Status;
+use crate::cuda::{Function, Size, Status, Stream};
 use crate::monitor::Monitor;
+use crate::system::arithmetic;
 
 thread_local! {
     /// Set while a hook runs. Another interposer may lead a call back to us, and it counts once.
@@ -42,6 +43,15 @@ impl Call<'_> {
     }
 }
 
+/// Makes a launch by the short way, in which nothing can panic or compute with floats. `None` if it needs [`intercept`].
+#[inline(always)]
+pub fn pass_on(function: Function, size: &Size, stream: Stream, original: impl FnOnce() -> Status) -> Option<Status> {
+    let monitor = Monitor::started().filter(|_| !INSIDE.replace(true))?;
+    let status = crate::launch::pass_on(monitor, function, size, stream, original);
+    INSIDE.set(false);
+    status
+}
+
 /// Runs `handler`, and then the call if the handler did not, even if it panicked.
 #[inline]
 pub fn intercept(
@@ -50,6 +60,8 @@ pub fn intercept(
     original: &dyn Fn() -> Status,
     handler: impl FnOnce(&Call<'_>),
 ) -> Status {
+    let standard = arithmetic::Standard::new();
+    let original = &|| standard.aside(original);
     let Some(monitor) = Monitor::get().filter(|_| !INSIDE.replace(true)) else { return original() };
     let call = Call { monitor, target, per_thread, original, status: Cell::new(None) };
     if catch_unwind(AssertUnwindSafe(|| handler(&call))).is_err() {

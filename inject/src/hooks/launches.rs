@@ -8,6 +8,7 @@ use crate::cuda::{COOPERATIVE, DeviceLaunch, Function, LaunchConfig, Pointers, S
 use crate::launch::{self, Launch, Submit};
 use crate::sampling::Twin;
 
+#[inline]
 pub fn size(grid: [u32; 3], block: [u32; 3], shared_bytes: u32) -> Size {
     Size { grid, block, shared_bytes }
 }
@@ -22,7 +23,6 @@ struct Submission<'a, F> {
 }
 
 impl<F: Fn(Function, Pointers, Pointers) -> Status> Submit for Submission<'_, F> {
-    #[inline]
     fn original(&self) -> bool {
         self.call.forward()
     }
@@ -56,7 +56,6 @@ impl<F: Fn(Function, Pointers, Pointers) -> Status> Submit for Submission<'_, F>
 ///
 /// # Safety
 /// The arguments are those of the call, as for the functions below.
-#[inline]
 pub unsafe fn plain(
     call: &Call<'_>,
     function: Function,
@@ -104,7 +103,6 @@ pub unsafe fn plain(
     launch::kernel(call.monitor, &launch, &Submission { call, parameters, extra: extra.unwrap_or_default(), relaunch });
 }
 
-#[inline]
 pub unsafe fn configured(
     call: &Call<'_>,
     config: *const LaunchConfig,
@@ -131,7 +129,7 @@ pub unsafe fn configured(
 }
 
 pub unsafe fn on_devices(call: &Call<'_>, list: *const DeviceLaunch, count: u32) {
-    let _pass = call.monitor.gate.enter(launch::thread_number());
+    let _pass = call.monitor.gate.enter();
     if call.forward() {
         // SAFETY: the call succeeded, so the list has this many entries.
         for entry in unsafe { std::slice::from_raw_parts(list, count as usize) } {
@@ -148,7 +146,7 @@ pub unsafe fn on_devices(call: &Call<'_>, list: *const DeviceLaunch, count: u32)
 
 /// The launches of CUDA 3, whose blocks have a size that was set earlier.
 pub fn deprecated(call: &Call<'_>, function: Function, [width, height]: [u32; 2], stream: Stream) {
-    let _pass = call.monitor.gate.enter(launch::thread_number());
+    let _pass = call.monitor.gate.enter();
     if call.forward() {
         let launch = Launch {
             function,

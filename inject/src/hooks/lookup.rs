@@ -8,8 +8,8 @@ use crate::cuda::{self, Status};
 use crate::monitor::is_set;
 use crate::system::loader::{self, Dlsym, Object};
 
-#[cfg(not(target_arch = "x86_64"))]
-compile_error!("the hook on dlsym is written for x86-64 alone");
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+compile_error!("the hook on dlsym is written for x86-64 and aarch64 alone");
 
 /// `dlsym` finds `RTLD_NEXT` and `RTLD_DEFAULT` from its caller's address. So this one asks
 /// [`route`] which function should answer, and jumps there with the return address untouched.
@@ -17,6 +17,7 @@ compile_error!("the hook on dlsym is written for x86-64 alone");
 #[cfg_attr(not(test), unsafe(no_mangle))]
 #[cfg_attr(test, allow(dead_code))]
 unsafe extern "C" fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void {
+    #[cfg(target_arch = "x86_64")]
     std::arch::naked_asm!(
         ".cfi_startproc",
         "push rdi",
@@ -31,7 +32,29 @@ unsafe extern "C" fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_v
         "jmp rax",
         ".cfi_endproc",
         route = sym route,
-    )
+    );
+    // Where branch targets are checked, a function must start with `bti c`, which accepts a jump only through x16 or x17.
+    #[cfg(target_arch = "aarch64")]
+    std::arch::naked_asm!(
+        ".cfi_startproc",
+        "bti c",
+        "stp x29, x30, [sp, #-32]!",
+        ".cfi_def_cfa_offset 32",
+        ".cfi_offset x29, -32",
+        ".cfi_offset x30, -24",
+        "mov x29, sp",
+        "stp x0, x1, [sp, #16]",
+        "bl {route}",
+        "mov x16, x0",
+        "ldp x0, x1, [sp, #16]",
+        "ldp x29, x30, [sp], #32",
+        ".cfi_def_cfa_offset 0",
+        ".cfi_restore x29",
+        ".cfi_restore x30",
+        "br x16",
+        ".cfi_endproc",
+        route = sym route,
+    );
 }
 
 /// The hook of an exported name, and whether that name takes a null stream for the thread's own.
@@ -47,8 +70,8 @@ unsafe extern "C" fn route(handle: *mut c_void, name: *const c_char) -> Dlsym {
     match name
         .filter(|name| name.to_bytes().starts_with(b"cu") && handle != libc::RTLD_NEXT && exported(name).is_some())
     {
-        Some(_) => find_hooked,
-        None => loader::next_dlsym(),
+        Some(_) if !loader::is_musl() => find_hooked,
+        _ => loader::next_dlsym(),
     }
 }
 

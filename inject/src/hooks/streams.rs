@@ -6,7 +6,7 @@ use crate::launch::{self, thread_number};
 use crate::sampling::{self, Awaited};
 
 pub fn begin_capture(call: &Call<'_>, stream: Stream) {
-    let _pass = call.monitor.gate.enter(thread_number());
+    let _pass = call.monitor.gate.enter();
     if call.forward() {
         call.monitor.contexts.capture_began(stream.explicit(call.per_thread), thread_number());
     }
@@ -21,7 +21,7 @@ pub fn end_capture(call: &Call<'_>, stream: Stream) {
 }
 
 pub fn destroy(call: &Call<'_>, stream: Stream) {
-    let (_pass, _relaxed) = (call.monitor.gate.enter(thread_number()), Relaxed::new());
+    let (_pass, _relaxed) = (call.monitor.gate.enter(), Relaxed::new());
     call.monitor.contexts.destroying_stream(stream, thread_number());
 }
 

@@ -4,7 +4,7 @@
 use std::ffi::{CStr, c_char, c_void};
 use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use super::{graphs, launches, lookup, modules, streams};
 use crate::cuda::{
@@ -45,9 +45,10 @@ impl Hook {
 pub fn hidden(known: &AtomicUsize, name: &CStr) -> Option<usize> {
     if known.load(Relaxed) == 0 {
         // A library that was opened with RTLD_LOCAL has a driver that is not next in any order.
-        known.store(loader::next_symbol(name).or_else(|| cuda::driver_symbol(name))?, Relaxed);
+        known.store(loader::next_symbol(name).or_else(|| cuda::driver_symbol(name))?, Release);
     }
-    Some(known.load(Relaxed))
+    // Another thread may have only just loaded the driver.
+    Some(known.load(Acquire))
 }
 
 macro_rules! export {
@@ -67,12 +68,33 @@ macro_rules! export {
 }
 
 macro_rules! hook {
-    (($($argument:ident: $type:ty),*), $signature:tt, $call:ident => $handler:expr, [$($export:ident = $per_thread:expr),*], $names:expr) => {
+    (($($argument:ident: $type:ty),*), $signature:tt, $call:ident => $handler:expr, [$($launch:expr)?], [$($export:ident = $per_thread:expr),*], $names:expr) => {
         /// # Safety
         /// `target` has this signature, and the arguments are valid for it.
         #[inline]
         #[allow(clippy::too_many_arguments)]
         unsafe fn enter(target: usize, per_thread: bool, $($argument: $type),*) -> Status {
+            // SAFETY: the caller's promise.
+            let _original = || unsafe { std::mem::transmute::<usize, unsafe extern "C" fn($($type),*) -> Status>(target)($($argument),*) };
+            $(
+                #[allow(unused_unsafe)]
+                // SAFETY: as for a handler.
+                let launch: Option<(Function, cuda::Size, Stream)> = unsafe { $launch };
+                if let Some((function, size, stream)) = launch
+                    && let Some(status) = super::super::call::pass_on(function, &size, stream.explicit(per_thread), _original)
+                {
+                    return status;
+                }
+            )?
+            // SAFETY: the caller's promise.
+            unsafe { handle(target, per_thread, $($argument),*) }
+        }
+
+        /// # Safety
+        /// As above.
+        #[inline(never)]
+        #[allow(clippy::too_many_arguments)]
+        unsafe fn handle(target: usize, per_thread: bool, $($argument: $type),*) -> Status {
             // SAFETY: the caller's promise.
             let original = || unsafe { std::mem::transmute::<usize, unsafe extern "C" fn($($type),*) -> Status>(target)($($argument),*) };
             #[allow(unused_unsafe)]
@@ -103,13 +125,14 @@ macro_rules! hook {
     };
 }
 
-/// Each entry is `name(arguments) |call| handler; [exports; per-thread exports] [name at versions]`.
+/// Each entry is `name(arguments) |call| handler; [exports; per-thread exports] [name at versions]`. After a
+/// launch's handler, `or` gives its function, size and stream for the short way.
 macro_rules! hooks {
-    ($($module:ident $signature:tt |$call:ident| $handler:expr;
+    ($($module:ident $signature:tt |$call:ident| $handler:expr $(, or $launch:expr)?;
         [$($export:ident),* $(; $($per_thread:ident),*)?] [$($name:ident at $versions:expr),*])*) => {
         $(mod $module {
             use super::*;
-            hook!($signature, $signature, $call => $handler, [$($export = false),* $($(, $per_thread = true)*)?],
+            hook!($signature, $signature, $call => $handler, [$($launch)?], [$($export = false),* $($(, $per_thread = true)*)?],
                 [$((crate::system::c_name!($name), $versions)),*]);
         })*
 
@@ -130,13 +153,16 @@ hooks! {
         [cuGetProcAddress_v2] [cuGetProcAddress at 12000..LATEST]
 
     launch(function: Function, gx: u32, gy: u32, gz: u32, bx: u32, by: u32, bz: u32, shared: u32, stream: Stream, parameters: Pointers, extra: Pointers)
-        |call| launches::plain(call, function, launches::size([gx, gy, gz], [bx, by, bz], shared), stream, parameters, Some(extra));
+        |call| launches::plain(call, function, launches::size([gx, gy, gz], [bx, by, bz], shared), stream, parameters, Some(extra)),
+        or Some((function, launches::size([gx, gy, gz], [bx, by, bz], shared), stream));
         [cuLaunchKernel; cuLaunchKernel_ptsz] [cuLaunchKernel at 0..LATEST]
     launch_cooperative(function: Function, gx: u32, gy: u32, gz: u32, bx: u32, by: u32, bz: u32, shared: u32, stream: Stream, parameters: Pointers)
-        |call| launches::plain(call, function, launches::size([gx, gy, gz], [bx, by, bz], shared), stream, parameters, None);
+        |call| launches::plain(call, function, launches::size([gx, gy, gz], [bx, by, bz], shared), stream, parameters, None),
+        or Some((function, launches::size([gx, gy, gz], [bx, by, bz], shared), stream));
         [cuLaunchCooperativeKernel; cuLaunchCooperativeKernel_ptsz] [cuLaunchCooperativeKernel at 0..LATEST]
     launch_configured(config: *const LaunchConfig, function: Function, parameters: Pointers, extra: Pointers)
-        |call| launches::configured(call, config, function, parameters, extra);
+        |call| launches::configured(call, config, function, parameters, extra),
+        or config.as_ref().map(|config| (function, config.size, config.stream));
         [cuLaunchKernelEx; cuLaunchKernelEx_ptsz] [cuLaunchKernelEx at 0..LATEST]
     launch_on_devices(list: *const DeviceLaunch, count: u32, flags: u32)
         |call| launches::on_devices(call, list, count);

@@ -1,8 +1,8 @@
 //! Contexts, their GPUs and their streams.
 
 use std::collections::HashMap;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::{AtomicUsize, fence};
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard};
 
 use warpmeter_proto::{Device, DeviceId};
@@ -138,8 +138,12 @@ impl Contexts {
     pub fn busy_lanes(&self, wanted: impl Fn(&Lane) -> bool) -> Vec<Arc<Lane>> {
         let (mut lanes, draining) = (lock(&self.lanes), lock(&self.draining));
         // The default stream of a thread that has ended is held by nobody else.
-        let ended =
-            lanes.extract_if(|_, lane| lane.owner.is_some() && Arc::strong_count(lane) == 1 && !lane.has_work());
+        let ended = lanes.extract_if(|_, lane| {
+            let is_orphan = lane.owner.is_some() && Arc::strong_count(lane) == 1;
+            // The count is read without order, and the thread's last work must show.
+            fence(Acquire);
+            is_orphan && !lane.has_work()
+        });
         ended.for_each(|(_, lane)| lane.retire());
         lanes.values().chain(&*draining).filter(|lane| lane.has_work() && wanted(lane)).cloned().collect()
     }
@@ -201,7 +205,7 @@ impl Contexts {
         lock(&self.lanes).retain(|_, lane| lane.context.handle != handle);
         lock(&self.draining).retain(|lane| lane.context.handle != handle);
         // These hold the context in turn.
-        lock(&context.flights).abandon();
+        lock(&context.flights).abandon(monitor);
         *lock(&context.dock) = Dock::default();
         super::outdate(Handles::Streams);
         super::outdate(Handles::Functions);

@@ -13,23 +13,25 @@ use crate::cuda::{Graph, GraphExec, GraphNode, KernelNode};
 use crate::lock;
 use crate::monitor::Monitor;
 use crate::region::Region;
+use crate::sampling::graph::Pace;
 
 /// What one launch of a graph runs.
 #[derive(Default)]
 pub struct Contents {
     kernels: HashMap<Option<ShapeId>, u64>,
     opaque: bool,
-    /// The nodes that may run twins.
-    pub sites: Vec<Arc<Site>>,
+    /// The nodes that may run twins, those of one shape together.
+    pub sites: Vec<Vec<Arc<Site>>>,
+    pub pace: Arc<Pace>,
     /// Whether anything but kernels may write memory.
     pub copies: bool,
 }
 
 impl Contents {
-    pub fn count(&self, region: &Region, thread: usize) {
+    pub fn count(&self, region: &Region) {
         for (shape, launches) in &self.kernels {
             match shape {
-                Some(shape) => region.counter.add(*shape, thread, *launches),
+                Some(shape) => region.counter.add(*shape, *launches),
                 None => region.counter.tally(Tally::UnlistedLaunches, *launches),
             }
         }
@@ -50,6 +52,7 @@ struct Executable {
     changeable: bool,
     /// Worked out at the first launch after a change.
     contents: Option<Arc<Contents>>,
+    pace: Arc<Pace>,
 }
 
 /// A source graph that executables need.
@@ -76,8 +79,8 @@ impl Graphs {
         if let Some(source) = source {
             lock(&self.sources).entry(source).or_default().executables += 1;
         }
-        let executable =
-            Executable { nodes, index, device_launch, source, changeable: source.is_some(), contents: None };
+        let (changeable, pace) = (source.is_some(), Arc::default());
+        let executable = Executable { nodes, index, device_launch, source, changeable, contents: None, pace };
         executable.explain(monitor);
         lock(&self.executables).insert(exec, executable);
         if let Some(region) = monitor.region().filter(|_| device_launch) {
@@ -170,12 +173,18 @@ impl Graphs {
 impl Executable {
     fn contents(&mut self) -> Arc<Contents> {
         let list = || {
-            let mut contents = Contents { opaque: self.device_launch, ..Contents::default() };
+            let mut contents =
+                Contents { opaque: self.device_launch, pace: Arc::clone(&self.pace), ..Contents::default() };
+            let mut places = HashMap::new();
             for node in self.nodes.iter().filter(|node| node.enabled) {
                 match &node.work {
                     Work::Kernel(shape, site) => {
                         *contents.kernels.entry(*shape).or_default() += 1;
-                        contents.sites.extend(site.clone().filter(|_| self.changeable));
+                        if let Some(site) = site.as_ref().filter(|_| self.changeable) {
+                            let place = *places.entry(Arc::as_ptr(&site.shape)).or_insert(contents.sites.len());
+                            contents.sites.resize_with(places.len(), Vec::new);
+                            contents.sites[place].push(Arc::clone(site));
+                        }
                     }
                     Work::Opaque => contents.opaque = true,
                     Work::Allocation | Work::Other => contents.copies = true,

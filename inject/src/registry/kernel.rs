@@ -13,7 +13,8 @@ use crate::cuda::{Current, Function, FunctionAttribute, Size};
 use crate::lock;
 use crate::monitor::Monitor;
 use crate::region::Region;
-use crate::sampling::{History, Twins};
+use crate::sampler::{Dice, Grid, History, Slowdown};
+use crate::sampling::Twins;
 
 /// Says which launches are alike: the same block, and a grid and shared memory within an eighth.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -24,10 +25,13 @@ impl ShapeKey {
     pub fn of(size: &Size) -> Self {
         /// A number's magnitude and its four leading bits.
         fn rounded(number: u64) -> u64 {
-            let dropped = (u64::BITS - number.leading_zeros()).saturating_sub(4);
+            let dropped = (number >> 3 | 1).ilog2();
             u64::from(dropped) << 4 | number >> dropped
         }
-        Self(u64::from(size.threads()) << 32 | rounded(size.blocks()) << 16 | rounded(size.shared_bytes.into()))
+        // The driver refuses any launch for which these wrap.
+        let ([x, y, z], [width, height, depth]) = (size.grid.map(u64::from), size.block);
+        let (blocks, threads) = ((x * y).wrapping_mul(z), width.wrapping_mul(height).wrapping_mul(depth));
+        Self(u64::from(threads) << 32 | rounded(blocks) << 16 | rounded(size.shared_bytes.into()))
     }
 }
 
@@ -46,11 +50,13 @@ pub struct Kernel {
     /// Whether it is known to have no loop.
     pub runs_straight: AtomicBool,
     pub twins: Mutex<Twins>,
+    slowdown: Slowdown,
     shapes: Mutex<HashMap<ShapeKey, Arc<Shape>>>,
 }
 
 pub struct Shape {
     pub id: ShapeId,
+    pub dice: Dice,
     pub history: Mutex<History>,
     /// A first launch finds cold caches and is always measured, so it would skew the estimate for
     /// the others. It has a record of its own, which it takes from here.
@@ -68,6 +74,9 @@ impl Kernel {
             (Origin::Program | Origin::Nvidia, Some(module)) if module.origin != Origin::Program => module.origin,
             (by_name, _) => by_name,
         };
+        if origin == Origin::Communication {
+            monitor.budget.note_communication();
+        }
         let region = monitor.region()?;
         let id = region.kernel(gpu.id, &known.symbol, origin)?;
         let arch = match Arch::of(gpu.capability) {
@@ -92,6 +101,7 @@ impl Kernel {
             never_waits: AtomicBool::new(origin == Origin::Nvidia),
             runs_straight: AtomicBool::new(false),
             twins: Mutex::default(),
+            slowdown: Slowdown::default(),
             shapes: Mutex::default(),
         })
     }
@@ -116,13 +126,19 @@ impl Kernel {
                 .map(|blocks| f64::from(blocks) * f64::from(warps) / f64::from(gpu.warps_per_sm)),
             limiter: blocks.filter(|_| warps > 0).map(|blocks| self.limiter(gpu, blocks, warps)),
         };
-        let id = region.shape(key, &record)?;
-        let first = region.shape(ShapeKey(!key.0), &record).map(|id| Shape {
-            id,
-            history: Mutex::default(),
-            first: Mutex::default(),
-        });
-        let shape = Shape { id, history: Mutex::new(History::after_first()), first: Mutex::new(first.map(Arc::new)) };
+        let grid = Grid { blocks: size.blocks(), resident: u64::from(blocks.unwrap_or(1)) * u64::from(gpu.sms) };
+        let add = |key| {
+            let id = region.shape(key, &record)?;
+            let history = History::new(grid, self.arch.is_some(), self.slowdown.clone(), region.counter.launches(id));
+            Some(Shape {
+                id,
+                dice: Dice::of((&self.symbol, key)),
+                history: Mutex::new(history),
+                first: Mutex::default(),
+            })
+        };
+        let mut shape = add(key)?;
+        shape.first = Mutex::new(add(ShapeKey(!key.0)).map(Arc::new));
         Some(Arc::clone(lock(&self.shapes).entry(key).or_insert(Arc::new(shape))))
     }
 

@@ -1,6 +1,6 @@
 //! A stream, and whether the work that the program gave it is known to be done.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
 
@@ -14,6 +14,7 @@ pub struct Lane {
     /// The thread whose default stream it is. No other thread can name it.
     pub owner: Option<usize>,
     /// Advances with each piece of work. Threads that share a lane may lose a step, never all.
+    /// Whoever sees a step also sees the work in the driver, so a wait that follows covers it.
     submitted: AtomicU64,
     finished: AtomicU64,
     /// Whether unfinished work might be waiting for something that the program has yet to do.
@@ -34,7 +35,7 @@ impl Lane {
     pub fn note_work(&self, may_wait: bool) {
         // A shared lane needs only the first step, which keeps its cache line shared too.
         if self.owner.is_some() || !self.has_work() {
-            self.submitted.store(self.submitted.load(Relaxed) + 1, Relaxed);
+            self.submitted.store(self.submitted.load(Relaxed) + 1, Release);
         }
         if may_wait && !self.may_wait.load(Relaxed) {
             self.may_wait.store(true, Relaxed);
@@ -47,7 +48,7 @@ impl Lane {
     }
 
     pub fn has_work(&self) -> bool {
-        self.submitted.load(Relaxed) > self.finished.load(Relaxed)
+        self.submitted.load(Acquire) > self.finished.load(Acquire)
     }
 
     pub fn may_wait(&self) -> bool {
@@ -56,11 +57,11 @@ impl Lane {
 
     /// For a thread's own lane: a mark of its work so far, for [`Lane::finish`].
     pub fn mark(&self) -> u64 {
-        self.submitted.load(Relaxed)
+        self.submitted.load(Acquire)
     }
 
     pub fn finish(&self, mark: u64) {
-        self.finished.fetch_max(mark, Relaxed);
+        self.finished.fetch_max(mark, Release);
     }
 
     /// Puts an event behind the lane's work. Only a thread that can name the lane may call it.

@@ -3,17 +3,16 @@
 use warpmeter_sass::Kind;
 
 use super::Target;
-use crate::lock;
 use crate::monitor::Monitor;
 
 /// Whether the settings let twins of this kind run.
 pub fn allows(monitor: &Monitor, kind: Kind) -> bool {
-    monitor.budget.settings().metrics.is_none_or(|it| if kind == Kind::Counting { it.counts } else { it.timing })
+    monitor.budget.settings().metrics.is_none_or(|it| if kind == Kind::Timing { it.timing } else { it.counts })
 }
 
 /// Says whether this launch must do without this twin, and puts the reason in the report.
 pub fn turn_away(target: &Target<'_>, kind: Kind) -> bool {
-    let Target { monitor, region, kernel, shape, .. } = *target;
+    let Target { monitor, region, kernel, .. } = *target;
     // A kernel that can have no twin keeps the reason for that.
     if kernel.arch.is_none() {
         return false;
@@ -25,10 +24,8 @@ pub fn turn_away(target: &Target<'_>, kind: Kind) -> bool {
     } else if allows(monitor, kind) {
         return false;
     } else {
-        (kind == Kind::Counting).then_some("counts were turned off by `warpmeter set metrics=`")
+        (kind != Kind::Timing).then_some("counts were turned off by `warpmeter set metrics=`")
     };
     reason.inspect(|reason| region.set_reason(kernel.id, reason));
-    // The two kinds take turns. This one has had its turn, or the other would never get one.
-    lock(&shape.history).note_twin(kind);
     true
 }

@@ -1,65 +1,51 @@
-//! The time that sampling may cost the program.
+//! The settings in force, and the process's account of what sampling may cost it.
 
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Mutex, MutexGuard};
-use std::time::{Duration, Instant};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use warpmeter_proto::{Settings, Tally};
 
 use crate::lock;
 use crate::region::Region;
+use crate::sampler::{Account, Meeting};
 
 const DEFAULT_PERCENT: f64 = 1.0;
-/// Seconds that a process may spend at once, so that a short job has counts too.
-const ALLOWANCE: f64 = 0.05;
-/// Credit does not grow past this many seconds, so that a pause is not followed by a burst.
-const MOST_CREDIT: f64 = 0.2;
+/// What the hook is taken to add to a launch that is not looked at.
+const HOOK_NANOS: u64 = 40;
+
+/// The wall clock, which the ranks of a job share.
+pub fn now() -> f64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64()
+}
 
 pub struct Budget {
     /// The settings from the environment, which win over an aggregator's.
     own: Settings,
     /// Those and the aggregators' together.
     settings: Mutex<Settings>,
+    version: AtomicU64,
     enabled: AtomicBool,
     /// Set for good once a twin may have caused a fault.
     halted: AtomicBool,
+    communicates: AtomicBool,
     account: Mutex<Account>,
-}
-
-/// In seconds.
-struct Account {
-    share: f64,
-    credit: f64,
-    spent: f64,
-    excused: Duration,
-    updated: Instant,
-}
-
-impl Account {
-    fn update(&mut self) -> &mut Self {
-        let now = Instant::now();
-        self.credit = MOST_CREDIT.min(self.credit + self.share * (now - self.updated).as_secs_f64());
-        self.updated = now;
-        self
-    }
+    excused: Mutex<Duration>,
 }
 
 impl Budget {
     pub fn new(own: Settings) -> Self {
-        let account = Mutex::new(Account {
-            share: 0.0,
-            credit: ALLOWANCE,
-            spent: 0.0,
-            excused: Duration::ZERO,
-            updated: Instant::now(),
-        });
+        let (settings, version, enabled, halted, communicates, excused) = Default::default();
         let budget = Self {
             own,
-            settings: Mutex::default(),
-            enabled: AtomicBool::new(true),
-            halted: AtomicBool::new(false),
-            account,
+            settings,
+            version,
+            enabled,
+            halted,
+            communicates,
+            account: Mutex::new(Account::new(now())),
+            excused,
         };
         budget.apply(&Settings::default());
         budget
@@ -67,17 +53,34 @@ impl Budget {
 
     /// Takes the aggregators' settings.
     pub fn apply(&self, theirs: &Settings) {
-        let settings = self.own.over(theirs);
-        let enabled = settings.enabled != Some(false);
-        // A pause earns no credit.
-        let percent = if enabled { settings.budget.unwrap_or(DEFAULT_PERCENT) } else { 0.0 };
-        *lock(&self.settings) = settings;
-        lock(&self.account).update().share = percent / 100.0;
+        let (new, mut settings) = (self.own.over(theirs), self.settings());
+        let enabled = new.enabled != Some(false);
+        self.account().set(now(), new.budget.unwrap_or(DEFAULT_PERCENT) / 100.0, !enabled);
+        self.version.fetch_add((new.metrics != settings.metrics || new.skip != settings.skip).into(), Relaxed);
+        *settings = new;
         self.enabled.store(enabled, Relaxed);
     }
 
     pub fn settings(&self) -> MutexGuard<'_, Settings> {
         lock(&self.settings)
+    }
+
+    /// Changes whenever the settings allow other twins.
+    pub fn version(&self) -> u64 {
+        self.version.load(Relaxed)
+    }
+
+    pub fn account(&self) -> MutexGuard<'_, Account> {
+        lock(&self.account)
+    }
+
+    /// The process has a kernel of NCCL's, or of its like.
+    pub fn note_communication(&self) {
+        self.communicates.store(true, Relaxed);
+    }
+
+    pub fn meeting(&self) -> Meeting {
+        if self.communicates.load(Relaxed) { Meeting::OnTheGpu } else { Meeting::OnTheHost }
     }
 
     pub fn is_enabled(&self) -> bool {
@@ -89,48 +92,43 @@ impl Budget {
         !self.halted.swap(true, Relaxed)
     }
 
-    pub fn is_zero(&self) -> bool {
-        lock(&self.account).share == 0.0
+    /// Whether even the samples that need no credit are forbidden.
+    pub fn is_off(&self) -> bool {
+        !self.is_enabled() || self.account().is_zero()
     }
 
-    /// Whether the first allowance is not yet spent.
     pub fn is_starting(&self) -> bool {
-        lock(&self.account).spent < ALLOWANCE / 2.0
+        self.account().is_starting()
     }
 
-    /// Whether more than `reserve` is left. A sample may cost more, and later ones then wait.
-    pub fn has_credit(&self, reserve: Duration) -> bool {
-        self.is_enabled() && lock(&self.account).update().credit > reserve.as_secs_f64()
+    /// See [`Account::allows`].
+    pub fn allows(&self, claim: f64) -> bool {
+        self.is_enabled() && self.account().allows(claim)
     }
 
     /// Says that this much of the time about to be spent cost the program nothing.
     pub fn excuse(&self, time: Duration) {
-        lock(&self.account).excused += time;
+        *lock(&self.excused) += time;
     }
 
+    /// Pays for time that the program's thread has spent in the library.
     pub fn spend(&self, region: &Region, time: Duration) {
-        let mut account = lock(&self.account);
-        let cost = time.saturating_sub(account.excused);
-        account.excused -= time - cost;
-        region.counter.tally(Tally::OverheadNanos, cost.as_nanos() as u64);
-        account.credit -= cost.as_secs_f64();
-        account.spent += cost.as_secs_f64();
+        let mut excused = lock(&self.excused);
+        let cost = time.saturating_sub(*excused);
+        *excused -= time - cost;
+        self.settle(region, cost.as_secs_f64(), 0.0);
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+    /// Pays a cost for which something was set aside.
+    pub fn settle(&self, region: &Region, cost: f64, set_aside: f64) {
+        region.counter.tally(Tally::OverheadNanos, (cost * 1e9) as u64);
+        let mut account = self.account();
+        account.set_aside(-set_aside);
+        account.spend(now(), cost);
+    }
 
-    #[test]
-    fn a_pause_earns_no_credit() {
-        let credit_after_a_second = |line| {
-            let budget = Budget::new(Settings::from_line(line));
-            let mut account = lock(&budget.account);
-            account.updated -= Duration::from_secs(1);
-            account.update().credit
-        };
-        assert_eq!(credit_after_a_second("budget=50 enabled=false"), ALLOWANCE);
-        assert_eq!(credit_after_a_second("budget=50"), MOST_CREDIT);
+    pub fn spend_on_hooks(&self, region: &Region, launches: u64) {
+        region.counter.tally(Tally::OverheadNanos, launches * HOOK_NANOS);
+        self.account().spend_on_hooks((launches * HOOK_NANOS) as f64 * 1e-9);
     }
 }

@@ -3,34 +3,39 @@
 //! Everything happens in the order of the launch's own stream, so nothing ever waits for the GPU.
 
 use std::collections::VecDeque;
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use warpmeter_sass::{Kind, results};
+use warpmeter_sass::results;
 
-use super::history::EXPECTED_SLOWDOWN;
+use super::choice::{Choice, measure_of};
+use super::graph::Pace;
+use super::landing::{Bracket, Ticket};
 use super::twins::{self, Twin};
-use super::{Method, Target, faults, idle};
+use super::{Target, faults, idle};
 use crate::cuda::{self, Current, Event, Function, Relaxed as RelaxedCapture, ResultSlot, Size};
 use crate::launch::Submit;
 use crate::lock;
-use crate::monitor::{Monitor, log};
+use crate::monitor::Monitor;
 use crate::registry::{Context, Kernel, Lane, Shape};
+use crate::sampler::Measure;
 
 /// The most measured launches that a context has unread. Their results take 4 MiB.
 const MOST_FLIGHTS: usize = 64;
 /// A launch that fills the GPU this many times is timed from a sample of its warps.
 const SPARSE_WAVES: u64 = 8;
-/// The nanoseconds that a kernel takes before its first warp starts and after its last one ends.
-const LAUNCH_NANOS: u64 = 1400;
 /// What a pair of events reads on top of a kernel's time: when the stream was still busy, and when
 /// it was idle. An idle stream also counts the time that the host took to make the launch.
 const BUSY_BIAS: Duration = Duration::from_nanos(1600);
 const IDLE_BIAS: Duration = Duration::from_nanos(600);
 /// A launch call that takes longer was waiting for the kernel, as with CUDA_LAUNCH_BLOCKING.
 const SLOWEST_CALL: Duration = Duration::from_micros(40);
+/// The seconds that a stream spends on a sample's events, and on clearing and fetching a twin's results too.
+const EVENTS_COST: f64 = 3.4e-6;
+const TWIN_COST: f64 = 10e-6;
 
 static IN_THE_AIR: AtomicUsize = AtomicUsize::new(0);
 
@@ -41,12 +46,9 @@ pub fn any_in_the_air() -> bool {
 pub struct Flight {
     lane: Arc<Lane>,
     kernel: Arc<Kernel>,
-    shape: Arc<Shape>,
+    ticket: Ticket,
     /// Before the launch, after it, and after a twin's results were fetched.
     events: [Event; 3],
-    /// What the events read on top of the kernel's time. `None` where they time a whole graph.
-    bias: Option<Duration>,
-    warps: u64,
     twin: Option<(Arc<Twin>, ResultSlot)>,
 }
 
@@ -65,7 +67,8 @@ impl Flights {
     }
 
     /// Forgets everything, without a call of the driver.
-    pub fn abandon(&mut self) {
+    pub fn abandon(&mut self, monitor: &Monitor) {
+        self.airborne.iter().for_each(|flight| flight.ticket.forfeit(monitor));
         IN_THE_AIR.fetch_sub(self.airborne.len(), Relaxed);
         *self = Self::default();
     }
@@ -125,24 +128,27 @@ impl Flight {
         kernel: &Arc<Kernel>,
         shape: &Arc<Shape>,
         size: &Size,
-        method: Method,
+        Choice { twin, pick, cost }: Choice,
         current: &Current,
     ) -> Option<Self> {
-        let twin = match method {
-            Method::Twin(twin) => Some((twin, lock(&lane.context.flights).slots.pop()?)),
-            Method::Events => None,
+        let twin = match twin {
+            Some(twin) => Some((twin, lock(&lane.context.flights).slots.pop()?)),
+            None => None,
         };
         let events = [(); 3].map(|()| lane.context.take_event(current).unwrap_or_default());
-        let (lane, kernel, shape) = (Arc::clone(lane), Arc::clone(kernel), Arc::clone(shape));
-        (!events.contains(&Event(0))).then(|| Self {
-            lane,
-            kernel,
-            shape,
-            events,
-            bias: None,
-            warps: size.warps(),
-            twin,
-        })
+        let ticket = Ticket { shape: Arc::clone(shape), size: *size, pick, cost, bracket: Bracket::Kernel(BUSY_BIAS) };
+        let (lane, kernel) = (Arc::clone(lane), Arc::clone(kernel));
+        (!events.contains(&Event(0))).then_some(Self { lane, kernel, ticket, events, twin })
+    }
+
+    pub(super) fn expected_slowness(&self) -> f64 {
+        self.ticket.cost.seconds
+    }
+
+    /// Says that its events time a whole graph, whose twins are `expected` to add so much together.
+    pub(super) fn joins_graph(&mut self, pace: &Arc<Pace>, expected: f64) {
+        let part = if expected > 0.0 { self.expected_slowness() / expected } else { 0.0 };
+        self.ticket.bracket = Bracket::Graph(Arc::clone(pace), part);
     }
 
     /// Puts into the stream what comes before a twin, and gives the twin and its last argument.
@@ -151,8 +157,12 @@ impl Flight {
         slot.clear(stream).ok()?;
         twin.constants.iter().try_for_each(|[to, from, bytes]| stream.copy(*to, *from, *bytes)).ok()?;
         self.events[0].record(stream).ok()?;
-        let sparse = self.warps >= SPARSE_WAVES * u64::from(gpu.sms) * u64::from(gpu.warps_per_sm);
-        Some((twin.function, results::argument(slot.device, sparse)))
+        let sparse = self.ticket.size.warps() >= SPARSE_WAVES * u64::from(gpu.sms) * u64::from(gpu.warps_per_sm);
+        let argument = match self.ticket.cost.partial {
+            Some(share) => results::partial_argument(slot.device, share, RandomState::new().hash_one(()) as u32),
+            None => results::argument(slot.device, sparse),
+        };
+        Some((twin.function, argument))
     }
 
     /// Launches the twin or, failing that, the original, and says whether the driver accepted one.
@@ -182,22 +192,34 @@ impl Flight {
             );
         }
         launching.is_some().then(count);
-        self.bias = launching.map(|took| if was_idle { IDLE_BIAS + took.min(SLOWEST_CALL) } else { BUSY_BIAS });
-        self.depart(target.monitor, started && launching.is_some());
-        target.monitor.budget.spend(target.region, began.elapsed().saturating_sub(launching.unwrap_or_default()));
+        if let Some(took) = launching.filter(|_| was_idle) {
+            self.ticket.bracket = Bracket::Kernel(IDLE_BIAS + took.min(SLOWEST_CALL));
+        }
+        let ours = || began.elapsed().saturating_sub(launching.unwrap_or_default());
+        self.depart(target.monitor, started && launching.is_some(), ours());
+        target.monitor.budget.spend(target.region, ours());
         launching.is_some()
     }
 
-    /// Puts into the stream what comes after the launch, if that was made as planned.
-    pub(super) fn depart(mut self, monitor: &Monitor, launched: bool) {
-        let (stream, [_, end, fetched]) = (self.lane.stream, self.events);
+    /// Puts into the stream what comes after the launch, if that was made as planned. The sample has
+    /// `taken` so much of the host's time until now.
+    pub(super) fn depart(mut self, monitor: &'static Monitor, launched: bool, taken: Duration) {
+        let (stream, [_, end, fetched], began) = (self.lane.stream, self.events, Instant::now());
         let fetch = |(_, slot): &(_, ResultSlot)| slot.fetch(stream).and_then(|()| fetched.record(stream)).is_ok();
         let measured = launched && end.record(stream).is_ok() && self.twin.as_ref().is_none_or(fetch);
         if launched && !measured {
             self.check_for_fault(monitor);
         }
-        if let Some((twin, _)) = &self.twin {
-            lock(&self.shape.history).note_twin(twin.kind);
+        if let Some(region) = monitor.region().filter(|_| measured) {
+            let kind = self.twin.as_ref().map(|(twin, _)| twin.kind);
+            let (measure, on_gpu) = kind.map_or((Measure::Time, EVENTS_COST), |kind| (measure_of(kind), TWIN_COST));
+            let fixed_cost = (taken + began.elapsed()).as_secs_f64() + on_gpu;
+            if self.ticket.pick.is_some() {
+                lock(&self.ticket.shape.history).note_start(measure, kind.is_some(), fixed_cost);
+            }
+            monitor.budget.settle(region, on_gpu, 0.0);
+            // The host may be far ahead of the GPU, and must not spend the same credit again meanwhile.
+            monitor.budget.account().set_aside(if measure == Measure::Counts { self.expected_slowness() } else { 0.0 });
         }
         let context = Arc::clone(&self.lane.context);
         let mut flights = lock(&context.flights);
@@ -227,46 +249,12 @@ impl Flight {
     }
 
     fn record(&self, monitor: &'static Monitor) -> Option<()> {
-        let (region, elapsed) = (monitor.region()?, self.events[0].nanos_until(self.events[1]).ok()?);
-        let by_events = self.bias.map(|bias| elapsed.saturating_sub(bias.as_nanos() as u64).max(LAUNCH_NANOS));
-        let add_time = |nanos, occupancy| {
-            lock(&self.shape.history).time = Some(Duration::from_nanos(nanos));
-            region.add_sample(self.shape.id, |samples| samples.add_time(nanos, occupancy));
+        let elapsed = self.events[0].nanos_until(self.events[1]).ok()?;
+        let twin = match &self.twin {
+            Some((twin, slot)) => Some((&**twin, slot.read(self.last_event())?)),
+            None => None,
         };
-        let Some((twin, slot)) = &self.twin else {
-            log!(monitor, "events read {elapsed} ns: {}", self.kernel.symbol);
-            add_time(by_events?, None);
-            return Some(());
-        };
-        let results = slot.read(self.last_event())?;
-        if twin.kind == Kind::Timing {
-            let Some(timing) = results::timing(results, self.warps).filter(|_| elapsed < results::LONGEST_TIMED_NANOS)
-            else {
-                add_time(by_events?, None);
-                return Some(());
-            };
-            log!(monitor, "events read {elapsed} ns, the timing twin {timing:?}: {}", self.kernel.symbol);
-            add_time(
-                timing.nanos + LAUNCH_NANOS,
-                Some((timing.warps / f64::from(self.lane.context.gpu.warps_per_sm)).min(1.0)),
-            );
-            return Some(());
-        }
-
-        log!(monitor, "events read {elapsed} ns for the counting twin: {}", self.kernel.symbol);
-        let mut history = lock(&self.shape.history);
-        let cost = match (by_events.map(Duration::from_nanos), history.time) {
-            (Some(took), Some(time)) => took.saturating_sub(time),
-            (Some(took), None) => took * EXPECTED_SLOWDOWN / (EXPECTED_SLOWDOWN + 1),
-            (None, time) => time.unwrap_or_default() * EXPECTED_SLOWDOWN,
-        };
-        history.counting_cost = Some(cost);
-        drop(history);
-        monitor.budget.spend(region, cost);
-        match results::counts(results) {
-            Some(counts) => region.add_sample(self.shape.id, |samples| samples.add_counts(counts.into())),
-            None => twins::decline(monitor, &self.kernel, |key| key.kind == Kind::Counting, twin.why_spoiled),
-        }
+        self.ticket.land(monitor, &self.lane.context, &self.kernel, elapsed, twin);
         Some(())
     }
 }
@@ -290,14 +278,16 @@ pub fn collect(monitor: &'static Monitor, context: &Context) -> bool {
             Ok(true) => {
                 let Some(flight) = flights.airborne.remove(index) else { break };
                 IN_THE_AIR.fetch_sub(1, Relaxed);
-                flight.record(monitor);
+                if flight.record(monitor).is_none() {
+                    flight.ticket.forfeit(monitor);
+                }
                 flights.release(flight);
             }
             Err(status) => {
                 if status.is_fault() {
                     flights.report_fault(monitor, status);
                 }
-                flights.abandon();
+                flights.abandon(monitor);
             }
         }
     }

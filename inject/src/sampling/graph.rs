@@ -4,25 +4,38 @@
 //! made keeps the parameters that it was made with.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 use warpmeter_sass::Kind;
 
+use super::choice::{self, Wish};
 use super::flights::{self, Flight};
-use super::history::{self, Wish};
 use super::twins::Urgency;
-use super::{Method, Target, bars, choose, dock};
-use crate::cuda::{Current, GraphExec, Relaxed};
+use super::{Target, bars, budget, dock};
+use crate::cuda::{Current, GraphExec, Relaxed as RelaxedCapture};
 use crate::launch::{self, Launch};
 use crate::lock;
 use crate::monitor::Monitor;
+use crate::region::Region;
 use crate::registry::{Contents, Lane, Site};
+use crate::sampler::{Dice, MOST_COST, REVIEW, Turn, Want};
 
-/// The most nodes that one sampled launch looks at, and measures.
-const LOOKED_AT: usize = 64;
-const MEASURED: usize = 8;
+/// The most nodes that one sampled launch measures.
+const MEASURED: usize = 16;
 /// The most nodes that `--exact` measures. Each takes 64 KiB on the GPU and on the host.
 const MOST_EXACT: usize = 8192;
+
+/// What is known of an executable graph's launches, whatever updates it has had.
+#[derive(Default)]
+pub struct Pace {
+    launches: AtomicU64,
+    /// The number of the interval in which its shapes were last reviewed.
+    reviewed: AtomicU64,
+    /// What the latest launch with timing twins took, or 0.
+    pub(super) nanos: AtomicU64,
+}
 
 /// Launches a graph, with twins or without, and says whether the driver accepted it.
 pub fn launch(
@@ -32,19 +45,25 @@ pub fn launch(
     contents: &Contents,
     call: impl Fn() -> bool,
 ) -> bool {
-    let (thread, Some(region)) = (launch::thread_number(), monitor.region()) else { return call() };
-    let submit =
-        || launch::submit(monitor, lane, thread, true, &call).then(|| contents.count(region, thread)).is_some();
-    // Half of the launches are passed over at random, so that the budget's rhythm favours none.
-    let wanted = monitor.budget.is_enabled()
-        && (monitor.exact.is_some() || monitor.budget.has_credit(Duration::ZERO) && history::random(1) == 0);
-    let Some(current) = (wanted && !contents.sites.is_empty()).then(|| lane.enter_to_measure()).flatten() else {
-        return submit();
+    let Some(region) = monitor.region() else { return call() };
+    let submit = || launch::submit(monitor, lane, true, &call).then(|| contents.count(region));
+    let launches = contents.pace.launches.fetch_add(1, Relaxed) + 1;
+    let mut wishes = match monitor.exact {
+        Some(_) if !monitor.budget.is_enabled() => Vec::new(),
+        Some(exact) => contents.sites.iter().flatten().map(|site| (&**site, Wish::Exact(exact))).collect(),
+        None => pick(monitor, region, contents, launches),
+    };
+    let Some(current) = (!wishes.is_empty()).then(|| lane.enter_to_measure()).flatten() else {
+        return submit().is_some();
     };
 
-    let (started, _relaxed) = (Instant::now(), Relaxed::new());
+    let (started, _relaxed) = (Instant::now(), RelaxedCapture::new());
+    // If they are too many, none is favoured.
+    let first = Dice::COMMON.throw(launches).fraction() * wishes.len() as f64;
+    wishes.rotate_left(first as usize);
     flights::collect(monitor, &lane.context);
-    let mut swapped = prepare(monitor, lane, contents, &current);
+    let mut swapped = prepare(monitor, region, lane, contents, wishes, &current);
+    let boarding = Instant::now();
     swapped.retain_mut(|(site, flight)| {
         let is_set = flight
             .board()
@@ -55,61 +74,94 @@ pub fn launch(
         }
         is_set
     });
+    let each = boarding.elapsed() / swapped.len().max(1) as u32;
     monitor.budget.spend(region, started.elapsed());
 
-    let (accepted, started) = (submit(), Instant::now());
-    for (site, flight) in swapped {
+    let (accepted, started) = (submit().is_some(), Instant::now());
+    let expected: f64 = swapped.iter().map(|(_, flight)| flight.expected_slowness()).sum();
+    for (site, mut flight) in swapped {
+        let restoring = Instant::now();
         // Should this fail, the node keeps a twin that still computes the same, and its results' memory.
         let restored = exec.set_kernel(site.handle, &site.saved, None).is_ok();
-        flight.depart(monitor, accepted && restored);
+        flight.joins_graph(&contents.pace, expected);
+        flight.depart(monitor, accepted && restored, each + restoring.elapsed());
     }
     monitor.budget.spend(region, started.elapsed());
     accepted
 }
 
-/// Picks nodes, and takes what each needs.
+/// The nodes that chance picks in this launch, and that there is credit for.
+fn pick<'a>(monitor: &Monitor, region: &Region, contents: &'a Contents, launches: u64) -> Vec<(&'a Site, Wish)> {
+    /// Graphs that are made anew for each launch still have their turns.
+    static LAUNCHES: AtomicU64 = AtomicU64::new(0);
+    let (pace, now) = (&contents.pace, budget::now());
+    let throw = Dice::COMMON.throw(LAUNCHES.fetch_add(1, Relaxed));
+    let turn = Turn::new(launches, pace.nanos.load(Relaxed) as f64 * 1e-9, throw, now, monitor.budget.meeting());
+    let interval = (now / REVIEW) as u64;
+    if contents.sites.is_empty() || pace.reviewed.swap(interval, Relaxed) == interval && !turn.is_picked() {
+        return Vec::new();
+    }
+
+    let (started, measure) = (Instant::now(), throw.measure());
+    let want = |sites: &Vec<Arc<Site>>| {
+        let plan = choice::review(monitor, region, &sites[0].shape, now);
+        let share = (!plan.early[measure as usize]).then(|| plan.odds[measure as usize].share());
+        Want { nodes: sites.len(), share, cost: lock(&sites[0].shape.history).cost(measure) }
+    };
+    let chances = turn.share_out(&Vec::from_iter(contents.sites.iter().map(want)));
+    let mut picked = Vec::new();
+    for (sites, (chance, pick)) in contents.sites.iter().zip(chances).filter_map(|(sites, it)| Some((sites, it?))) {
+        let dice = Dice::of((throw, sites[0].shape.dice));
+        let nodes = sites.iter().zip(0..).filter(|(_, node)| dice.throw(*node).has(chance));
+        picked.extend(nodes.filter_map(|(site, _)| {
+            let is_affordable = choice::is_affordable(monitor, &site.shape, measure);
+            if !is_affordable && lock(&site.shape.history).time().is_none() && !bars::allows(monitor, Kind::Timing) {
+                let reason =
+                    "a node of a CUDA graph is timed before it is counted, and `warpmeter set` turned timing off";
+                region.set_reason(site.kernel.id, reason);
+            }
+            is_affordable.then_some((&**site, Wish::Picked(pick)))
+        }));
+    }
+    monitor.budget.spend(region, started.elapsed());
+    picked
+}
+
+/// Takes what each node needs.
 fn prepare<'a>(
     monitor: &'static Monitor,
+    region: &'static Region,
     lane: &Arc<Lane>,
-    contents: &'a Contents,
+    contents: &Contents,
+    wishes: Vec<(&'a Site, Wish)>,
     current: &Current,
 ) -> Vec<(&'a Site, Flight)> {
-    let (sites, context, Some(region)) = (&contents.sites, &lane.context, monitor.region()) else { return Vec::new() };
-    let (looked_at, measured) =
-        if monitor.exact.is_some() { (sites.len(), MOST_EXACT) } else { (LOOKED_AT.min(sites.len()), MEASURED) };
-    let first = history::random(sites.len() as u32 - 1) as usize;
-    let candidates = sites.iter().cycle().skip(first).take(looked_at).filter(|site| site.is_usable_in(context));
-
-    let choose_twin = |site: &'a Arc<Site>| {
-        let wish = match monitor.exact {
-            Some(exact) => exact.into(),
-            // Events cannot time one node, so even a first launch needs a twin.
-            None => Some(lock(&site.shape.history).next(&monitor.budget).0?)
-                .filter(|wish| *wish != Wish::First)
-                .unwrap_or(Wish::Twin(Kind::Timing)),
-        };
-        let is_untimed = || monitor.exact.is_none() && lock(&site.shape.history).time.is_none();
-        if !bars::allows(monitor, Kind::Timing) && is_untimed() {
-            let reason = "a node of a CUDA graph is timed before it is counted, and `warpmeter set` turned timing off";
-            region.set_reason(site.kernel.id, reason);
-        }
+    let context = &lane.context;
+    let choose_twin = |(site, wish): (&'a Site, Wish)| {
         let launch = Launch {
             function: site.kernel.function,
             size: site.saved.node.size,
             stream: lane.stream,
             cooperative: site.cooperative,
         };
-        let target =
-            Target { monitor, region, lane, kernel: &site.kernel, shape: &site.shape, launch: &launch, thread: 0 };
-        let Method::Twin(twin) = choose(&target, wish, current)? else { return None };
-        if !twin.constants.is_empty() && contents.copies {
+        let target = Target { monitor, region, lane, kernel: &site.kernel, shape: &site.shape, launch: &launch };
+        // Events cannot time one node.
+        let choice = choice::choose(&target, wish, current)?;
+        if !choice.twin.as_ref()?.constants.is_empty() && contents.copies {
             site.give_up();
             region.set_reason(site.kernel.id, "it reads __constant__ data, which its CUDA graph may write");
             return None;
         }
-        Some((&**site, twin))
+        Some((site, choice))
     };
-    let chosen: Vec<_> = candidates.filter_map(choose_twin).take(measured).collect();
+    let mut room = MOST_COST;
+    let fits = |(_, choice): &(_, choice::Choice)| {
+        room -= choice.cost.seconds;
+        room >= 0.0
+    };
+    let usable = wishes.into_iter().filter(|(site, _)| site.is_usable_in(context));
+    let most = if monitor.exact.is_some() { MOST_EXACT } else { MEASURED };
+    let chosen: Vec<_> = usable.filter_map(choose_twin).take_while(fits).take(most).collect();
 
     if monitor.exact.is_some() {
         if lock(&context.flights).want_slots(chosen.len()) {
@@ -117,8 +169,8 @@ fn prepare<'a>(
         }
         flights::await_room(monitor, context, chosen.len());
     }
-    let flight = |(site, twin): (&'a Site, _)| {
-        Some((site, Flight::new(lane, &site.kernel, &site.shape, &site.saved.node.size, Method::Twin(twin), current)?))
+    let flight = |(site, choice): (&'a Site, _)| {
+        Some((site, Flight::new(lane, &site.kernel, &site.shape, &site.saved.node.size, choice, current)?))
     };
     chosen.into_iter().filter_map(flight).collect()
 }

@@ -1,41 +1,41 @@
-//! Decides which launches are measured, and measures them.
+//! Measures the launches that the sampler picks.
 
 mod bars;
 mod budget;
+mod choice;
 mod dock;
 mod fault_file;
 mod faults;
 mod flights;
 pub mod graph;
-mod history;
 mod idle;
+mod landing;
 mod twins;
 mod workshop;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
-
-use warpmeter_sass::Kind;
+use std::time::Instant;
 
 pub use budget::Budget;
 pub use dock::Dock;
 pub use faults::Faults;
 pub use flights::Flights;
-pub use history::History;
 pub use twins::{Twin, Twins};
 pub use workshop::Workshop;
 
-use crate::cuda::{Current, Relaxed as RelaxedCapture, Status, Stream};
+use crate::cuda::{Relaxed as RelaxedCapture, Status, Stream};
 use crate::launch::{self, Launch, Submit};
 use crate::lock;
 use crate::monitor::Monitor;
 use crate::region::Region;
 use crate::registry::{Context, Kernel, Lane, Shape};
-use history::Wish;
-use twins::{Found, Urgency};
+use crate::sampler::{Plan, Throw};
+use choice::Wish;
+use twins::Urgency;
 
 /// A launch that might be measured.
+#[derive(Clone, Copy)]
 pub struct Target<'a> {
     pub monitor: &'static Monitor,
     pub region: &'static Region,
@@ -43,72 +43,48 @@ pub struct Target<'a> {
     pub kernel: &'a Arc<Kernel>,
     pub shape: &'a Arc<Shape>,
     pub launch: &'a Launch,
-    pub thread: usize,
 }
 
-/// How a launch is measured.
-enum Method {
-    /// The original runs between two events.
-    Events,
-    Twin(Arc<Twin>),
-}
-
-/// Makes the launch, measured or not, and says how many like it to let pass before the next look.
-pub fn launch(target: &Target<'_>, call: &dyn Submit) -> u32 {
-    let Target { monitor, region, lane, kernel, shape, .. } = *target;
-    let (wish, countdown) = match monitor.exact {
-        _ if !monitor.budget.is_enabled() => (None, history::LONGEST_GAP),
-        Some(exact) => (Some(exact.into()), 0),
-        None => lock(&shape.history).next(&monitor.budget),
+/// Looks at a launch, and makes it, measured or not. `plan` is the one that this thread has
+/// followed since its last look at the shape, and is replaced by the next.
+pub fn launch(target: &Target<'_>, call: &dyn Submit, throw: Throw, plan: &mut Option<Plan>) {
+    let Target { monitor, region, shape, .. } = *target;
+    let first = if plan.is_none() { lock(&shape.first).take() } else { None };
+    let wish = match monitor.exact {
+        Some(exact) => monitor.budget.is_enabled().then_some(Wish::Exact(exact)),
+        None if first.is_some() => (!monitor.budget.is_off()).then_some(Wish::First),
+        None => {
+            let now = budget::now();
+            let next = choice::review(monitor, region, shape, now);
+            let odds = plan.replace(next).unwrap_or(next).odds[throw.measure() as usize];
+            let now = monitor.budget.account().window_time(now);
+            choice::wish(monitor, shape, odds.pick(shape.dice, throw, now), now)
+        }
     };
+    let target = &Target { shape: first.as_ref().unwrap_or(shape), ..*target };
+    let prepared = wish.and_then(|wish| prepare(target, wish));
 
-    let started = Instant::now();
-    let current = wish.and_then(|_| lane.enter_to_measure());
-    let prepared = wish.zip(current.as_ref()).and_then(|(wish, current)| {
-        let _relaxed = RelaxedCapture::new();
-        flights::collect(monitor, &lane.context);
-        let method = choose(target, wish, current)?;
-        flights::await_room(monitor, &lane.context, 1)
-            .then(|| flights::Flight::new(lane, kernel, shape, &target.launch.size, method, current))?
-    });
-    monitor.budget.spend(region, started.elapsed());
-
-    let may_wait = !kernel.never_waits.load(Relaxed);
-    launch::submit(monitor, lane, target.thread, may_wait, || {
-        let count = || region.counter.add(shape.id, target.thread, 1);
+    let may_wait = !target.kernel.never_waits.load(Relaxed);
+    launch::submit(monitor, target.lane, may_wait, || {
+        let count = || region.counter.add(target.shape.id, 1);
         match prepared {
-            Some(flight) => flight.take_off(target, call, count),
+            Some((flight, _current)) => flight.take_off(target, call, count),
             None => call.original().then(count).is_some(),
         }
     });
-    countdown
 }
 
-fn choose(target: &Target<'_>, wish: Wish, current: &Current) -> Option<Method> {
-    let twin = |kind, urgency| {
-        if bars::turn_away(target, kind) { Found::Declined } else { twins::find(target, kind, urgency, current) }
-    };
-    let or_events = |found| if let Found::Ready(twin) = found { Method::Twin(twin) } else { Method::Events };
-    match wish {
-        Wish::Twin(kind) if target.monitor.exact.is_some() => Some(or_events(twin(kind, Urgency::Exact))),
-        // A job that launches once would otherwise have no counts.
-        Wish::First if target.monitor.budget.is_starting() => {
-            // Making the twin shows whether it has a loop. It might then run for hours, and is timed first.
-            let counting = twin(Kind::Counting, Urgency::Start);
-            let is_bounded = target.kernel.runs_straight.load(Relaxed);
-            Some(or_events(if is_bounded { counting } else { twin(Kind::Timing, Urgency::Start) }))
-        }
-        Wish::First => Some(Method::Events),
-        Wish::TooLongToCount => {
-            target.region.set_reason(target.kernel.id, "counting one launch would take over 100 ms; try --exact");
-            choose(target, Wish::Twin(Kind::Timing), current)
-        }
-        Wish::Twin(kind) => match twin(kind, Urgency::Later) {
-            Found::Coming => None,
-            Found::Declined if kind == Kind::Counting => choose(target, Wish::Twin(Kind::Timing), current),
-            found => Some(or_events(found)),
-        },
-    }
+fn prepare(target: &Target<'_>, wish: Wish) -> Option<(flights::Flight, crate::cuda::Current)> {
+    let (Target { monitor, region, lane, kernel, shape, launch }, started) = (*target, Instant::now());
+    let prepared = lane.enter_to_measure().and_then(|current| {
+        let _relaxed = RelaxedCapture::new();
+        flights::collect(monitor, &lane.context);
+        let choice =
+            choice::choose(target, wish, &current).filter(|_| flights::await_room(monitor, &lane.context, 1))?;
+        Some((flights::Flight::new(lane, kernel, shape, &launch.size, choice, &current)?, current))
+    });
+    monitor.budget.spend(region, started.elapsed());
+    prepared
 }
 
 /// Lets other threads learn when a thread's own default stream is done, if a twin needs that.
@@ -165,7 +141,7 @@ pub fn synchronize(monitor: &'static Monitor, awaited: Awaited, call: impl FnOnc
     let _relaxed = RelaxedCapture::new();
     for context in monitor.contexts.all() {
         flights::collect(monitor, &context);
-        if monitor.exact.is_none() && monitor.budget.has_credit(Duration::ZERO) {
+        if monitor.exact.is_none() && monitor.budget.allows(1.0) {
             dock::load_waiting(monitor, &context, Urgency::Later);
         }
     }

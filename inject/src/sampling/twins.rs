@@ -112,12 +112,14 @@ pub enum Found {
     Declined,
 }
 
-pub fn find(target: &Target<'_>, kind: Kind, urgency: Urgency, current: &Current) -> Found {
-    let found = look(target, kind, urgency, current).unwrap_or(Found::Declined);
-    if matches!(found, Found::Declined) {
-        lock(&target.shape.history).note_declined(kind);
+impl Found {
+    pub fn ready(self) -> Option<Arc<Twin>> {
+        if let Self::Ready(twin) = self { Some(twin) } else { None }
     }
-    found
+}
+
+pub fn find(target: &Target<'_>, kind: Kind, urgency: Urgency, current: &Current) -> Found {
+    look(target, kind, urgency, current).unwrap_or(Found::Declined)
 }
 
 fn look(target: &Target<'_>, kind: Kind, urgency: Urgency, _: &Current) -> Option<Found> {
@@ -134,12 +136,13 @@ fn look(target: &Target<'_>, kind: Kind, urgency: Urgency, _: &Current) -> Optio
         Key {
             kind,
             same_blocks,
-            fewer_blocks: if kind == Kind::Timing || launch.cooperative { same_blocks } else { most(warps) },
+            fewer_blocks: if kind != Kind::Counting || launch.cooperative { same_blocks } else { most(warps) },
         }
     };
 
     // Both kinds will be wanted, and unpacking the image is most of the work.
-    let kinds = if urgency == Urgency::Later { &[Kind::Counting, Kind::Timing][..] } else { &[kind] };
+    let both = urgency == Urgency::Later && kind != Kind::Partial;
+    let kinds = if both { &[Kind::Counting, Kind::Timing][..] } else { &[kind] };
     let mut keys: Vec<_> = kinds.iter().copied().map(key).collect();
     {
         let mut twins = lock(&kernel.twins);
@@ -156,7 +159,7 @@ fn look(target: &Target<'_>, kind: Kind, urgency: Urgency, _: &Current) -> Optio
     }
     let key = key(kind);
     let is_made = matches!(lock(&kernel.twins).get(key), Some(State::Made(_)));
-    if is_made && !dock::load_waiting(monitor, context, urgency) && kind == Kind::Counting {
+    if is_made && !dock::load_waiting(monitor, context, urgency) && kind != Kind::Timing {
         target.region.set_reason(kernel.id, "its twin was not loaded, since the GPU was not known to be idle in time");
     }
 

@@ -1,11 +1,18 @@
 //! Symbols, and the objects that the dynamic loader has mapped.
 
+mod musl;
+
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+pub use musl::is_musl;
+
 pub type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
+
+/// The oldest version of glibc's symbols on this processor.
+const FIRST_VERSION: &CStr = if cfg!(target_arch = "aarch64") { c"GLIBC_2.17" } else { c"GLIBC_2.2.5" };
 
 /// A `dlsym` that `find` gives, remembered in `known`.
 ///
@@ -19,17 +26,22 @@ fn remembered(known: &AtomicUsize, find: impl FnOnce() -> *mut c_void) -> Dlsym 
 }
 
 /// For our own look-ups. Another library's hook could answer with a wrapper that leads back to us.
-fn glibc_dlsym() -> Dlsym {
-    static GLIBC: AtomicUsize = AtomicUsize::new(0);
-    // SAFETY: the arguments are C strings. Every glibc for x86-64 has this version of `dlsym`.
-    remembered(&GLIBC, || unsafe { libc::dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), c"GLIBC_2.2.5".as_ptr()) })
+fn libc_dlsym() -> Dlsym {
+    static LIBC: AtomicUsize = AtomicUsize::new(0);
+    remembered(&LIBC, || {
+        if is_musl() {
+            return musl::dlsym();
+        }
+        // SAFETY: the arguments are C strings. Every glibc has this version of `dlsym`.
+        unsafe { libc::dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), FIRST_VERSION.as_ptr()) }
+    })
 }
 
-/// The `dlsym` that ours stands in front of: another preloaded library's, or glibc's.
+/// The `dlsym` that ours stands in front of: another preloaded library's, or libc's.
 pub fn next_dlsym() -> Dlsym {
     static NEXT: AtomicUsize = AtomicUsize::new(0);
     // SAFETY: the name is a C string.
-    remembered(&NEXT, || unsafe { glibc_dlsym()(libc::RTLD_NEXT, c"dlsym".as_ptr()) })
+    remembered(&NEXT, || unsafe { libc_dlsym()(libc::RTLD_NEXT, c"dlsym".as_ptr()) })
 }
 
 /// Leaves no error behind for the program's `dlerror` to find.
@@ -44,7 +56,7 @@ fn found(address: *mut c_void) -> Option<usize> {
 /// The definition that one of our exports hides.
 pub fn next_symbol(name: &CStr) -> Option<usize> {
     // SAFETY: `name` is a C string.
-    found(unsafe { glibc_dlsym()(libc::RTLD_NEXT, name.as_ptr()) })
+    found(unsafe { libc_dlsym()(libc::RTLD_NEXT, name.as_ptr()) })
 }
 
 /// A symbol of a library that is loaded already. The library then stays loaded for good.
@@ -52,7 +64,7 @@ pub fn symbol_in(library: &CStr, name: &CStr) -> Option<usize> {
     // SAFETY: `library` is a C string, and with RTLD_NOLOAD no code is run.
     let handle = found(unsafe { libc::dlopen(library.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) })?;
     // SAFETY: the handle is the loader's, and `name` is a C string.
-    found(unsafe { glibc_dlsym()(handle as *mut c_void, name.as_ptr()) })
+    found(unsafe { libc_dlsym()(handle as *mut c_void, name.as_ptr()) })
 }
 
 /// The same for a library that may need loading. Its symbols stay out of the program's sight.

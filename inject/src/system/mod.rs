@@ -1,5 +1,7 @@
 //! What the library needs of libc and the dynamic loader.
 
+pub mod arithmetic;
+pub mod barrier;
 pub mod descriptor;
 pub mod loader;
 pub mod process;

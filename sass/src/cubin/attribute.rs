@@ -10,7 +10,10 @@ pub const MIN_STACK_SIZE: u8 = 0x12;
 pub const PARAMETER: u8 = 0x17;
 pub const PARAMETERS_SIZE: u8 = 0x19;
 pub const REGISTER_LIMIT: u8 = 0x1b;
+const BLOCK_INDEX_READS: u8 = 0x1d;
 pub const MAX_STACK_SIZE: u8 = 0x23;
+const GROUP_INSTRUCTIONS: u8 = 0x28;
+const GROUP_MASKS: u8 = 0x29;
 pub const REGISTERS: u8 = 0x2f;
 pub const JUMP_TARGETS: u8 = 0x34;
 pub const LARGE_PARAMETER: u8 = 0x45;
@@ -26,6 +29,8 @@ enum Content {
     Symbols,
     /// Entries of this many words, each led by the offset of an instruction.
     Offsets(usize),
+    /// A word for each entry of another list.
+    Beside,
     /// For each indirect jump: its offset, a word, a count, and that many targets.
     Jumps,
     /// For debuggers and profilers alone.
@@ -44,14 +49,14 @@ const TABLE: &[(u8, Content)] = &[
     (PARAMETERS_SIZE, Content::Plain),
     (REGISTER_LIMIT, Content::Plain),
     (0x1c, Content::Offsets(1)), // exits
-    (0x1d, Content::Offsets(1)), // reads of blockIdx
-    (0x1e, Content::Plain),      // size of the call stack
-    (0x21, Content::Plain),      // explicit caching
+    (BLOCK_INDEX_READS, Content::Offsets(1)),
+    (0x1e, Content::Plain), // size of the call stack
+    (0x21, Content::Plain), // explicit caching
     (MAX_STACK_SIZE, Content::OfSymbol),
     (0x24, Content::Plain),      // queries a surface
     (0x27, Content::Offsets(1)), // system-wide atomics
-    (0x28, Content::Offsets(1)), // instructions of cooperative groups
-    (0x29, Content::Plain),      // their masks
+    (GROUP_INSTRUCTIONS, Content::Offsets(1)),
+    (GROUP_MASKS, Content::Beside),
     (0x2b, Content::Plain),      // uses matrix instructions
     (0x2d, Content::Offsets(1)), // emulated half-precision atomics
     (0x2e, Content::Offsets(2)), // emulated 16-bit atomics, with their registers
@@ -85,6 +90,18 @@ const TABLE: &[(u8, Content)] = &[
 /// The format of a record whose value follows it. Other formats hold 16 bits.
 const SIZED: u8 = 4;
 const HALF_WORD: u8 = 3;
+/// A record gives its size in 16 bits.
+const MOST_WORDS: usize = u16::MAX as usize / 4;
+
+/// Checks the lists of a function that gets a copy of its code, and new reads of `blockIdx`.
+pub fn check_lists(attributes: &[Attribute]) -> Result<()> {
+    let lengths = |code| attributes.iter().filter(move |it| it.code == code).map(|it| it.words.len());
+    // The driver may rewrite the listed reads. No compiler is known to list them for sm_90.
+    if lengths(BLOCK_INDEX_READS).next().is_some() {
+        return Err(Decline::Attribute(BLOCK_INDEX_READS));
+    }
+    lengths(GROUP_INSTRUCTIONS).eq(lengths(GROUP_MASKS)).then_some(()).ok_or(Decline::Attribute(GROUP_MASKS))
+}
 
 #[derive(Clone, Debug)]
 pub struct Attribute {
@@ -160,6 +177,30 @@ impl Attribute {
             Some(Content::Jumps) => self.jumps().map(|(at, _)| at).collect(),
             _ => Vec::new(),
         }
+    }
+
+    /// If this lists instructions, adds those of `original` in a copy of its code at `start`.
+    pub fn add_copy(&mut self, original: &Self, start: u32) -> Result<()> {
+        let mut offsets = original.offset_words();
+        let listed = match original.content() {
+            Some(Content::Offsets(stride)) => offsets.len() * stride,
+            Some(Content::Beside) => original.words.len(),
+            Some(Content::Jumps) => {
+                offsets.extend(original.jumps().flat_map(|(at, targets)| at + 3..at + 3 + targets.len()));
+                original.jumps().map(|(_, targets)| 3 + targets.len()).sum()
+            }
+            _ => return Ok(()),
+        };
+        if listed != original.words.len() || self.format != SIZED {
+            return Err(Decline::Attribute(self.code));
+        }
+        let mut copy = original.words.clone();
+        offsets.into_iter().for_each(|word| copy[word] = copy[word].wrapping_add(start));
+        self.words.extend(copy);
+        if self.words.len() > MOST_WORDS {
+            return Err(Decline::Unsupported("its cubin cannot list its instructions twice"));
+        }
+        Ok(())
     }
 
     /// For [`JUMP_TARGETS`]: the word that holds each jump's offset, and its targets.

@@ -104,6 +104,12 @@ pub enum Special {
     Slot = 0x03,
     /// The low half of the GPU's clock.
     Nanoseconds = 0x52,
+    ThreadX = 0x21,
+    ThreadY = 0x22,
+    ThreadZ = 0x23,
+    BlockX = 0x25,
+    BlockY = 0x26,
+    BlockZ = 0x27,
 }
 
 /// Truth tables: combine these three with bit operators.
@@ -218,11 +224,24 @@ pub fn and(d: Register, a: Register, mask: u32) -> Op {
     op.reading(field::A, a).set(field::IMMEDIATE, mask).reading(field::C, RZ)
 }
 
+/// `d = a >> bits`, without a sign.
+pub fn shift_right(d: Register, a: Register, bits: u32) -> Op {
+    Op::new(0x819, 0x1_1600).writing(d).reading(field::A, RZ).set(field::IMMEDIATE, bits).reading(field::C, a)
+}
+
+const ISETP: u64 = 0x03F0_0070;
+const COMPARISON: Field = Field(76, 3);
+
 /// `p = (a compared with value) && also`, without a sign.
 pub fn compare(p: Predicate, a: Register, how: Comparison, value: u32, also: Predicate) -> Op {
-    const HOW: Field = Field(76, 3);
-    let op = Op::new(0x80C, 0x03F0_0070).setting(p).reading(field::A, a).set(HOW, how as u8);
+    let op = Op::new(0x80C, ISETP).setting(p).reading(field::A, a).set(COMPARISON, how as u8);
     op.set(field::IMMEDIATE, value).testing(field::PREDICATE_IN, also)
+}
+
+/// `p = a compared with b`, without a sign.
+pub fn compare_registers(p: Predicate, a: Register, how: Comparison, b: Register) -> Op {
+    let op = Op::new(0x20C, ISETP).setting(p).reading(field::A, a).set(COMPARISON, how as u8);
+    op.reading(field::B, b).testing(field::PREDICATE_IN, PT)
 }
 
 pub fn count_ones(d: Register, a: Register) -> Op {

@@ -5,6 +5,7 @@
 //! entry      the entry probe
 //! body       the instructions, with their probes in line
 //! exits      the probes of conditional exits, which seldom run
+//! unprobed   in a partial twin, the original code: see unprobed.rs
 //! ```
 //!
 //! Return addresses and jump tables hold original offsets, as data that cannot all be found. The
@@ -31,7 +32,12 @@ struct Layout {
     places: Vec<usize>,
 }
 
-fn distance(source: usize, target: usize) -> i64 {
+/// Where a section's entry probe starts: after the landings.
+pub(super) fn entry_index(function: &Function) -> usize {
+    if function.has_addresses { function.code.len() } else { 0 }
+}
+
+pub(super) fn distance(source: usize, target: usize) -> i64 {
     (target as i64 - source as i64 - 1) * Word::BYTES as i64
 }
 
@@ -64,7 +70,7 @@ pub(super) fn rewrite(
     };
     let jump = branch(Taken::Always, 0u8);
 
-    let landings = if function.has_addresses { function.code.len() } else { 0 };
+    let landings = entry_index(function);
     let mut layout = Layout { words: vec![jump; landings], starts: Vec::new(), places: Vec::new() };
     if number == 0 {
         layout.add(probes.entry());

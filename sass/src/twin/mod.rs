@@ -3,8 +3,10 @@
 mod assemble;
 mod counting;
 mod link;
+mod partial;
 mod scratch;
 mod timing;
+mod unprobed;
 
 use crate::cubin::{Cubin, attribute};
 use crate::decline::{Decline, Result};
@@ -18,6 +20,9 @@ pub enum Kind {
     Counting,
     /// GPU time and achieved occupancy. It probes only entry and exit.
     Timing,
+    /// As `Counting`, in a random share of a launch's blocks. The others run the original's code,
+    /// but with the twin's registers, so it should fit as many blocks on an SM as the original.
+    Partial,
 }
 
 /// A variable of the original's module.
@@ -80,18 +85,23 @@ struct Needs {
 
 pub(crate) fn build(kernel: &Kernel, kind: Kind, max_registers: u32) -> Result<Twin> {
     let in_flight = InFlight::of(kernel.functions.iter().flat_map(|function| &function.code));
-    let (probes, needs): (Box<dyn Probes>, _) = match kind {
-        Kind::Counting => {
-            counting::Counting::plan(kernel, &in_flight, max_registers).map(|(it, needs)| (Box::new(it) as _, needs))?
-        }
-        Kind::Timing => {
-            timing::Timing::plan(kernel, &in_flight, max_registers).map(|(it, needs)| (Box::new(it) as _, needs))?
-        }
-    };
+    let (probes, needs): (Box<dyn Probes>, _) =
+        match kind {
+            Kind::Counting => counting::Counting::plan(kernel, &in_flight, max_registers)
+                .map(|(it, needs)| (Box::new(it) as _, needs))?,
+            Kind::Timing => {
+                timing::Timing::plan(kernel, &in_flight, max_registers).map(|(it, needs)| (Box::new(it) as _, needs))?
+            }
+            Kind::Partial => partial::Partial::plan(kernel, &in_flight, max_registers)
+                .map(|(it, needs)| (Box::new(it) as _, needs))?,
+        };
 
     let mut cubin = kernel.cubin.clone();
     for index in 0..kernel.functions.len() {
         assemble::rewrite(kernel, index, &*probes, &in_flight, &needs, &mut cubin)?;
+    }
+    if kind == Kind::Partial {
+        unprobed::append(kernel, partial::choose(kernel).len() - 1, &mut cubin)?;
     }
     kernel.parameters.add_to(&mut cubin)?;
     declare(kernel, &needs, &mut cubin)?;

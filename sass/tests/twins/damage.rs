@@ -5,14 +5,18 @@ use warpmeter_sass::{Decline, Kind, image};
 use crate::images::FATBINS;
 use crate::tools::{self, ADDRESS, cubin};
 
-/// Goes the whole way from an image to both twins.
+/// Goes the whole way from an image to each kind of twin.
 fn twins(image: &[u8], symbol: &str, most_registers: u32) -> Result<(), Decline> {
     let _ = image::length(|length| &image[..length.min(image.len())]);
     for code in image::code_for(image, 90, false)? {
         let kernel = tools::extract(&code.unpack(&image[code.range.clone()])?, symbol)?;
         kernel.may_wait();
-        for kind in [Kind::Counting, Kind::Timing] {
-            kernel.twin(kind, most_registers)?.link(|variable| (variable.size < 8).then_some(ADDRESS))?;
+        for kind in [Kind::Counting, Kind::Timing, Kind::Partial] {
+            let twin = match kernel.twin(kind, most_registers) {
+                Err(Decline::Unsupported(_)) if kind == Kind::Partial && symbol == "linked_call" => continue,
+                made => made?,
+            };
+            twin.link(|variable| (variable.size < 8).then_some(ADDRESS))?;
         }
     }
     Ok(())

@@ -10,7 +10,8 @@ pub struct Line {
     pub text: String,
     /// The instruction that its label names, if that is in the same section.
     pub target: Option<usize>,
-    /// The upper half of the word.
+    /// The halves of the word.
+    pub low: u64,
     pub high: u64,
 }
 
@@ -31,6 +32,24 @@ impl Line {
 
     pub fn has_scoreboard(&self) -> bool {
         self.high >> 46 & 0x3F != 0x3F
+    }
+
+    /// The scoreboards for its writes and its reads. 7 is none.
+    pub fn scoreboards(&self) -> [u8; 2] {
+        [46, 49].map(|at| (self.high >> at & 7) as u8)
+    }
+
+    pub fn waits(&self) -> u8 {
+        (self.high >> 52 & 0x3F) as u8
+    }
+
+    pub fn stall(&self) -> u64 {
+        self.high >> 41 & 0xF
+    }
+
+    /// The bytes from the next instruction to the base of a jump, if they are few.
+    pub fn branch_distance(&self) -> i64 {
+        (self.low as i64 >> 34 << 8 | (self.low >> 16 & 0xFF) as i64) * 4
     }
 }
 
@@ -65,7 +84,8 @@ fn parse(text: &str) -> Section {
             let instruction = rest.split(';').next().unwrap();
             assert!(!instruction.contains("INVALID") && !instruction.contains("???"), "{instruction}");
             named.push(instruction.split_once("`(").map(|(_, label)| label.split(')').next().unwrap()));
-            lines.push(Line { text: tidy(instruction), target: None, high: 0 });
+            let low = u64::from_str_radix(&rest.rsplit_once("/* 0x").unwrap().1[..16], 16).unwrap();
+            lines.push(Line { text: tidy(instruction), target: None, low, high: 0 });
         } else if let Some(label) = row.strip_suffix(':') {
             labels.insert(label, lines.len());
         }

@@ -2,8 +2,11 @@
 
 mod damage;
 mod declines;
+mod fairness;
 mod images;
+mod interpreter;
 mod listing;
+mod partial;
 mod results;
 mod structure;
 mod tools;

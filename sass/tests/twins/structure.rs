@@ -17,7 +17,7 @@ struct Case {
     sections: BTreeMap<String, (Vec<Line>, Vec<Line>)>,
 }
 
-/// Both kinds of twin of every kernel, with all the registers they want and with none to spare.
+/// The counting and timing twins of every kernel, with all the registers they want and with none to spare.
 static CASES: LazyLock<Vec<Case>> = LazyLock::new(|| {
     let of_cubin = |cubin: &[u8]| {
         let originals = listing::disassemble(cubin);
@@ -45,7 +45,7 @@ fn case(cubin: &[u8], originals: &BTreeMap<String, Section>, symbol: &str, (kind
     let sections = listing::disassemble(&twin.link(|_| Some(ADDRESS)).unwrap());
     assert_eq!(sections.iter().filter(|(_, it)| it.is_kernel).map(|(name, _)| name).collect::<Vec<_>>(), [symbol]);
     Some(Case {
-        name: format!("{symbol}, {kind:?}, at most {most} registers"),
+        name: name(symbol, kind, most),
         kind,
         twin,
         original_registers: kernel.registers(),
@@ -54,6 +54,16 @@ fn case(cubin: &[u8], originals: &BTreeMap<String, Section>, symbol: &str, (kind
             .map(|(name, it)| (name.clone(), (originals[&name].lines.clone(), it.lines)))
             .collect(),
     })
+}
+
+/// The lines of a kernel's counting twin, if it has one.
+pub fn counting_twin(symbol: &str, most: u32) -> Option<&'static [Line]> {
+    let name = name(symbol, Kind::Counting, most);
+    CASES.iter().find(|case| case.name == name).map(|case| &case.sections[symbol].1[..])
+}
+
+fn name(symbol: &str, kind: Kind, most: u32) -> String {
+    format!("{symbol}, {kind:?}, at most {most} registers")
 }
 
 /// Calls `check` with each section's original lines, its twin's, and where each original is there.

@@ -15,6 +15,7 @@ static BUILT: LazyLock<(PathBuf, File)> = LazyLock::new(|| {
     rustix::fs::flock(&lock, rustix::fs::FlockOperation::LockExclusive).unwrap();
     compile_kernels(&folder);
     compile_programs(&folder);
+    compile_for_musl(&folder);
     (folder, lock)
 });
 
@@ -46,6 +47,22 @@ fn sources(name: &str) -> Vec<PathBuf> {
     entries.map(|entry| entry.unwrap().path()).filter(|path| path.extension().is_some_and(|it| it == "c")).collect()
 }
 
+const C_FLAGS: &str = "-std=gnu2x -D_GNU_SOURCE -g -fPIC -pthread -Wall -Wextra -Werror";
+
+fn compile_for_musl(folder: &Path) {
+    for (name, inputs, flags) in [
+        ("musl", "hosts/scenario.c hosts/musl/program.c hosts/unlinked/starter.c", ""),
+        ("libmusl-driver.so", "hosts/musl/driver.c", "-shared"),
+        ("libmusl-imitation.so", "hosts/musl/imitation.c", "-shared -Wl,--hash-style=sysv"),
+        ("libmusl-inner.so", "hosts/libraries/chain.c", "-shared"),
+        ("libmusl-outer.so", "hosts/libraries/chain.c", "-shared -Wl,--no-as-needed libmusl-inner.so"),
+    ] {
+        let mut cc = Command::new("musl-gcc");
+        cc.current_dir(folder).args(C_FLAGS.split(' ')).args(inputs.split(' ').flat_map(sources));
+        succeed(cc.args(flags.split_whitespace()).args(["-o", name]));
+    }
+}
+
 fn compile_programs(folder: &Path) {
     let driver = "-shared -Wmissing-prototypes -Wl,-Bsymbolic,-z,defs,-z,nodelete,-soname,libcuda.so.1";
     for (name, inputs, flags) in [
@@ -57,13 +74,14 @@ fn compile_programs(folder: &Path) {
         ("static", "hosts/scenario.c hosts/unlinked/starter.c", "-static"),
         ("libplugin.so", "hosts/libraries/plugin.c", "-shared libcuda.so.1"),
         ("liballocations.so", "hosts/libraries/allocations.c", "-shared"),
+        ("libbroken-clock.so", "hosts/libraries/broken_clock.c", "-shared"),
         ("libinner.so", "hosts/libraries/chain.c", "-shared"),
         ("libouter.so", "hosts/libraries/chain.c", "-shared -Wl,--no-as-needed libinner.so"),
         ("liblaunch-interposer.so", "hosts/libraries/launch_interposer.c", "-shared"),
         ("libdlsym-interposer.so", "hosts/libraries/dlsym_interposer.c", "-shared"),
     ] {
         let mut cc = Command::new("cc");
-        cc.current_dir(folder).args("-std=gnu2x -D_GNU_SOURCE -g -fPIC -pthread -Wall -Wextra -Werror".split(' '));
+        cc.current_dir(folder).args(C_FLAGS.split(' '));
         cc.arg("-isystem").arg(cuda().join("include")).args(inputs.split(' ').flat_map(sources));
         succeed(cc.args(flags.split_whitespace()).args(["-o", name]));
     }

@@ -40,3 +40,14 @@ fn one_that_hooks_dlsym_after_ours() {
 fn one_that_hooks_dlsym_before_ours() {
     assert_like(&beside("libdlsym-interposer.so", false, "unlinked by_dlsym local"), json!([]));
 }
+
+/// The library has an unwinder of its own.
+#[test]
+fn one_that_makes_a_hook_panic() {
+    let sandbox = Sandbox::new();
+    let libraries = [library_of(&mut sandbox.warpmeter("env")), built("libbroken-clock.so")];
+    let mut command = host("linked launch_times 3").preloaded(&sandbox);
+    let output = succeed(command.env("LD_PRELOAD", std::env::join_paths(libraries).unwrap()));
+    assert_eq!(text(&output.stdout), "sum 1536\n");
+    assert_has(&text(&output.stderr), "turned off in this process by a fault of its own");
+}

@@ -80,6 +80,11 @@ fn signals_stay_the_programs() {
 }
 
 #[test]
+fn floating_point_traps_stay_the_programs() {
+    host("linked strict_arithmetic").launches(SAMPLING, &[("add", 1000)]);
+}
+
+#[test]
 fn static_and_sanitized_programs() {
     host("static start_a_job").is_measured(&[("add", 3)]);
     host("sanitized launch_calls").is_measured(&[("add", 6)]);

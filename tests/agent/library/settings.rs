@@ -6,8 +6,8 @@ use std::fs;
 use super::rig::*;
 use crate::support::*;
 
-const ALL: &[&str] = &["counting", "original", "timing"];
-/// The sampler looks at one launch in 513 at least, so this many show each twin that may run.
+const BOTH: &[&str] = &["counting", "timing"];
+/// With the whole budget, this many launches show each twin that may run.
 const WINDOW: usize = 4000;
 
 fn start_loop(sandbox: &Sandbox, host: Host) -> (Running, u32) {
@@ -20,15 +20,16 @@ fn looping() -> Host {
     host("linked launch_until_input_ends")
 }
 
-/// Waits for a long row of new launches that has just these roles.
+/// Waits for a long row of new launches that has just these twins.
 #[track_caller]
-fn await_roles(sandbox: &Sandbox, wanted: &[&str]) {
+fn await_twins(sandbox: &Sandbox, wanted: &[&str]) {
     let log = || fs::read_to_string(sandbox.path("launches")).unwrap();
     let before = log().lines().count();
     eventually(&format!("only {wanted:?} run"), || {
         let log = log();
         let roles = log.lines().rev().take(WINDOW).filter_map(|line| Some(line.split_once(' ')?.0));
-        (log.lines().count() > before + WINDOW && BTreeSet::from_iter(roles).iter().eq(wanted)).then_some(())
+        let twins = BTreeSet::from_iter(roles.filter(|role| *role != "original"));
+        (log.lines().count() > before + WINDOW && twins.iter().eq(wanted)).then_some(())
     });
 }
 
@@ -45,17 +46,17 @@ fn each_setting_stops_twins_and_lets_them_run_again() {
     let _agent = sandbox.agent(&mut sandbox.warpmeter("agent"));
     let (job, pid) = start_loop(&sandbox, looping());
     let steps = [
-        ("budget=100", ALL),
-        ("enabled=false", &["original"]),
-        ("enabled=true metrics=counts", &["counting", "original"]),
-        ("metrics=timing", &["original", "timing"]),
-        ("metrics=timing,counts skip=other,dd", &["original"]),
-        ("skip=other", ALL),
-        ("skip= budget=0", &["original"]),
+        ("budget=100", BOTH),
+        ("enabled=false", &[]),
+        ("enabled=true metrics=counts", &["counting"]),
+        ("metrics=timing", &["timing"]),
+        ("metrics=timing,counts skip=other,dd", &[]),
+        ("skip=other", BOTH),
+        ("skip= budget=0", &[]),
     ];
     for (settings, roles) in steps {
         succeed(&mut sandbox.warpmeter(&format!("set --pid {pid} {settings}")));
-        await_roles(&sandbox, roles);
+        await_twins(&sandbox, roles);
     }
     let output = job.finish();
     assert_eq!((output.status.code(), text(&output.stderr)), (Some(0), String::new()));
@@ -79,9 +80,9 @@ fn off_wins_over_exact() {
     let sandbox = Sandbox::new();
     let _agent = sandbox.agent(&mut sandbox.warpmeter("agent"));
     let _job = start_loop(&sandbox, looping().with("WARPMETER_EXACT", "counts"));
-    for (settings, role) in [("enabled=false", "original"), ("enabled=true", "counting"), ("metrics=", "original")] {
+    for (settings, twins) in [("enabled=false", &[][..]), ("enabled=true", &["counting"]), ("metrics=", &[])] {
         succeed(&mut sandbox.warpmeter(&format!("set {settings}")));
-        await_roles(&sandbox, &[role]);
+        await_twins(&sandbox, twins);
     }
 }
 
@@ -91,5 +92,5 @@ fn the_programs_own_budget_wins_over_the_agents() {
     let _agent = sandbox.agent(&mut sandbox.warpmeter("agent"));
     let _job = start_loop(&sandbox, looping().with("WARPMETER_BUDGET", "100"));
     succeed(&mut sandbox.warpmeter("set budget=0 metrics=counts"));
-    await_roles(&sandbox, &["counting", "original"]);
+    await_twins(&sandbox, &["counting"]);
 }

@@ -9,6 +9,8 @@ enum { FATBIN_WRAPPER = 0x466243B1, IS_KERNEL = 0x10, CUDA_OBJECT = 13 };
 enum { SIZED = 4, STACK_BYTES = 0x12, PARAMETER = 0x17, ARGUMENT_BYTES = 0x19, REGISTERS = 0x2F };
 /* The instruction that reads the GPU's clock, which of our kernels only a timing twin has. */
 enum { INSTRUCTION_BYTES = 16, OPCODE_MASK = 0xFFF, CS2R = 0x805, GLOBAL_TIMER = 0x52 };
+/* The first half of the comparison by which a partial twin chooses its blocks. */
+static const uint64_t CHOICE = 0x000000060400720C;
 static const uint32_t FATBIN = 0xBA55ED50;
 
 char *read_file(const char *path) {
@@ -64,12 +66,13 @@ static void read_attributes(const Cubin *cubin, const Elf64_Shdr *list, uint32_t
     }
 }
 
-static bool reads_the_clock(const Cubin *cubin, const Elf64_Shdr *text) {
+static Role role_of_twin(const Cubin *cubin, const Elf64_Shdr *text) {
     for (size_t at = 0; at < text->sh_size; at += INSTRUCTION_BYTES) {
         const unsigned char *instruction = (const unsigned char *)cubin->file + text->sh_offset + at;
-        if ((*(const uint16_t *)instruction & OPCODE_MASK) == CS2R && instruction[9] == GLOBAL_TIMER) return true;
+        if ((*(const uint16_t *)instruction & OPCODE_MASK) == CS2R && instruction[9] == GLOBAL_TIMER) return TIMING_TWIN;
+        if (*(const uint64_t *)instruction == CHOICE) return PARTIAL_TWIN;
     }
-    return false;
+    return COUNTING_TWIN;
 }
 
 static Code read_kernel(const Cubin *cubin, const char *name, uint32_t symbol) {
@@ -78,7 +81,7 @@ static Code read_kernel(const Cubin *cubin, const char *name, uint32_t symbol) {
     read_attributes(cubin, section(cubin, ".nv.info.", name), symbol, &code);
     int added = code.parameter_count - declared_parameters(name);
     if (!code.registers || added < 0 || added > 1) misuse("a kernel's attributes are wrong");
-    if (added) code.role = reads_the_clock(cubin, section(cubin, ".text.", name)) ? TIMING_TWIN : COUNTING_TWIN;
+    if (added) code.role = role_of_twin(cubin, section(cubin, ".text.", name));
     return code;
 }
 

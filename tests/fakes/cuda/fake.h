@@ -6,6 +6,7 @@
  *
  *   FAKE_CUDA_GPUS   compute capabilities, such as "90,80". UUIDs are those of the fake NVML's GPUs 1, 2...
  *   FAKE_CUDA_CUBIN  the cubin that every fatbin unpacks to and all PTX compiles to
+ *   FAKE_CUDA_MICROS each kernel takes this long, by the wall clock too
  *   FAKE_CUDA_LOG    a file that gets a line for each launch: see launches.c
  *   FAKE_CUDA_TWINS  what goes wrong with twins: "unloadable", "unlaunchable", "spoiled" or "faulty",
  *                    and for the kernel of `doctor`, "miscounting" or "harmful"
@@ -78,7 +79,7 @@ void end_memory(Context *context);
 
 /* cubin.c */
 
-typedef enum { ORIGINAL, COUNTING_TWIN, TIMING_TWIN } Role;
+typedef enum { ORIGINAL, COUNTING_TWIN, TIMING_TWIN, PARTIAL_TWIN } Role;
 
 typedef struct {
     const char *name;
@@ -149,6 +150,9 @@ CUresult take_arguments(Launch *launch, void **parameters, void **extra);
 CUresult submit(Stream *stream, const Launch *launch);
 /* How many parameters a kernel has in its source. */
 int declared_parameters(const char *name);
+/* What FAKE_CUDA_MICROS says, in nanoseconds, or 0. */
+uint64_t paced_nanos(void);
+uint64_t nanos_of(const Launch *launch);
 /* False if it is still waiting. */
 bool run_kernel(const Launch *launch, uint64_t *clock);
 

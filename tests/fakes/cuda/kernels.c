@@ -1,6 +1,6 @@
 /* What the kernels of tests/hosts/kernels.cu do, and what their twins report.
  *
- * A launch runs on the first SM, where all its warps live for 16 us. Each warp runs 10 instructions
+ * A launch runs on the first SM, where up to 64 of its warps live for 16 us. Each warp runs 10 instructions
  * in all lanes, touches 8 sectors where 4 would do, and takes 5 branches, of which 1 diverges.
  */
 #include "fake.h"
@@ -10,7 +10,7 @@ static const uint64_t COUNTS_PER_WARP[] = {10, 320, 8, 4, 5, 1};
 /* Those of `known_counts` over 1,000 rounds, by its listing from CUDA 13.0. */
 static const uint64_t KNOWN_COUNTS[] = {23 + 4 * 1000, 27 * 32 + 4 * 999 * 16, 36, 8, 1000, 1};
 /* The first record of sass/src/results.rs. */
-enum { SPOILED = 6, NOT_FIRST_START = 0, LAST_END = 1, LONG_LIVES = 3, COUNT_SHIFT = 38 };
+enum { SPOILED = 6, PROBED_BLOCKS = 7, NOT_FIRST_START = 0, LAST_END = 1, LONG_LIVES = 3, COUNT_SHIFT = 38 };
 
 #define ARGUMENT(Type, index) (*(const Type *)(launch->arguments + launch->function->code->parameters[index].offset))
 #define TARGET(Type, index) (*(Type *)memory_at(ARGUMENT(CUdeviceptr, index), sizeof(Type)))
@@ -81,21 +81,39 @@ int declared_parameters(const char *name) { return source_of(name)->parameters; 
 
 static void raise_to(uint64_t *word, uint64_t value) { *word = *word > value ? *word : value; }
 
+uint64_t paced_nanos(void) { return 1000 * atoll(getenv("FAKE_CUDA_MICROS") ?: "0"); }
+
+/* A partial twin's last argument has the address of its results, and then the limit of a block's hash. */
+static uint64_t probed_blocks(const Launch *launch) {
+    typedef struct { uint64_t results; uint32_t limit, salt; } Last;
+    const Code *code = launch->function->code;
+    if (code->role != PARTIAL_TWIN) return code->role == COUNTING_TWIN ? product(launch->grid) : 0;
+    Last last = ARGUMENT(Last, code->parameter_count - 1);
+    return (product(launch->grid) * (last.limit + 1ull) + last.salt) >> 32;
+}
+
+uint64_t nanos_of(const Launch *launch) {
+    uint64_t nanos = paced_nanos() ?: NANOS;
+    return nanos + nanos * (COUNTING_SLOWDOWN - 1) * probed_blocks(launch) / product(launch->grid);
+}
+
 /* Like the probes, it adds to what is there. */
 static void report(const Launch *launch, uint64_t start) {
     const Code *code = launch->function->code;
     CUdeviceptr address = ARGUMENT(CUdeviceptr, code->parameter_count - 1);
-    uint64_t *record = memory_at(address, (SPOILED + 1) * sizeof *record);
-    uint64_t warps = product(launch->grid) * ((product(launch->block) + 31) / 32);
-    if (code->role == COUNTING_TWIN) {
-        bool is_known = source_of(code->name)->run == known_counts && !twins_are("miscounting");
-        for (int i = 0; i < SPOILED; i++) record[i] += (is_known ? KNOWN_COUNTS : COUNTS_PER_WARP)[i] * warps;
-        record[SPOILED] += twins_are("spoiled");
-    } else {
-        record[LONG_LIVES] += warps << COUNT_SHIFT | warps * NANOS;
+    uint64_t *record = memory_at(address, (PROBED_BLOCKS + 1) * sizeof *record);
+    uint64_t in_a_block = (product(launch->block) + 31) / 32, warps = product(launch->grid) * in_a_block;
+    if (code->role == TIMING_TWIN) {
+        record[LONG_LIVES] += warps << COUNT_SHIFT | (warps < 64 ? warps : 64) * nanos_of(launch);
         raise_to(&record[NOT_FIRST_START], ~start);
-        raise_to(&record[LAST_END], start + NANOS);
+        raise_to(&record[LAST_END], start + nanos_of(launch));
+        return;
     }
+    bool is_known = source_of(code->name)->run == known_counts && !twins_are("miscounting");
+    for (int i = 0; i < SPOILED; i++)
+        record[i] += (is_known ? KNOWN_COUNTS : COUNTS_PER_WARP)[i] * probed_blocks(launch) * in_a_block;
+    record[SPOILED] += twins_are("spoiled");
+    if (code->role == PARTIAL_TWIN) record[PROBED_BLOCKS] += probed_blocks(launch);
 }
 
 bool run_kernel(const Launch *launch, uint64_t *clock) {
@@ -103,6 +121,6 @@ bool run_kernel(const Launch *launch, uint64_t *clock) {
     if (code->role != ORIGINAL && twins_are("faulty")) return crash(launch);
     if (!source_of(code->name)->run(launch)) return false;
     if (code->role != ORIGINAL) report(launch, *clock);
-    *clock += NANOS * (code->role == COUNTING_TWIN ? COUNTING_SLOWDOWN : 1);
+    *clock += nanos_of(launch);
     return true;
 }

@@ -7,7 +7,7 @@
 
 /* A line is the role, the GPU's UUID byte, the symbol, and then all else that a twin must keep. */
 static void log_launch(const Stream *stream, const Launch *it) {
-    static const char *const ROLES[] = {"original", "counting", "timing"};
+    static const char *const ROLES[] = {"original", "counting", "timing", "partial"};
     static const char *const STREAMS[] = {"created", "legacy", "per-thread"};
     const char *path = getenv("FAKE_CUDA_LOG");
     /* Opened each time, since programs close descriptors that are not theirs. */
@@ -46,7 +46,7 @@ CUresult take_arguments(Launch *launch, void **parameters, void **extra) {
 static bool run(Work *work, Stream *stream) { return run_kernel(&work->launch, &stream->clock); }
 
 CUresult submit(Stream *stream, const Launch *launch) {
-    CUresult status = enqueue(stream, (Work){run, .launch = *launch});
+    CUresult status = enqueue(stream, (Work){run, .launch = *launch, .due = paced_nanos() ? nanos_of(launch) : 0});
     if (status) return status;
     log_launch(stream, launch);
     if (getenv("CUDA_LAUNCH_BLOCKING")) WAIT_UNTIL(!stream->first);

@@ -26,10 +26,15 @@ __attribute__((used)) static CUresult future_launch(long a, long b, long c, long
     return a == 1 && b == 2 && c == 3 && d == 4 && e == 5 && f == 6 && g == 7 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
+#ifdef __aarch64__
+#define JUMP_TO(function) "b " #function
+#else
+#define JUMP_TO(function) "jmp " #function "@PLT"
+#endif
 #define JUMP(function) \
     extern char inner_##function[] __attribute__((visibility("hidden"))); \
     __asm__(".text; .globl inner_" #function "; .hidden inner_" #function ";" \
-            "inner_" #function ": jmp " #function "@PLT");
+            "inner_" #function ": " JUMP_TO(function));
 #define ONE_JUMP(name, version, function) JUMP(function)
 #define TWO_JUMPS(name, version, legacy, per_thread) JUMP(legacy) JUMP(per_thread)
 ENTRIES(ONE_JUMP, TWO_JUMPS)

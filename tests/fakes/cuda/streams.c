@@ -49,7 +49,9 @@ void unsafe_in_capture(void) {
 
 CUresult enqueue(Stream *stream, Work work) {
     if (uncaptured(stream)->context->fault) return stream->context->fault;
-    work.due = now() + LATENCY_NANOS;
+    /* It comes with the time that it takes. */
+    uint64_t begins = now() + LATENCY_NANOS;
+    work.due += stream->first && stream->last->due > begins ? stream->last->due : begins;
     Work *added = memcpy(malloc(sizeof work), &work, sizeof work);
     *(stream->first ? &stream->last->next : &stream->first) = added;
     stream->last = added;

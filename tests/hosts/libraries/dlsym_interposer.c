@@ -5,6 +5,12 @@
 #include <stdio.h>
 #include <string.h>
 
+#ifdef __aarch64__
+#define FIRST_VERSION "GLIBC_2.17"
+#else
+#define FIRST_VERSION "GLIBC_2.2.5"
+#endif
+
 static typeof(cuLaunchKernel) *wrapped;
 
 static CUresult wrapper(CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,
@@ -14,7 +20,7 @@ static CUresult wrapper(CUfunction function, unsigned gx, unsigned gy, unsigned 
 }
 
 void *dlsym(void *handle, const char *name) {
-    typeof(dlsym) *real = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5");
+    typeof(dlsym) *real = dlvsym(RTLD_NEXT, "dlsym", FIRST_VERSION);
     void *found = real(handle, name);
     if (!found || strcmp(name, "cuLaunchKernel")) return found;
     wrapped = found;

@@ -36,7 +36,8 @@ SCENARIO(child_after_cuda) {
     launch(gpu.add, gpu.sum, NULL, 1);
     pid_t child = variant_is("clone") ? syscall(SYS_clone, SIGCHLD, NULL, NULL, NULL, NULL) : fork();
     if (child == 0) {
-        EXPECT(!has_a_region());
+        /* qemu-user ignores the advice that keeps a mapping from a child. */
+        EXPECT(variant_is("emulated") || !has_a_region());
         printf("%d\n", cuLaunchKernel(gpu.add, 4, 1, 1, 64, 1, 1, 0, NULL, (void *[]){&gpu.sum, &child}, NULL));
         printf("%d\n", cuCtxSynchronize());
         exit(0);

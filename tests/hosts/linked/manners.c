@@ -71,3 +71,38 @@ SCENARIO(count_threads) {
     EXPECT(!dlerror());
     printf("threads %d, region %d\n", thread_count(), has_a_region());
 }
+
+#ifdef __aarch64__
+enum { TRAP_ALL = 0x9F00, ROUND_DOWN = 2 << 22, FLUSH_TO_ZERO = 1 << 24, OVERFLOWED = 4 };
+
+static void be_strict(void) {
+    __builtin_aarch64_set_fpcr(TRAP_ALL | ROUND_DOWN | FLUSH_TO_ZERO);
+    __builtin_aarch64_set_fpsr(OVERFLOWED);
+}
+
+static unsigned long arithmetic_state(void) {
+    return (unsigned long)__builtin_aarch64_get_fpcr() << 32 | __builtin_aarch64_get_fpsr();
+}
+#else
+#include <xmmintrin.h>
+
+static void be_strict(void) {
+    _MM_SET_EXCEPTION_MASK(0);
+    _MM_SET_ROUNDING_MODE(_MM_ROUND_DOWN);
+}
+
+static unsigned long arithmetic_state(void) { return _mm_getcsr(); }
+#endif
+
+/* As Fortran programs do, it has floating-point exceptions trap. */
+SCENARIO(strict_arithmetic) {
+    be_strict();
+    unsigned long state = arithmetic_state();
+    Gpu gpu = start();
+    for (int round = 0; round < 50; round++) {
+        launch(gpu.add, gpu.sum, NULL, 20);
+        CHECK(cuStreamSynchronize(NULL));
+    }
+    finish(gpu.sum);
+    EXPECT(arithmetic_state() == state);
+}

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use rustix::fs::{MemfdFlags, memfd_create};
+use warpmeter::preload::library;
 use warpmeter::sinks::text;
 use warpmeter::{Detail, Feed, places, report};
 
@@ -38,7 +39,7 @@ pub struct Options {
 pub fn run(options: &Options) -> Result<()> {
     signals::keep_statuses();
     match crate::doctor::ask_the_driver() {
-        _ if !cfg!(target_arch = "x86_64") => show_sample(options, "Kernels are measured only on x86-64"),
+        _ if !library::EXISTS => show_sample(options, "Kernels are measured only on x86-64 and aarch64"),
         Ok((_, gpus)) if !gpus.is_empty() => show_live(options),
         _ => show_sample(options, "No usable GPU was found here"),
     }

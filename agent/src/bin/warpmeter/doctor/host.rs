@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use anyhow::{Context, Result};
 use rustix::fs::{Access as Permission, access};
-use warpmeter::preload::variables;
+use warpmeter::preload::{library, variables};
 use warpmeter::snapshot::{Detail, DeviceState};
 use warpmeter::sources::socket::{Access, Listener};
 use warpmeter::{Aggregator, Snapshot, client, places};
@@ -133,8 +133,9 @@ pub fn permissions(snapshot: &Snapshot) -> Check {
 
 /// With its path, if it works.
 pub fn library(option: &LibraryOption) -> (Check, Option<PathBuf>) {
-    if !cfg!(target_arch = "x86_64") {
-        let fix = "Use an x86-64 host to see inside kernels. The readings of the host and its GPUs work here.";
+    if !library::EXISTS {
+        let fix =
+            "Use an x86-64 or aarch64 host to see inside kernels. The readings of the host and its GPUs work here.";
         return (Check::warning("library", "There is none for this architecture.", fix), None);
     }
     let loaded = option.path().and_then(|path| {

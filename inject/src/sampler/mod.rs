@@ -1,0 +1,27 @@
+//! Which launches to measure, and what their measurements say of all.
+//!
+//! It reads no clock and calls no driver, so its tests run a job of minutes in a moment. Times are
+//! seconds, and `now` counts from 1970.
+
+mod account;
+mod dice;
+mod graph;
+mod history;
+mod series;
+#[cfg(test)]
+#[path = "../../tests/sampler/mod.rs"]
+mod tests;
+
+pub use account::Account;
+use account::{Stake, Terms, Usage};
+pub use dice::{Dice, Meeting, Odds, Throw, WINDOW};
+pub use graph::{Turn, Want};
+pub use history::{Cost, Grid, History, MOST_COST, Plan, REVIEW, Slowdown};
+pub use series::{Pick, Tallies};
+
+/// What one sample finds out. No launch gives both, since counting slows it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Measure {
+    Counts,
+    Time,
+}

@@ -1,0 +1,159 @@
+//! Means over all launches of a shape, from samples that were picked with unequal chances.
+//!
+//! Each sample weighs as much as the launches that it stands for. So a shape's first launches,
+//! which are sampled densely, do not outweigh its later ones.
+
+use warpmeter_proto::{Counts, Samples, Weighting};
+
+use super::Measure;
+
+/// A few samples that agree prove little. Errors allow for one more that is off by this share.
+const DOUBT: f64 = 0.25;
+/// The recent mean is over about this many seconds, but no sample fades the earlier ones below `LEAST_KEPT`.
+const RECENT: f64 = 2.0;
+const LEAST_KEPT: f64 = 0.75;
+
+/// A launch that chance has picked.
+#[derive(Clone, Copy, Debug)]
+pub struct Pick {
+    pub measure: Measure,
+    /// The launches that it stands for.
+    pub weight: f64,
+    /// Samples of one period share a window, and may be more alike than others.
+    pub period: u64,
+    pub now: f64,
+}
+
+impl Pick {
+    /// A launch that is timed whatever its throw.
+    pub fn unchosen(now: f64) -> Self {
+        Self { measure: Measure::Time, weight: 1.0, period: super::dice::period_of(now), now }
+    }
+}
+
+/// Weighted sums of `N` quantities.
+#[derive(Clone, Copy, Debug)]
+struct Sums<const N: usize> {
+    weight: f64,
+    values: [f64; N],
+}
+
+impl<const N: usize> Default for Sums<N> {
+    fn default() -> Self {
+        Self { weight: 0.0, values: [0.0; N] }
+    }
+}
+
+impl<const N: usize> Sums<N> {
+    fn add(&mut self, kept: f64, weight: f64, values: [f64; N]) {
+        self.weight = self.weight * kept + weight;
+        self.values = std::array::from_fn(|i| self.values[i] * kept + weight * values[i]);
+    }
+
+    fn means(&self) -> [f64; N] {
+        self.values.map(|sum| sum / self.weight)
+    }
+}
+
+/// Over groups of samples, the sums of weight squared, weight times total, and total squared.
+#[derive(Clone, Copy, Debug, Default)]
+struct Groups {
+    count: f64,
+    products: [f64; 3],
+}
+
+impl Groups {
+    fn with(self, Sums { weight, values: [total] }: Sums<1>) -> Self {
+        let new = [weight * weight, weight * total, total * total];
+        Self {
+            count: self.count + f64::from(weight > 0.0),
+            products: std::array::from_fn(|i| self.products[i] + new[i]),
+        }
+    }
+
+    /// The variance of the weighted total, if the groups are independent.
+    fn variance(&self, mean: f64) -> f64 {
+        let [weights, mixed, totals] = self.products;
+        (totals - 2.0 * mean * mixed + mean * mean * weights) * self.count / (self.count - 1.0).max(1.0)
+    }
+}
+
+/// Errors are those of the first quantity.
+#[derive(Clone, Debug, Default)]
+struct Series<const N: usize> {
+    all: Sums<N>,
+    recent: Sums<N>,
+    latest: f64,
+    /// The first quantity and its square, each sample weighing 1, and the squares of the true weights.
+    plain: Sums<2>,
+    weight_squares: f64,
+    earlier_periods: Groups,
+    period: (u64, Sums<1>),
+}
+
+impl<const N: usize> Series<N> {
+    fn add(&mut self, pick: Pick, values: [f64; N]) {
+        self.all.add(1.0, pick.weight, values);
+        self.recent.add(((self.latest - pick.now) / RECENT).exp().clamp(LEAST_KEPT, 1.0), pick.weight, values);
+        self.latest = pick.now;
+        self.plain.add(1.0, 1.0, [values[0], values[0] * values[0]]);
+        self.weight_squares += pick.weight * pick.weight;
+        if self.period.0 != pick.period {
+            self.earlier_periods = self.earlier_periods.with(self.period.1);
+            self.period = (pick.period, Sums::default());
+        }
+        self.period.1.add(1.0, pick.weight, [values[0]]);
+    }
+
+    /// The variance of one launch, over the square of the mean.
+    fn spread(&self) -> f64 {
+        let (count, [mean, square]) = (self.plain.weight, self.plain.means());
+        let seen = if mean > 0.0 { (square / (mean * mean) - 1.0).max(0.0) * count } else { 0.0 };
+        (seen + DOUBT * DOUBT) / (count - 1.0).max(1.0)
+    }
+
+    /// The variance of the mean: by this `spread` or by how periods differ, whichever is more.
+    fn variance(&self, spread: f64) -> f64 {
+        let mean = self.all.means()[0];
+        let by_periods = self.earlier_periods.with(self.period.1).variance(mean);
+        by_periods.max(spread * mean * mean * self.weight_squares) / self.all.weight.powi(2)
+    }
+
+    /// The number, sums and sum of squares of unweighted samples with the same means and error.
+    fn as_unweighted(&self, spread: f64) -> (u64, [f64; N], f64, Option<Weighting<N>>) {
+        let (count, means) = (self.plain.weight, self.all.means());
+        let squares = count * (means[0].powi(2) + (count - 1.0) * self.variance(spread));
+        let weighting =
+            Weighting { represented: self.all.weight as f32, recent: self.recent.means().map(|it| it as f32) };
+        (count as u64, means.map(|mean| mean * count), squares, Some(weighting))
+    }
+}
+
+/// A shape's picked launches.
+#[derive(Clone, Debug, Default)]
+pub struct Tallies {
+    counts: Series<6>,
+    time: Series<3>,
+}
+
+impl Tallies {
+    pub fn add_counts(&mut self, samples: &mut Samples, pick: Pick, counts: Counts) {
+        self.counts.add(pick, <[u64; 6]>::from(counts).map(|count| count as f64));
+        // Timing costs less, and so may have come across a rare kind of launch that counting has not.
+        let spread = self.counts.spread().max(self.time.spread());
+        let sums;
+        (samples.counted, sums, samples.warp_instruction_squares, samples.counts_weighting) =
+            self.counts.as_unweighted(spread);
+        samples.counts = sums.map(|sum| sum.round() as u64).into();
+    }
+
+    pub fn add_time(&mut self, samples: &mut Samples, pick: Pick, nanos: u64, occupancy: Option<f64>) {
+        self.time
+            .add(pick, [1.0, f64::from(occupancy.is_some()), occupancy.unwrap_or(0.0)].map(|it| it * nanos as f64));
+        let sums;
+        (samples.timed, sums, samples.nano_squares, samples.time_weighting) =
+            self.time.as_unweighted(self.time.spread());
+        [samples.nanos, samples.occupancy_nanos, _] = sums.map(|sum| sum.round() as u64);
+        samples.occupied_nanos = if sums[1] > 0.0 { sums[2] / sums[1] * samples.occupancy_nanos as f64 } else { 0.0 };
+    }
+}

@@ -1,0 +1,130 @@
+//! What a measured launch's events and results say, for the region, the sampler and the budget.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use warpmeter_sass::{Kind, results};
+
+use super::graph::Pace;
+use super::twins::{self, Twin};
+use crate::cuda::Size;
+use crate::lock;
+use crate::monitor::{Monitor, log};
+use crate::region::Region;
+use crate::registry::{Context, Kernel, Shape};
+use crate::sampler::{Cost, Measure, Pick};
+
+/// The nanoseconds that a kernel takes before its first warp starts and after its last one ends.
+const LAUNCH_NANOS: u64 = 1400;
+/// The part of a counting twin's time that is put down to its probes, where the original was never timed.
+const PROBES_PART: f64 = 0.75;
+
+type Results = [u64; results::WORDS];
+
+/// What a launch's pair of events stands around.
+pub enum Bracket {
+    /// With what they read on top of its time.
+    Kernel(Duration),
+    /// With this twin's part in whatever slowed the graph.
+    Graph(Arc<Pace>, f64),
+}
+
+/// What must be known of a launch to make sense of its results.
+pub struct Ticket {
+    pub shape: Arc<Shape>,
+    pub size: Size,
+    pub pick: Option<Pick>,
+    pub cost: Cost,
+    pub bracket: Bracket,
+}
+
+impl Ticket {
+    /// `elapsed` is the nanoseconds between its events.
+    pub fn land(
+        &self,
+        monitor: &'static Monitor,
+        context: &Context,
+        kernel: &Kernel,
+        elapsed: u64,
+        twin: Option<(&Twin, &Results)>,
+    ) -> Option<()> {
+        let region = monitor.region()?;
+        let Some((twin, results)) = twin else {
+            log!(monitor, "events read {elapsed} ns: {}", kernel.symbol);
+            return self.by_events(elapsed).map(|nanos| self.add_time(region, nanos, None));
+        };
+        if twin.kind == Kind::Timing {
+            if let Bracket::Graph(pace, _) = &self.bracket {
+                pace.nanos.store(elapsed, Relaxed);
+            }
+            let timing = results::timing(results, self.size.warps()).filter(|_| elapsed < results::LONGEST_TIMED_NANOS);
+            let Some(timing) = timing else {
+                return self.by_events(elapsed).map(|nanos| self.add_time(region, nanos, None));
+            };
+            log!(monitor, "events read {elapsed} ns, the timing twin {timing:?}: {}", kernel.symbol);
+            let occupancy = (timing.warps / f64::from(context.gpu.warps_per_sm)).min(1.0);
+            self.add_time(region, timing.nanos + LAUNCH_NANOS, Some(occupancy));
+            return Some(());
+        }
+
+        let (blocks, name) = match twin.kind {
+            Kind::Partial => (results::probed_blocks(results), "partial"),
+            _ => (self.size.blocks(), "counting"),
+        };
+        log!(monitor, "events read {elapsed} ns for the {name} twin: {}", kernel.symbol);
+        monitor.budget.settle(region, self.learn_cost(elapsed, blocks > 0), self.cost.seconds);
+        if blocks == 0 {
+            lock(&self.shape.history).note_blank();
+            return None;
+        }
+        let Some(counts) = results::counts(results) else {
+            twins::decline(monitor, kernel, |key| key.kind != Kind::Timing, twin.why_spoiled);
+            return None;
+        };
+        let scaled = |count| u128::from(count) * u128::from(self.size.blocks()) / u128::from(blocks);
+        let counts = counts.map(|count| scaled(count).try_into().unwrap_or(u64::MAX));
+        lock(&self.shape.history).note_value(Measure::Counts, counts[0] as f64);
+        region.add_counts(self.shape.id, self.pick, counts.into());
+        Some(())
+    }
+
+    /// Its results will never be read.
+    pub fn forfeit(&self, monitor: &Monitor) {
+        if self.pick.is_some_and(|pick| pick.measure == Measure::Counts) {
+            lock(&self.shape.history).note_blank();
+            monitor.budget.account().set_aside(-self.cost.seconds);
+        }
+    }
+
+    fn by_events(&self, elapsed: u64) -> Option<u64> {
+        let Bracket::Kernel(bias) = self.bracket else { return None };
+        Some(elapsed.saturating_sub(bias.as_nanos() as u64).max(LAUNCH_NANOS))
+    }
+
+    fn add_time(&self, region: &Region, nanos: u64, occupancy: Option<f64>) {
+        lock(&self.shape.history).note_value(Measure::Time, seconds(nanos));
+        region.add_time(self.shape.id, self.pick, nanos, occupancy);
+    }
+
+    /// The seconds that a counting twin has added.
+    fn learn_cost(&self, elapsed: u64, has_probed: bool) -> f64 {
+        let mut history = lock(&self.shape.history);
+        let added = match (&self.bracket, self.by_events(elapsed).map(seconds), history.time()) {
+            (Bracket::Graph(pace, part), ..) => match pace.nanos.load(Relaxed) {
+                0 => self.cost.seconds,
+                usual => seconds(elapsed.saturating_sub(usual)) * part,
+            },
+            (_, took, Some(time)) => (took.unwrap_or(time) - time).max(0.0),
+            (_, took, None) => took.unwrap_or(0.0) * PROBES_PART,
+        };
+        if self.pick.is_some() && has_probed {
+            history.note_cost(self.cost, added, matches!(self.bracket, Bracket::Graph(..)));
+        }
+        added
+    }
+}
+
+fn seconds(nanos: u64) -> f64 {
+    nanos as f64 * 1e-9
+}

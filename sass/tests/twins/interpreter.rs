@@ -1,0 +1,138 @@
+//! Runs one thread through a partial twin's entry, as nvdisasm reads it. It fails where the
+//! hardware would go wrong in silence: on a value that is used before its stall or its wait.
+
+use std::collections::HashMap;
+
+use crate::listing::Line;
+
+/// The cycles that ptxas leaves between an instruction and the use of its result.
+const REGISTER_LATENCY: u64 = 6;
+const PREDICATE_LATENCY: u64 = 13;
+/// A scoreboard shows an instruction this many cycles after its issue.
+const SCOREBOARD_DELAY: u64 = 2;
+
+#[derive(Default)]
+pub struct Thread {
+    /// Registers, predicates, special registers and constants by name, each with the cycle from
+    /// which it can be used. What was never written is missing.
+    values: HashMap<String, (u32, u64)>,
+    /// The registers of late instructions, each with its scoreboard and its cycle of issue.
+    in_flight: Vec<(String, u8, u64)>,
+    now: u64,
+    /// The addresses and values of its atomic additions.
+    pub added: Vec<(u64, u64)>,
+}
+
+fn number(text: &str) -> Option<u32> {
+    let value = u32::from_str_radix(text.trim_start_matches('-').strip_prefix("0x")?, 16).ok()?;
+    Some(if text.starts_with('-') { value.wrapping_neg() } else { value })
+}
+
+fn constant(offset: u32) -> String {
+    format!("c[0x0][{offset:#x}]")
+}
+
+/// The two halves of a 64-bit operand.
+fn pair(low: &str) -> [String; 2] {
+    match low.strip_prefix("c[0x0][") {
+        Some(offset) => [low.to_owned(), constant(number(offset.trim_end_matches(']')).unwrap() + 4)],
+        None => [low.to_owned(), format!("R{}", low[1..].parse::<u8>().unwrap() + 1)],
+    }
+}
+
+impl Thread {
+    pub fn new(block: [u32; 3], index: [u32; 3], sm: u32) -> Self {
+        let mut values = vec![("RZ".to_owned(), 0), ("PT".to_owned(), 1), ("SR_VIRTUALSMID".to_owned(), sm)];
+        for (n, axis) in ["X", "Y", "Z"].into_iter().enumerate() {
+            values.extend([(format!("SR_CTAID.{axis}"), block[n]), (format!("SR_TID.{axis}"), index[n])]);
+        }
+        Self { values: values.into_iter().map(|(name, value)| (name, (value, 0))).collect(), ..Self::default() }
+    }
+
+    pub fn set_argument(&mut self, offset: u32, argument: [u64; 2]) {
+        let words = argument.into_iter().flat_map(|word| [word as u32, (word >> 32) as u32]);
+        self.values.extend((offset..).step_by(4).zip(words).map(|(at, word)| (constant(at), (word, 0))));
+    }
+
+    /// Runs from the first line to one of `ends`, where nothing may be in flight, and says which.
+    pub fn run(&mut self, lines: &[Line], ends: [usize; 2]) -> usize {
+        let mut at = 0;
+        while !ends.contains(&at) {
+            let (line, now) = (&lines[at], self.now);
+            self.in_flight
+                .retain(|(_, board, issued)| line.waits() >> board & 1 == 0 || now < issued + SCOREBOARD_DELAY);
+            let guard = line.text.strip_prefix('@').map_or("PT", |rest| rest.split(' ').next().unwrap());
+            at = if self.read(guard) == 0 { None } else { self.execute(line) }.unwrap_or(at + 1);
+            self.now += line.stall();
+        }
+        assert!(self.in_flight.is_empty() && self.values.values().all(|(_, ready)| *ready <= self.now));
+        at
+    }
+
+    fn assert_idle(&self, name: &str) {
+        let is_ready = self.values.get(name).is_none_or(|(_, ready)| *ready <= self.now);
+        assert!(is_ready && self.in_flight.iter().all(|(late, ..)| late != name), "{name} is touched too soon");
+    }
+
+    fn read(&self, operand: &str) -> u32 {
+        self.assert_idle(operand);
+        match operand.strip_prefix('!') {
+            Some(predicate) => self.read(predicate) ^ 1,
+            None => number(operand).unwrap_or_else(|| self.values.get(operand).expect(operand).0),
+        }
+    }
+
+    fn read_pair(&self, low: &str) -> u64 {
+        let [low, high] = pair(low).map(|half| u64::from(self.read(&half)));
+        high << 32 | low
+    }
+
+    fn write(&mut self, line: &Line, name: &str, value: u32) {
+        self.assert_idle(name);
+        let latency = if line.is("S2R") || line.is("LDC") {
+            self.in_flight.push((name.to_owned(), line.scoreboards()[0], self.now));
+            0
+        } else if name.starts_with('P') {
+            PREDICATE_LATENCY
+        } else {
+            REGISTER_LATENCY
+        };
+        self.values.insert(name.to_owned(), (value, self.now + latency));
+    }
+
+    fn write_pair(&mut self, line: &Line, low: &str, value: u64) {
+        pair(low).iter().zip([value, value >> 32]).for_each(|(half, value)| self.write(line, half, value as u32));
+    }
+
+    fn logic(&self, inputs: [&str; 3], table: &str) -> u32 {
+        let inputs = inputs.map(|input| self.read(input));
+        let row = |bit: u32| inputs.iter().fold(0, |row, input| row << 1 | input >> bit & 1);
+        (0..32).map(|bit| (self.read(table) >> row(bit) & 1) << bit).sum()
+    }
+
+    /// Gives the target of a branch.
+    fn execute(&mut self, line: &Line) -> Option<usize> {
+        let operands: Vec<_> = line.text.split_once(line.mnemonic())?.1.split(',').map(str::trim).collect();
+        let product = |a, b| u64::from(self.read(a)) * u64::from(self.read(b));
+        match (line.mnemonic(), &operands[..]) {
+            ("NOP", _) => {}
+            ("BRA" | "BRA.U.ANY", _) => return Some(line.target.unwrap()),
+            ("S2R" | "MOV", [d, a]) => self.write(line, d, self.read(a)),
+            ("LDC.64", [d, a]) => self.write_pair(line, d, self.read_pair(a)),
+            ("IMAD", [d, a, b, c]) => self.write(line, d, (product(a, b) as u32).wrapping_add(self.read(c))),
+            ("IMAD.WIDE.U32", [d, a, b, c]) => self.write_pair(line, d, product(a, b) + self.read_pair(c)),
+            ("SHF.R.U32.HI", [d, "RZ", bits, a]) => self.write(line, d, self.read(a) >> self.read(bits)),
+            ("LOP3.LUT", [d, a, b, c, table, "!PT"]) => self.write(line, d, self.logic([a, b, c], table)),
+            ("LOP3.LUT", [p, "RZ", a, b, c, table, "!PT"]) => self.write(line, p, self.logic([a, b, c], table).min(1)),
+            ("ISETP.LT.U32.AND", [p, "PT", a, b, "PT"]) => self.write(line, p, (self.read(a) < self.read(b)).into()),
+            ("REDG.E.ADD.64.STRONG.GPU", [address, value]) => {
+                let (base, offset) = address.trim_matches(['[', ']']).split_once(".64+URZ+").unwrap();
+                self.added.push((self.read_pair(base) + u64::from(self.read(offset)), self.read_pair(value)));
+                let late = [base, value].into_iter().flat_map(pair);
+                self.in_flight.extend(late.map(|name| (name, line.scoreboards()[1], self.now)));
+            }
+            _ => panic!("`{}` is not known here", line.text),
+        }
+        None
+    }
+}

@@ -1,0 +1,7 @@
+/* What a layer that imitates glibc on musl adds. */
+#include <dlfcn.h>
+
+void *dlvsym(void *handle, const char *name, const char *version) {
+    (void)version;
+    return dlsym(handle, name);
+}
