@@ -3,11 +3,12 @@
 
 use std::io::ErrorKind;
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use warpmeter_proto::handshake::{self, MAX_LINE, Offer};
-use warpmeter_proto::{Settings, env};
+use warpmeter_proto::{Job, Settings, env};
 
 use crate::monitor::{Monitor, is_set};
 use crate::system::descriptor::Descriptor;
@@ -32,7 +33,8 @@ struct Peer {
 
 impl Peer {
     fn new(socket: impl Into<PathBuf>, exported_elsewhere: bool) -> Self {
-        let offer = Offer { exported_elsewhere };
+        let job = Job::from_variables(|name| std::env::var_os(name).map(OsStringExt::into_vec));
+        let offer = Offer { exported_elsewhere, job };
         Self { socket: socket.into(), offer, connection: None, received: Vec::new(), settings: Settings::default() }
     }
 

@@ -15,31 +15,36 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
 
+use crate::Job;
+
 /// The longest line in either direction, in bytes.
 pub const MAX_LINE: usize = 4096;
 
 /// A process's first line.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Offer {
     /// Another aggregator exports this process, so the receiver may show it but not export it.
     pub exported_elsewhere: bool,
+    /// An aggregator of another user cannot read this from the process's environment.
+    pub job: Job,
 }
 
 impl Offer {
     /// `None` if the line is not an offer. Words of a later version are passed over.
     pub fn from_line(line: &str) -> Option<Self> {
         let mut words = line.split_whitespace();
-        (words.next() == Some("region")).then(|| Self { exported_elsewhere: words.any(|word| word == "exported=true") })
+        (words.next() == Some("region"))
+            .then(|| Self { exported_elsewhere: words.any(|word| word == "exported=true"), job: Job::from_words(line) })
     }
 
     /// Connects and offers `region`, without ever waiting. The offer waits in the listener's
     /// queue, also after the process has ended.
-    pub fn send(self, socket: &Path, region: BorrowedFd<'_>) -> io::Result<OwnedFd> {
+    pub fn send(&self, socket: &Path, region: BorrowedFd<'_>) -> io::Result<OwnedFd> {
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
         let connection = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
         net::connect(&connection, &SocketAddrUnix::new(socket)?)?;
 
-        let line = format!("region exported={}\n", self.exported_elsewhere);
+        let line = format!("region exported={}{}\n", self.exported_elsewhere, self.job);
         let files = [region];
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut control = SendAncillaryBuffer::new(&mut space);

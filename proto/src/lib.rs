@@ -12,6 +12,7 @@
 mod counter;
 pub mod env;
 pub mod handshake;
+mod job;
 mod layout;
 mod mapping;
 mod reader;
@@ -21,6 +22,7 @@ mod settings;
 mod writer;
 
 pub use counter::{LaunchCounter, Stripe};
+pub use job::Job;
 pub use layout::{MAX_DEVICES, MAX_KERNELS, MAX_SHAPES, MAX_TEXT, VERSION};
 pub use reader::{OpenError, Reader};
 pub use records::{Device, Kernel, Limiter, Origin, Process, Shape, Tally};

@@ -182,7 +182,7 @@ fn a_reader_never_sees_half_a_sample() {
 fn an_offer_waits_in_the_queue_after_its_sender_has_gone() {
     let folder = tempfile::tempdir_in("/tmp").unwrap();
     let (path, (writer, file)) = (folder.path().join("socket"), region());
-    let offer = Offer { exported_elsewhere: true };
+    let offer = Offer { exported_elsewhere: true, job: Job::from_variables(|_| Some("7")) };
     assert!(offer.send(&path, file.as_fd()).is_err());
     let listener = UnixListener::bind(&path).unwrap();
     drop((offer.send(&path, file.as_fd()).unwrap(), writer, file));
@@ -193,6 +193,43 @@ fn an_offer_waits_in_the_queue_after_its_sender_has_gone() {
     assert_eq!(Reader::open(received.unwrap()).unwrap().process(), process());
     assert_eq!(handshake::receive(&stream, &mut line).unwrap().0, 0);
     assert_eq!((Offer::from_line("snapshot"), Offer::from_line("region later=1")), (None, Some(Offer::default())));
+}
+
+/// The line that an aggregator gets.
+fn line_of(offer: &Offer) -> String {
+    let folder = tempfile::tempdir_in("/tmp").unwrap();
+    let (path, mut line) = (folder.path().join("socket"), [0; handshake::MAX_LINE]);
+    let listener = UnixListener::bind(&path).unwrap();
+    offer.send(&path, region().1.as_fd()).unwrap();
+    let (length, _) = handshake::receive(listener.accept().unwrap().0, &mut line).unwrap();
+    String::from_utf8(line[..length].to_vec()).unwrap()
+}
+
+#[test]
+fn a_job_of_any_text_fits_the_line_and_leaves_the_first_versions_words_alone() {
+    assert_eq!(line_of(&Offer::default()), "region exported=false\n");
+    let values: [&[u8]; 5] = [
+        b"a exported=true rank=3\nsnapshot",
+        b"100%",
+        b"\xff\x1b[2J",
+        &[0xff; 9000],
+        &"\u{2003}".repeat(900).into_bytes(),
+    ];
+    for value in values {
+        let offer = Offer { exported_elsewhere: false, job: Job::from_variables(|_| Some(value)) };
+        assert!(offer.job.account.as_ref().is_some_and(|account| account.len() <= 253));
+        let line = line_of(&offer);
+        assert_eq!(line.find('\n'), Some(line.len() - 1));
+        assert_eq!(Vec::from_iter(line.split_whitespace().filter(|word| word.starts_with("exp"))), ["exported=false"]);
+        assert_eq!(Offer::from_line(&line), Some(offer));
+    }
+}
+
+#[test]
+fn a_jobs_words_are_checked_by_the_reader_too() {
+    let job = |words: &str| Offer::from_line(&format!("region {words}")).unwrap().job;
+    assert_eq!(job("job= account=%4 partition=%\u{20ac} rank=-1"), Job::default());
+    assert_eq!(job(&format!("account={}", "x".repeat(4000))).account, Some("x".repeat(253)));
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use serde_json::json;
 use warpmeter::ledger::{HOST_ROWS, MAX_EXPORTED};
 use warpmeter_proto::handshake::Offer;
-use warpmeter_proto::{Device, Origin, Process, Shape, Writer};
+use warpmeter_proto::{Device, Job, Origin, Process, Shape, Writer};
 
 use crate::WORK;
 use crate::support::*;
@@ -51,6 +51,35 @@ fn each_runtimes_cgroups_and_each_launchers_variables_are_read() {
     let processes = &sandbox.snapshot()["unmeasured_processes"];
     assert_like(processes, cases.iter().map(|(_, _, wanted)| (*wanted).clone()).collect());
     assert_eq!(processes[0]["user"], stdout_of(sandbox.command("id").arg("-un")).trim());
+}
+
+#[test]
+fn what_a_process_says_of_its_job_fills_only_what_its_cgroup_leaves_open() {
+    let sandbox = Sandbox::new();
+    sandbox.on_the_host();
+    let _agent = sandbox.agent(&mut sandbox.warpmeter("agent --keep-ended 10m"));
+    let (pid, id) = (std::process::id(), container(1));
+    sandbox.process(pid, b"job", 1, "libcuda.so.1");
+    sandbox.file(&format!("proc/{pid}/environ"), "SLURM_PROCID=0\0SLURM_JOB_PARTITION=gpu\0");
+    let job = Job { id: Some("9".into()), account: Some("a\"b\nc".into()), partition: None, rank: Some(5) };
+    let cases = [
+        ("0::/".to_owned(), json!("9"), "slurm/9".to_owned()),
+        ("0::/system.slice/slurmstepd.scope/job_4242/step_0".into(), json!("4242"), "slurm/4242".into()),
+        (format!("0::/docker/{id}"), json!(null), format!("container/{}", &id[..12])),
+        (format!("0::/kubepods/pod{POD}/{id}"), json!("9"), format!("pod/{POD}")),
+    ];
+    for (count, (cgroup, slurm_job, name)) in (1..).zip(cases) {
+        sandbox.file(&format!("proc/{pid}/cgroup"), cgroup);
+        let (_, region) = Writer::create(&Process { name: "p".into(), started_unix_nanos: 1, exact: None }).unwrap();
+        let offer = Offer { exported_elsewhere: false, job: job.clone() };
+        let _connection = offer.send(&sandbox.path("host/agent.sock"), region.as_fd()).unwrap();
+        let process = eventually("it is taken", || sandbox.snapshot()["processes"].get(count - 1).cloned());
+        let wanted = json!({"slurm_job": slurm_job, "slurm_account": job.account, "slurm_partition": "gpu", "rank": 5});
+        assert_like(&process, wanted);
+        let metrics = stdout_of(&mut sandbox.warpmeter("snapshot --format prometheus"));
+        assert_has(&metrics, &format!("gpu_workload=\"{name}\""));
+        assert_has(&metrics, r#"slurm_job_account="a\"b"#);
+    }
 }
 
 #[test]

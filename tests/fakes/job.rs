@@ -98,7 +98,7 @@ impl Job {
         let socket = std::env::var_os(variable).unwrap();
         let exported_elsewhere = variable != env::RUN_SOCKET && std::env::var_os(env::RUN_EXPORTS).is_some();
         for _ in 0..3000 {
-            match (Offer { exported_elsewhere }).send(socket.as_ref(), self.region.as_fd()) {
+            match (Offer { exported_elsewhere, ..Offer::default() }).send(socket.as_ref(), self.region.as_fd()) {
                 Ok(connection) => return self.connections.push(connection),
                 Err(_) => std::thread::sleep(Duration::from_millis(20)),
             }

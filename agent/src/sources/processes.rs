@@ -171,7 +171,7 @@ impl Processes {
         let known = self.entries.iter().position(|entry| entry.file == file && entry.peer == peer);
         let index = match known {
             Some(index) => index,
-            None => self.add(peer, file, &reader, workloads)?,
+            None => self.add(peer, file, &reader, || workloads.of_offering(peer, &offer.job))?,
         };
 
         let mapped = self.entries.iter().flat_map(|entry| &entry.live).filter(|live| live.view.is_mapped()).count();
@@ -190,7 +190,13 @@ impl Processes {
         Ok(())
     }
 
-    fn add(&mut self, peer: Peer, file: (u64, u64), reader: &Reader, workloads: &mut Workloads) -> Result<usize> {
+    fn add(
+        &mut self,
+        peer: Peer,
+        file: (u64, u64),
+        reader: &Reader,
+        workload: impl FnOnce() -> Workload,
+    ) -> Result<usize> {
         let theirs = || self.entries.iter().filter(|entry| entry.peer.uid == peer.uid);
         let running = theirs().filter(|entry| entry.live.is_some() && entry.ended.is_none()).count();
         ensure!(running < MAX_RUNNING, "its user has {MAX_RUNNING} others");
@@ -205,7 +211,7 @@ impl Processes {
             instance: self.last_instance,
             exported_elsewhere: false,
             overflows: self.entries.iter().filter(|entry| !entry.overflows).count() >= MAX_EXPORTED,
-            workload: workloads.of(peer.pid, peer.uid),
+            workload: workload(),
             series_began: region.process.started_unix_nanos,
             inherited: Booked::default(),
             region,

@@ -1,6 +1,7 @@
 //! Whose a process is: its user, container, pod and Slurm job.
 //!
-//! The cgroup is the kernel's word. The environment is the process's own, and fills only what that leaves open.
+//! The cgroup is the kernel's word. The offer and the environment are the process's own, and fill only what that leaves
+//! open.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -8,16 +9,16 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 use std::{fs, thread};
 
+use warpmeter_proto::Job;
+
 use super::Meter;
 use super::files::Files;
+use super::socket::Peer;
 use crate::snapshot::{Source, Text, Workload};
-use crate::{Host, names, sys};
+use crate::{Host, sys};
 
 /// A user's name can come from the network, and a process's environment waits for its memory's lock.
 const PATIENCE: Duration = Duration::from_millis(500);
-const MAX_VALUE: usize = 253;
-/// Variables that give a process's rank, the most specific launcher's first.
-const RANKS: [&str; 4] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"];
 
 type Question = (Option<u32>, u32);
 
@@ -48,6 +49,15 @@ impl Workloads {
                 Workload { user: Some(uid.to_string().into()), ..Workload::default() }
             })
         })
+    }
+
+    /// The same for a process that has said what its job is.
+    pub(crate) fn of_offering(&mut self, peer: Peer, job: &Job) -> Workload {
+        let mut workload = self.of(peer.pid, peer.uid);
+        // A job's id would take the container's place as the workload's name.
+        let id = job.id.clone().filter(|_| workload.container_id.is_none() || workload.pod_uid.is_some());
+        add_own_word(Job { id, ..job.clone() }, &mut workload);
+        workload
     }
 
     pub fn source(&self) -> Source {
@@ -81,7 +91,12 @@ impl Finder {
         read_cgroups(&self.proc.text(format_args!("{pid}/cgroup")).unwrap_or_default(), &mut workload);
         self.name_pod(&mut workload);
         let environment = fs::read(self.proc.path(format_args!("{pid}/environ"))).unwrap_or_default();
-        read_environment(&String::from_utf8_lossy(&environment), &mut workload);
+        let variable = |name: &str| {
+            environment
+                .split(|byte| *byte == 0)
+                .find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
+        };
+        add_own_word(Job::from_variables(variable), &mut workload);
         workload
     }
 
@@ -119,13 +134,10 @@ fn read_cgroups(text: &str, workload: &mut Workload) {
     }
 }
 
-fn read_environment(text: &str, workload: &mut Workload) {
-    let value = |name: &str| {
-        let found = text.split('\0').find_map(|entry| entry.strip_prefix(name)?.strip_prefix('='));
-        found.filter(|value| !value.is_empty()).map(|value| Text::from(names::cut(value, MAX_VALUE)))
-    };
-    workload.slurm_job = workload.slurm_job.take().or_else(|| value("SLURM_JOB_ID"));
-    workload.slurm_account = value("SLURM_JOB_ACCOUNT");
-    workload.slurm_partition = value("SLURM_JOB_PARTITION");
-    workload.rank = RANKS.into_iter().find_map(|name| value(name)?.parse().ok());
+/// The later word wins, since a program may set its rank after its start. A job that is known stays.
+fn add_own_word(job: Job, workload: &mut Workload) {
+    workload.slurm_job = workload.slurm_job.take().or(job.id.map(Text::from));
+    workload.slurm_account = job.account.map(Text::from).or(workload.slurm_account.take());
+    workload.slurm_partition = job.partition.map(Text::from).or(workload.slurm_partition.take());
+    workload.rank = job.rank.or(workload.rank);
 }

@@ -34,6 +34,19 @@ fn without_an_agent_the_library_has_one_thread_and_no_word() {
 }
 
 #[test]
+fn an_agent_that_cannot_read_a_programs_environment_learns_its_job_from_the_library() {
+    let sandbox = Sandbox::new();
+    sandbox.on_the_host();
+    let _agent = sandbox.agent(&mut sandbox.warpmeter("agent"));
+    let program = host("linked launch_times 3").with("SLURM_JOB_ID", "42").with("SLURM_PROCID", "0").with("RANK", "6");
+    succeed(
+        &mut program.with("SLURM_JOB_ACCOUNT", "high energy").with("SLURM_JOB_PARTITION", "gpu").preloaded(&sandbox),
+    );
+    let job = json!({"slurm_job": "42", "slurm_account": "high energy", "slurm_partition": "gpu", "rank": 6});
+    sandbox.snapshot_like(json!({"processes": [job]}));
+}
+
+#[test]
 fn disabled_it_does_nothing() {
     let disabled = |line| host(line).with("WARPMETER_DISABLE", "1");
     assert_eq!(quietly(&disabled("linked count_threads")), "sum 1536\nthreads 1, region 0\n");

@@ -1,0 +1,81 @@
+//! What a process's launcher has told it of its job. It is the process's own word, and may be anything.
+
+use std::fmt;
+
+/// The longest value, in bytes. Three of them, all escapes, fit in a line of the handshake.
+const MAX_VALUE: usize = 253;
+/// Variables that give a process's rank, the most specific launcher's first.
+const RANKS: [&str; 4] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"];
+
+/// Slurm's id, account and partition of a job, and a process's place in a distributed one.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Job {
+    pub id: Option<String>,
+    pub account: Option<String>,
+    pub partition: Option<String>,
+    pub rank: Option<u32>,
+}
+
+impl Job {
+    /// Reads an environment, through a function that gives a variable's value.
+    pub fn from_variables<V: AsRef<[u8]>>(variable: impl Fn(&str) -> Option<V>) -> Self {
+        let value = |name| bounded(variable(name)?.as_ref());
+        Self {
+            id: value("SLURM_JOB_ID"),
+            account: value("SLURM_JOB_ACCOUNT"),
+            partition: value("SLURM_JOB_PARTITION"),
+            rank: RANKS.into_iter().find_map(|name| value(name)?.parse().ok()),
+        }
+    }
+
+    /// Reads the words that [`Display`](fmt::Display) writes, and passes over any others.
+    pub(crate) fn from_words(line: &str) -> Self {
+        let value = |key| {
+            let escaped = line.split_whitespace().find_map(|word| word.strip_prefix(key))?;
+            bounded(&unescaped(escaped)?)
+        };
+        Self {
+            id: value("job="),
+            account: value("account="),
+            partition: value("partition="),
+            rank: value("rank=").and_then(|rank| rank.parse().ok()),
+        }
+    }
+}
+
+/// A `KEY=VALUE` word for each known value, each after a space. No value can pass for another word.
+impl fmt::Display for Job {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (key, value) in [("job", &self.id), ("account", &self.account), ("partition", &self.partition)] {
+            let Some(value) = value else { continue };
+            write!(f, " {key}=")?;
+            for byte in value.bytes().take(MAX_VALUE) {
+                if byte.is_ascii_alphanumeric() {
+                    write!(f, "{}", char::from(byte))
+                } else {
+                    write!(f, "%{byte:02x}")
+                }?;
+            }
+        }
+        self.rank.map_or(Ok(()), |rank| write!(f, " rank={rank}"))
+    }
+}
+
+/// `None` for no text.
+fn bounded(bytes: &[u8]) -> Option<String> {
+    let text = String::from_utf8_lossy(bytes);
+    let end = (1..=text.len().min(MAX_VALUE)).rfind(|end| text.is_char_boundary(*end))?;
+    Some(text[..end].to_owned())
+}
+
+/// `None` if an escape is broken.
+fn unescaped(text: &str) -> Option<Vec<u8>> {
+    let mut parts = text.split('%');
+    let mut bytes = Vec::from(parts.next()?);
+    for part in parts {
+        let (digits, rest) = part.split_at_checked(2)?;
+        bytes.push(u8::from_str_radix(digits, 16).ok()?);
+        bytes.extend(rest.bytes());
+    }
+    Some(bytes)
+}
