@@ -16,12 +16,15 @@ use crate::system::process::{self, say};
 const LOG: &str = "WARPMETER_LOG";
 /// Set to `1`, it allows twins under MPS, where one client's fault ends the others.
 const MPS: &str = "WARPMETER_MPS";
+/// For tests: `--exact` then runs partial twins, which probe this share of the blocks.
+const PARTIAL: &str = "WARPMETER_TEST_PARTIAL";
 
 static MONITOR: OnceLock<Option<Monitor>> = OnceLock::new();
 
 pub struct Monitor {
     active: &'static AtomicBool,
     pub exact: Option<Exact>,
+    pub exact_share: Option<f64>,
     pub logs: bool,
     pub twins_under_mps: bool,
     pub modules: Modules,
@@ -87,6 +90,7 @@ impl Monitor {
         Some(Self {
             active: process::flag_cleared_by_fork(in_forked_child)?,
             exact: parsed(env::EXACT, str::parse),
+            exact_share: parsed(PARTIAL, |text| text.parse().map_err(|_| "it is no number".into())),
             logs: is_set(LOG),
             twins_under_mps: is_set(MPS),
             modules: Modules::default(),

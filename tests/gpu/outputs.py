@@ -1,6 +1,7 @@
 """Checks that warpmeter leaves a program's output alone, and sees each of its launches."""
 
 import report
+from catalogue import SPIN_WAITING
 from stages import MODES, applies
 
 # What shows that a mode really ran twins. Without it, identical outputs would prove nothing.
@@ -10,6 +11,18 @@ EVIDENCE = {"--exact": "warp_instructions", "--exact=timing": "occupancy"}
 def differences(plain, other):
     before, after = plain.tagged("digest"), other.tagged("digest")
     return sorted(name for name in before.keys() | after.keys() if before.get(name) != after.get(name))
+
+
+def partial_problems(exact, run, share):
+    if "for the partial twin" not in run.stderr:
+        return ["no partial twin ran"]
+    ours, theirs = report.kernels(run), report.kernels(exact) if share == 1 else {}
+    return [
+        f"{symbol} has {ours.get(symbol, {}).get(field)} {field}, not {kernel[field]}"
+        for symbol, kernel in theirs.items()
+        for field in ("thread_instructions", "sectors")
+        if not SPIN_WAITING.search(symbol) and ours.get(symbol, {}).get(field) != kernel[field]
+    ]
 
 
 def check_digests(verdicts, stages, program):
@@ -36,6 +49,8 @@ def check_digests(verdicts, stages, program):
         for option in details.options or ():
             if not any(kernel.get(EVIDENCE[option]) for kernel in report.kernels(run).values()):
                 problems.append(f"no kernel has {EVIDENCE[option]}")
+        if details.partial:
+            problems += partial_problems(stages.runs.get((program.name, "exact")), run, details.partial)
         verdicts.check(program.name, mode, problems)
 
 

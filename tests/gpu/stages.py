@@ -20,6 +20,8 @@ class Mode:
     # Options of `warpmeter run`, or None to run without it.
     options: tuple | None = None
     profiled: bool = False
+    # The share of blocks that partial twins probe, in place of counting twins.
+    partial: float | None = None
 
 
 MODES = {
@@ -29,15 +31,20 @@ MODES = {
     "timing": Mode(("timing",), ("--exact=timing",)),
     "sampled": Mode(("sampled",), ()),
     "stacked": Mode(("stacked",), (), profiled=True),
+    "partial": Mode(("partial",), ("--exact",), partial=1),
     "busy_exact": Mode(("busy", "exact"), ("--exact",)),
     "busy_timing": Mode(("busy", "timing"), ("--exact=timing",)),
+    "busy_partial": Mode(("busy", "partial"), ("--exact",), partial=0.5),
     "ncu": Mode(("ncu",)),
 }
+BUSY_MODES = [name for name, mode in MODES.items() if "busy" in mode.stages]
 
 
 def applies(program, mode):
     if mode == "stacked":
         return program.python
+    if mode == "partial":
+        return not program.python
     return mode != "ncu" or program.kind != "outputs"
 
 
@@ -102,6 +109,8 @@ class Stages:
     def execute(self, program, mode):
         name, command = f"{program.name}.{mode}", program.command(self.runner.work)
         variables = {"SUITE_PROFILE": "1"} if MODES[mode].profiled else {}
+        if MODES[mode].partial:
+            variables |= {"WARPMETER_TEST_PARTIAL": str(MODES[mode].partial), "WARPMETER_LOG": "1"}
         seconds = self.options.timeout if program.python else self.options.timeout / 2
         turn = contextlib.nullcontext()
         if needs_gpu_alone(program, mode) and program.python:
@@ -136,7 +145,7 @@ class Stages:
 
     def run_together(self):
         """The runs that tolerate each other. ncu's go one at a time, since only one can hold the counters."""
-        modes = ("plain", "exact", "repeat", "sampled", "stacked", "timing")
+        modes = ("plain", "exact", "repeat", "sampled", "stacked", "timing", "partial")
         jobs = [job for job in self.wanted(modes) if not needs_gpu_alone(*job)]
         # The scripts go first, while nvcc is still at work.
         jobs.sort(key=lambda job: not job[0].python)
@@ -145,8 +154,8 @@ class Stages:
             finish(self.submit(self.pool, jobs) + self.submit(counters, counted))
 
     def run_busy(self):
-        """Both exact modes while three other processes load the GPU. Returns what went wrong with those three."""
-        jobs = self.wanted(("busy_exact", "busy_timing"))
+        """The exact modes while three other processes load the GPU. Returns what went wrong with those three."""
+        jobs = self.wanted(BUSY_MODES)
         if failed := self.unbuilt(COMPETITOR):
             return failed.problems()
         command = [*COMPETITOR.command(self.runner.work), str(int(self.runner.remaining()) + 1)]

@@ -9,7 +9,8 @@ Each program runs in these modes, which are the columns of the summary:
   timing       warpmeter run --exact=timing
   sampled      warpmeter run
   stacked      torch.profiler on top of warpmeter run
-  busy_*       an exact mode, while three other processes load the GPU
+  partial      --exact with partial twins, which probe every block and must count as counting twins do
+  busy_*       an exact mode, while three other processes load the GPU; partial twins then probe half the blocks
   ncu          under Nsight Compute
 
 --out receives:
@@ -44,10 +45,10 @@ import outputs
 import reference
 import short_job
 from runner import Runner
-from stages import Stages
+from stages import BUSY_MODES, Stages
 from verdicts import Verdicts
 
-STAGES = ["repeat", "exact", "timing", "sampled", "stacked", "busy", "ncu", "otlp"]
+STAGES = ["repeat", "exact", "timing", "sampled", "stacked", "partial", "busy", "ncu", "otlp"]
 NAMES = [program.name for program in catalogue.PROGRAMS]
 NAMES += [module.SUBJECT for module in (short_job, delivery, host_agent, commands, extension, faults)]
 # The printed summary gives this many characters to its failures.
@@ -91,7 +92,7 @@ def parse_options():
 
 
 def run_everything(verdicts, stages):
-    only, busy = stages.options.only, stages.wanted(["busy_exact", "busy_timing"])
+    only, busy = stages.options.only, stages.wanted(BUSY_MODES)
     tools = [catalogue.COMPETITOR] * bool(busy) + [catalogue.ONE_KERNEL] * bool(
         only & {short_job.SUBJECT, host_agent.SUBJECT}
     )

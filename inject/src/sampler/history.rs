@@ -83,7 +83,7 @@ pub struct Cost {
     /// The share of blocks to probe, unless all are.
     pub partial: Option<f64>,
     /// The part of the launch's time that the probes slow.
-    slowed: f64,
+    pub slowed: f64,
 }
 
 /// A mean and a variance that follow the latest values.

@@ -86,7 +86,13 @@ pub fn choose(target: &Target<'_>, wish: Wish, current: &Current) -> Option<Choi
     };
     let or_events = |found: Found, pick| Some(Choice { twin: found.ready(), pick, ..Choice::default() });
     match wish {
-        Wish::Exact(Exact::Counts) => or_events(find(Kind::Counting, Urgency::Exact), None),
+        Wish::Exact(Exact::Counts) => match monitor
+            .exact_share
+            .and_then(|_| find(Kind::Partial, Urgency::Exact).ready())
+        {
+            None => or_events(find(Kind::Counting, Urgency::Exact), None),
+            twin => Some(Choice { twin, pick: None, cost: Cost { partial: monitor.exact_share, ..Cost::default() } }),
+        },
         Wish::Exact(Exact::Timing) => or_events(find(Kind::Timing, Urgency::Exact), None),
         // A job that launches once would otherwise have no counts.
         Wish::First if monitor.budget.is_starting() => {

@@ -98,6 +98,7 @@ def measure(load: str, bench: Bench) -> Figures:
     bench.agent.enable(False)
     bench.sleep(SETTLING_SECONDS)
     trace = job.call("profile", steps=plan.profiled_steps, waits=plan.waits)
+    bench.keep("profiled", trace)
     truth = trace["gpu_time_seconds"] * steps / plan.profiled_steps
     yield from against("GPU time", ours["gpu_time_seconds"], truth, after["gpu_time_seconds_error"], is_varied)
     truth = trace["launches"] * steps / plan.profiled_steps

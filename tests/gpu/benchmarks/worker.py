@@ -4,6 +4,7 @@ import gc
 import mmap
 import os
 import time
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -51,8 +52,12 @@ class Worker:
             times = self.run(steps=steps, waits=waits)
         if not kernels:
             raise RuntimeError("torch.profiler saw no kernel")
+        micros: defaultdict[str, float] = defaultdict(float)
+        for kernel in kernels:
+            micros[kernel["name"]] += kernel["dur"]
         return {
             "times": times,
+            "microseconds": micros,
             "launches": len(kernels),
             # The kernels of one launch of a graph share a number.
             "calls": len({kernel["args"]["correlation"] for kernel in kernels}),
