@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, UNIX_EPOCH};
 
 use warpmeter_proto::{ShapeId, Stripe, Tally};
 
@@ -63,6 +64,15 @@ struct Seldom {
     shape: Arc<Shape>,
     plan: Option<Plan>,
     looked_at: u64,
+    /// Until this time since 1970, a look needs a throw within this narrower limit.
+    quiet: (Duration, u64),
+}
+
+impl Seldom {
+    #[cold]
+    fn wants_look(&self, throw: Throw) -> bool {
+        throw.is_within(self.quiet.1) || UNIX_EPOCH.elapsed().is_ok_and(|now| now >= self.quiet.0)
+    }
 }
 
 struct Thread {
@@ -105,10 +115,11 @@ impl Thread {
             let accepted = submit(monitor, lane, true, || call.original());
             return region.counter.tally(Tally::UnlistedLaunches, accepted.into());
         };
-        let (throw, Seldom { kernel, shape, plan, looked_at }) = (known.advance(), &mut *known.seldom);
+        let (throw, Seldom { kernel, shape, plan, looked_at, quiet }) = (known.advance(), &mut *known.seldom);
         monitor.budget.spend_on_hooks(region, known.index - std::mem::replace(looked_at, known.index));
         sampling::launch(&Target { monitor, region, lane, kernel, shape, launch }, call, throw, plan);
         known.limit = Throw::limit(plan.map_or(1.0, |plan| plan.look));
+        *quiet = plan.map_or(*quiet, |plan| (Duration::from_secs_f64(plan.opens), Throw::limit(plan.review)));
         known.may_wait = !kernel.never_waits.load(Relaxed);
     }
 }
@@ -144,7 +155,8 @@ pub fn pass_on(
         let (context, lane) = lanes.known(lane)?;
         let known = shapes.known(LaunchKey(function, context, shape))?;
         let needs_fence = lane.owner.is_some() && monitor.workshop.has_unloaded();
-        if known.throw.is_within(known.limit) || needs_fence || is_captured(monitor, stream) {
+        let wants_look = known.throw.is_within(known.limit) && known.seldom.wants_look(known.throw);
+        if wants_look || needs_fence || is_captured(monitor, stream) {
             return None;
         }
         known.advance();
@@ -170,7 +182,7 @@ fn look_up(monitor: &'static Monitor, lane: &Lane, launch: &Launch) -> Option<Kn
     let kernel = lane.context.kernel(monitor, launch.function, &current)?;
     let shape = kernel.shape(region, &lane.context.gpu, &launch.size, &current)?;
     let (id, dice, index) = (shape.id, shape.dice, region.counter.launches(shape.id));
-    let seldom = Box::new(Seldom { kernel, shape, plan: None, looked_at: index });
+    let seldom = Box::new(Seldom { kernel, shape, plan: None, looked_at: index, quiet: (Duration::ZERO, u64::MAX) });
     Some(Known { index, dice, throw: dice.throw(index), limit: u64::MAX, id, may_wait: true, seldom })
 }
 

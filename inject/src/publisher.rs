@@ -18,6 +18,9 @@ use crate::system::process;
 const PERIOD: Duration = Duration::from_millis(250);
 /// The first periods are shorter, so that settings that were waiting for the process hold soon.
 const FIRST_PERIOD: Duration = Duration::from_millis(4);
+/// One change of settings tends to be followed by another, so for this long they are read at the `BRISK` period.
+const ALERT: Duration = Duration::from_millis(500);
+const BRISK: Duration = Duration::from_millis(2);
 /// The most reads of one connection in a period. They empty a full socket.
 const MOST_READS: usize = 64;
 
@@ -86,21 +89,21 @@ pub fn start(monitor: &'static Monitor, region: OwnedFd) {
     let mut peers = peers();
     let mut serve = move || {
         peers.iter_mut().for_each(|peer| peer.serve(&region));
-        monitor.budget.apply(&peers.iter().fold(Settings::default(), |stronger, peer| stronger.over(&peer.settings)));
+        monitor.budget.apply(&peers.iter().fold(Settings::default(), |stronger, peer| stronger.over(&peer.settings)))
     };
     serve();
 
     let work = move || {
-        let mut period = FIRST_PERIOD;
+        let (mut period, mut changed) = (FIRST_PERIOD, None::<Instant>);
         while monitor.is_active() {
-            let next = Instant::now() + period;
+            let next = Instant::now() + if changed.is_some_and(|it| it.elapsed() < ALERT) { BRISK } else { period };
             if period < PERIOD && period * 4 >= PERIOD {
                 // It takes a while, so the first settings and twins come before it.
                 monitor.gate.speed_up();
             }
             period = PERIOD.min(period * 4);
             monitor.workshop.work_until(monitor, next);
-            serve();
+            changed = serve().then(Instant::now).or(changed);
         }
     };
     let guarded = move || {

@@ -44,6 +44,8 @@ pub enum Origin {
     Nvidia,
     /// NVIDIA's NCCL or NVSHMEM: the time is communication.
     Communication,
+    /// No kernel, but the part of graphs that the host cannot see. Its launches are the graphs'.
+    Graph,
 }
 
 impl Origin {
@@ -51,6 +53,7 @@ impl Origin {
         match word {
             1 => Self::Nvidia,
             2 => Self::Communication,
+            3 => Self::Graph,
             _ => Self::Program,
         }
     }

@@ -84,7 +84,9 @@ impl Code {
 fn unzstd(packed: &[u8], size: u64) -> Option<Vec<u8>> {
     let mut unpacked = Vec::new();
     unpacked.try_reserve_exact(size as usize + 1).ok()?;
-    ruzstd::decoding::StreamingDecoder::new(packed).ok()?.take(size + 1).read_to_end(&mut unpacked).ok()?;
+    // The decoder holds all that is asked for at once, beside its window.
+    let mut decoder = ruzstd::decoding::StreamingDecoder::new(packed).ok()?.take(size + 1);
+    while decoder.by_ref().take(64 << 10).read_to_end(&mut unpacked).ok()? > 0 {}
     Some(unpacked)
 }
 

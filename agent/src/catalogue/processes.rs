@@ -67,7 +67,7 @@ metrics! { WHOLE_PROCESS, Process:
     UNLISTED_LAUNCHES = "process.gpu.unlisted_launches", Counter, "{launch}",
         "Launches in no other series, because the kernel had no name or a table was full. Absent while 0.";
     OPAQUE_GRAPH_LAUNCHES = "process.gpu.opaque_graph_launches", Counter, "{launch}",
-        "Launches of graphs in which the GPU chooses kernels to run. Those are in no series. Absent while 0.";
+        "Launches of graphs in which the GPU chooses kernels to run. Only their time is in any series. Absent while 0.";
     MEASURED = "process.gpu.measured", Gauge, "",
         "1 for a process that reports through the library, and 0 for one that only NVML lists.";
 }

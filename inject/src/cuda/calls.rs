@@ -333,6 +333,23 @@ impl GraphNode {
         call!(out => cuGraphChildGraphNodeGetGraph(self, out))
     }
 
+    /// What a node of this kind writes, if it is a copy or a fill.
+    pub fn bytes(self, kind: i32) -> Option<u64> {
+        let factors = match kind {
+            super::node::COPY => {
+                let [.., width, height, depth]: [u64; 25] = call!(out => cuGraphMemcpyNodeGetParams(self, out)).ok()?;
+                [width, height, depth]
+            }
+            super::node::FILL => {
+                let [.., value_and_size, width, height]: [u64; 5] =
+                    call!(out => cuGraphMemsetNodeGetParams(self, out)).ok()?;
+                [value_and_size >> 32, width, height]
+            }
+            _ => return None,
+        };
+        factors.into_iter().try_fold(1, u64::checked_mul)
+    }
+
     /// Whether kernels may turn this kernel node off, unseen by the host.
     pub fn is_device_updatable(self) -> bool {
         const DEVICE_UPDATABLE: i32 = 13;

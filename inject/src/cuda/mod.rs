@@ -150,6 +150,8 @@ pub struct KernelNode {
 /// Values of `CUgraphNodeType`.
 pub mod node {
     pub const KERNEL: i32 = 0;
+    pub const COPY: i32 = 1;
+    pub const FILL: i32 = 2;
     pub const CHILD_GRAPH: i32 = 4;
     pub const EMPTY: i32 = 5;
     pub const ALLOCATION: i32 = 10;

@@ -63,6 +63,8 @@ table! {
     cuGraphGetNodes(Graph, *mut GraphNode, *mut usize);
     cuGraphKernelNodeGetAttribute(GraphNode, i32, *mut [u64; 8]);
     cuGraphKernelNodeGetParams_v2(GraphNode, *mut KernelNode);
+    cuGraphMemcpyNodeGetParams(GraphNode, *mut [u64; 25]);
+    cuGraphMemsetNodeGetParams(GraphNode, *mut [u64; 5]);
     cuGraphNodeGetType(GraphNode, *mut i32);
     cuKernelGetFunction(*mut Function, Function);
     cuKernelGetLibrary(*mut Module, Function);

@@ -1,12 +1,12 @@
 //! Reads a graph's nodes from the driver.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use warpmeter_proto::ShapeId;
+use warpmeter_proto::KernelId;
 
 use super::{Context, Kernel, Shape};
 use crate::cuda::arguments::SavedNode;
@@ -15,6 +15,8 @@ use crate::monitor::Monitor;
 
 /// Child graphs are followed this deep.
 const MAX_DEPTH: usize = 64;
+/// A copy or fill of up to this many bytes takes about as long as an empty one.
+const BRIEF_BYTES: u64 = 1 << 20;
 
 /// A kernel node that could run a twin.
 pub struct Site {
@@ -37,18 +39,26 @@ impl Site {
     }
 }
 
+#[derive(PartialEq)]
+pub struct Edges {
+    /// Equal for two graphs whose nodes, taken in order, are joined alike.
+    hash: u64,
+    pub is_chain: bool,
+}
+
 pub enum Work {
-    /// The start of a graph's nodes, with a hash of its edges if they can be read.
-    Edges(Option<u64>),
+    /// The start of a graph's nodes, with its edges if they can be read.
+    Edges(Option<Edges>),
     /// With its shape, unless that could not be recorded.
-    Kernel(Option<ShapeId>, Option<Arc<Site>>),
+    Kernel(Option<(KernelId, Arc<Shape>)>, Option<Arc<Site>>),
     /// Kernels may run that the host cannot count.
     Opaque,
     /// Its memory lives as long as its graph, which must then end when the program says.
     Allocation,
     /// It writes no memory itself.
     Inert,
-    Other,
+    /// With whether it is a small copy or fill.
+    Other(bool),
 }
 
 pub struct Node {
@@ -73,7 +83,7 @@ pub fn kernel_work(monitor: &'static Monitor, handle: GraphNode, node: &KernelNo
         if kernel.arch.is_some() && saved.is_none() {
             region.set_reason(kernel.id, "it runs in a CUDA graph, whose arguments this driver does not describe");
         }
-        let id = shape.id;
+        let record = (kernel.id, Arc::clone(&shape));
         let site = saved.map(|saved| Site {
             handle,
             kernel,
@@ -83,7 +93,7 @@ pub fn kernel_work(monitor: &'static Monitor, handle: GraphNode, node: &KernelNo
             context,
             given_up: AtomicBool::new(false),
         });
-        Some(Work::Kernel(Some(id), site.map(Arc::new)))
+        Some(Work::Kernel(Some(record), site.map(Arc::new)))
     };
     describe().unwrap_or(Work::Kernel(None, None))
 }
@@ -99,7 +109,7 @@ pub fn nodes_of(monitor: &'static Monitor, graph: Graph, known: &[GraphNode]) ->
 fn list_nodes(monitor: &'static Monitor, graph: Graph, depth: usize, known: &[GraphNode], list: &mut Vec<Node>) {
     let head = |work| Node { handle: GraphNode(0), work, enabled: true };
     let Some(handles) = graph.nodes().ok().filter(|_| depth < MAX_DEPTH) else { return list.push(head(Work::Opaque)) };
-    list.push(head(Work::Edges(hash_edges(graph, &handles))));
+    list.push(head(Work::Edges(edges_of(graph, &handles))));
     for own in handles {
         let (kind, handle) = (own.kind(), known.get(list.len()).copied().unwrap_or(own));
         let work = match kind {
@@ -110,7 +120,7 @@ fn list_nodes(monitor: &'static Monitor, graph: Graph, depth: usize, known: &[Gr
             Ok(node::CONDITIONAL) | Err(_) => Work::Opaque,
             Ok(node::ALLOCATION) => Work::Allocation,
             Ok(node::EMPTY | node::CHILD_GRAPH) => Work::Inert,
-            Ok(_) => Work::Other,
+            Ok(kind) => Work::Other(own.bytes(kind).is_some_and(|bytes| bytes <= BRIEF_BYTES)),
         };
         list.push(Node { handle, work, enabled: true });
         if kind == Ok(node::CHILD_GRAPH) {
@@ -119,9 +129,11 @@ fn list_nodes(monitor: &'static Monitor, graph: Graph, depth: usize, known: &[Gr
     }
 }
 
-/// Equal for two graphs whose nodes, taken in order, are joined alike.
-fn hash_edges(graph: Graph, handles: &[GraphNode]) -> Option<u64> {
+fn edges_of(graph: Graph, handles: &[GraphNode]) -> Option<Edges> {
     let (index, mut hasher): (HashMap<_, _>, _) = (handles.iter().zip(0_usize..).collect(), DefaultHasher::new());
-    graph.edges().ok()?.iter().for_each(|(from, to)| (index.get(from), index.get(to)).hash(&mut hasher));
-    Some(hasher.finish())
+    let edges = graph.edges().ok()?;
+    edges.iter().for_each(|(from, to)| (index.get(from), index.get(to)).hash(&mut hasher));
+    let (starts, ends): (HashSet<_>, HashSet<_>) = edges.iter().copied().unzip();
+    let is_chain = [edges.len(), starts.len(), ends.len()] == [handles.len().saturating_sub(1); 3];
+    Some(Edges { hash: hasher.finish(), is_chain })
 }

@@ -6,20 +6,35 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use warpmeter_proto::{ShapeId, Tally};
+use warpmeter_proto::{KernelId, Tally};
 
+use super::Shape;
 use super::graph_nodes::{Node, Site, Work, kernel_work, nodes_of};
 use crate::cuda::{Graph, GraphExec, GraphNode, KernelNode};
 use crate::lock;
 use crate::monitor::Monitor;
 use crate::region::Region;
+use crate::sampler::Bounds;
 use crate::sampling::graph::Pace;
+
+/// The nodes of one shape.
+pub struct Member {
+    pub kernel: KernelId,
+    pub shape: Arc<Shape>,
+    pub nodes: u64,
+    /// One of them, if they may run twins.
+    pub site: Option<Arc<Site>>,
+}
 
 /// What one launch of a graph runs.
 #[derive(Default)]
 pub struct Contents {
-    kernels: HashMap<Option<ShapeId>, u64>,
-    opaque: bool,
+    pub members: Vec<Member>,
+    /// The kernels that have no shape, and the small copies and fills.
+    pub unlisted: u64,
+    pub brief: u64,
+    pub opaque: bool,
+    pub bounds: Bounds,
     /// The nodes that may run twins, those of one shape together.
     pub sites: Vec<Vec<Arc<Site>>>,
     pub pace: Arc<Pace>,
@@ -29,11 +44,9 @@ pub struct Contents {
 
 impl Contents {
     pub fn count(&self, region: &Region) {
-        for (shape, launches) in &self.kernels {
-            match shape {
-                Some(shape) => region.counter.add(*shape, *launches),
-                None => region.counter.tally(Tally::UnlistedLaunches, *launches),
-            }
+        self.members.iter().for_each(|member| region.counter.add(member.shape.id, member.nodes));
+        if self.unlisted > 0 {
+            region.counter.tally(Tally::UnlistedLaunches, self.unlisted);
         }
         if self.opaque {
             region.counter.tally(Tally::OpaqueGraphLaunches, 1);
@@ -173,22 +186,38 @@ impl Graphs {
 impl Executable {
     fn contents(&mut self) -> Arc<Contents> {
         let list = || {
-            let mut contents =
-                Contents { opaque: self.device_launch, pace: Arc::clone(&self.pace), ..Contents::default() };
-            let mut places = HashMap::new();
+            let (pace, bounds) = (Arc::clone(&self.pace), Bounds { serial: true, pure: true });
+            let mut contents = Contents { opaque: self.device_launch, pace, bounds, ..Contents::default() };
+            let (mut members, mut places) = (HashMap::new(), HashMap::new());
             for node in self.nodes.iter().filter(|node| node.enabled) {
                 match &node.work {
-                    Work::Kernel(shape, site) => {
-                        *contents.kernels.entry(*shape).or_default() += 1;
-                        if let Some(site) = site.as_ref().filter(|_| self.changeable) {
-                            let place = *places.entry(Arc::as_ptr(&site.shape)).or_insert(contents.sites.len());
+                    Work::Kernel(None, _) => contents.unlisted += 1,
+                    Work::Kernel(Some((kernel, shape)), site) => {
+                        let (site, place) = (site.clone().filter(|_| self.changeable), members.len());
+                        if let Some(site) = &site {
+                            let place = *places.entry(Arc::as_ptr(shape)).or_insert(contents.sites.len());
                             contents.sites.resize_with(places.len(), Vec::new);
                             contents.sites[place].push(Arc::clone(site));
                         }
+                        match contents.members.get_mut(*members.entry(shape.id).or_insert(place)) {
+                            Some(member) => member.nodes += 1,
+                            None => contents.members.push(Member {
+                                kernel: *kernel,
+                                shape: Arc::clone(shape),
+                                nodes: 1,
+                                site,
+                            }),
+                        }
                     }
                     Work::Opaque => contents.opaque = true,
-                    Work::Allocation | Work::Other => contents.copies = true,
-                    Work::Edges(_) | Work::Inert => {}
+                    Work::Allocation => (contents.copies, contents.bounds.pure) = (true, false),
+                    Work::Other(is_brief) => {
+                        contents.copies = true;
+                        contents.brief += u64::from(*is_brief);
+                        contents.bounds.pure &= is_brief;
+                    }
+                    Work::Edges(edges) => contents.bounds.serial &= edges.as_ref().is_some_and(|it| it.is_chain),
+                    Work::Inert => {}
                 }
             }
             Arc::new(contents)
@@ -198,8 +227,7 @@ impl Executable {
 
     /// Gives its kernels a reason, if it cannot be measured.
     fn explain(&self, monitor: &'static Monitor) {
-        const REASON: &str =
-            "its CUDA graph allocates, is steered by the GPU or was reordered, and cannot be changed safely";
+        const REASON: &str = "its CUDA graph allocates, is steered by the GPU or was reordered, and cannot be changed safely, so it is timed as a whole";
         let Some(region) = monitor.region().filter(|_| !self.changeable) else { return };
         for node in &self.nodes {
             if let Work::Kernel(_, Some(site)) = &node.work {

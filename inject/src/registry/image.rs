@@ -1,6 +1,5 @@
 //! The bytes that a module was loaded from, kept until a twin needs them.
 
-use std::borrow::Cow;
 use std::ops::Range;
 
 use warpmeter_proto::Origin;
@@ -63,14 +62,17 @@ impl Image {
         }
     }
 
-    /// The whole image, and the code in it that the driver takes for a GPU.
-    pub fn code_for(&self, capability: u32) -> Result<(Cow<'_, [u8]>, Vec<Code>), Decline> {
-        let bytes = match self {
-            Self::Mapped(object, addresses) => Cow::Owned(object.copy(addresses.clone()).ok_or(UNLOADED)?),
-            Self::Copied(bytes) => Cow::Borrowed(&bytes[..]),
-            Self::Missing(reason) => return Err(Decline::Unsupported(reason)),
+    /// The code that the driver takes for a GPU, each with its packed bytes.
+    pub fn code_for(&self, capability: u32) -> Result<Vec<(Code, Vec<u8>)>, Decline> {
+        let only_ptx = crate::monitor::is_set("CUDA_FORCE_PTX_JIT");
+        let pick = |bytes: &[u8]| {
+            let with_bytes = |code: Code| (code.clone(), bytes[code.range].to_vec());
+            Ok(image::code_for(bytes, capability, only_ptx)?.into_iter().map(with_bytes).collect())
         };
-        let code = image::code_for(&bytes, capability, crate::monitor::is_set("CUDA_FORCE_PTX_JIT"))?;
-        Ok((bytes, code))
+        match self {
+            Self::Mapped(object, addresses) => object.read(addresses.clone(), pick).ok_or(UNLOADED)?,
+            Self::Copied(bytes) => pick(bytes),
+            Self::Missing(reason) => Err(Decline::Unsupported(reason)),
+        }
     }
 }

@@ -59,8 +59,9 @@ pub struct Shape {
     pub dice: Dice,
     pub history: Mutex<History>,
     /// A first launch finds cold caches and is always measured, so it would skew the estimate for
-    /// the others. It has a record of its own, which it takes from here.
-    pub first: Mutex<Option<Arc<Shape>>>,
+    /// the others. It has a record of its own.
+    pub first: Option<Arc<Shape>>,
+    pub was_launched: AtomicBool,
 }
 
 impl Kernel {
@@ -134,11 +135,12 @@ impl Kernel {
                 id,
                 dice: Dice::of((&self.symbol, key)),
                 history: Mutex::new(history),
-                first: Mutex::default(),
+                first: None,
+                was_launched: AtomicBool::new(false),
             })
         };
         let mut shape = add(key)?;
-        shape.first = Mutex::new(add(ShapeKey(!key.0)).map(Arc::new));
+        shape.first = add(ShapeKey(!key.0)).map(Arc::new);
         Some(Arc::clone(lock(&self.shapes).entry(key).or_insert(Arc::new(shape))))
     }
 

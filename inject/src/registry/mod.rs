@@ -15,9 +15,9 @@ mod origin;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
-pub use contexts::{Context, Contexts};
+pub use contexts::{Context, Contexts, Gpu};
 pub use graph_nodes::Site;
-pub use graphs::{Contents, Graphs};
+pub use graphs::{Contents, Graphs, Member};
 pub use image::{Image, Loaded};
 pub use kernel::{Kernel, Shape, ShapeKey};
 pub use lane::Lane;

@@ -13,6 +13,9 @@ const MOST_CREDIT: f64 = 0.15;
 const EARNED: f64 = 0.8;
 /// The part that is planned for, which leaves room for first samples and for ranks out of step.
 const PLANNED: f64 = 0.4;
+/// Less is planned where the hooks and the plan would together be over this part, but never under `LEAST_PLANNED`.
+const WITH_HOOKS: f64 = 0.7;
+const LEAST_PLANNED: f64 = 0.1;
 /// A program that has given the GPU nothing to do for this long is idle, and earns nothing.
 const IDLE: f64 = 0.5;
 /// The furthest that a program is taken to launch ahead of the GPU.
@@ -54,6 +57,8 @@ pub struct Account {
     spent: f64,
     /// What the hooks have cost, and the income has yet to pay.
     hooks: f64,
+    /// All that they have cost, fading.
+    recent_hooks: f64,
     /// A period, and what has been spent in its window.
     stall: (u64, f64),
     updated: f64,
@@ -76,6 +81,7 @@ impl Account {
             credit: ALLOWANCE,
             spent: 0.0,
             hooks: 0.0,
+            recent_hooks: 0.0,
             stall: (0, 0.0),
             updated: now,
             busy_until: now,
@@ -97,18 +103,26 @@ impl Account {
         let paid = self.hooks.min(income / 2.0);
         self.hooks = (self.hooks - paid).min(self.share * IDLE);
         self.credit = MOST_CREDIT.min(self.credit + income - paid);
+        self.recent_hooks *= fade(busy);
         (self.demand, self.busy, self.updated) = (self.demand * fade(busy), self.busy + busy, now);
     }
 
-    pub fn review(&mut self, now: f64, stake: &mut Stake, usage: Usage) -> Terms {
+    /// The program has given the GPU so much to do.
+    pub fn note_work(&mut self, now: f64, time: f64) {
         self.advance(now);
-        self.busy_until = (self.busy_until.max(now) + usage.launches * usage.time).min(now + MOST_AHEAD);
+        self.busy_until = (self.busy_until.max(now) + time).min(now + MOST_AHEAD);
+    }
+
+    pub fn review(&mut self, now: f64, stake: &mut Stake, usage: Usage) -> Terms {
+        self.note_work(now, usage.launches * usage.time);
         let earlier = stake.launches * fade(self.busy - stake.busy);
         let others = (self.demand - earlier * stake.demand).max(0.0);
         *stake = Stake { launches: earlier + usage.launches, demand: usage.demand, busy: self.busy };
         self.demand = others + stake.launches * stake.demand;
         let odds = (self.credit / RESERVE).clamp(0.0, 1.0).powi(2).max(LEAST_ODDS);
-        let (share, span) = (odds * PLANNED * self.share, MEMORY * (1.0 - fade(self.busy)));
+        let span = MEMORY * (1.0 - fade(self.busy));
+        let left = WITH_HOOKS * self.share - self.recent_hooks / span.max(IDLE);
+        let share = odds * left.clamp(LEAST_PLANNED * self.share, PLANNED * self.share);
         Terms { price: if self.demand > 0.0 { share * span / self.demand } else { 0.0 }, share }
     }
 
@@ -116,6 +130,10 @@ impl Account {
     /// `claim` is the part of the reserve that it may draw on.
     pub fn allows(&self, claim: f64) -> bool {
         !self.is_zero() && !self.paused && self.credit > RESERVE * (1.0 - claim)
+    }
+
+    pub fn share(&self) -> f64 {
+        self.share
     }
 
     pub fn is_zero(&self) -> bool {
@@ -151,5 +169,6 @@ impl Account {
 
     pub fn spend_on_hooks(&mut self, cost: f64) {
         self.hooks += cost;
+        self.recent_hooks += cost;
     }
 }

@@ -117,10 +117,21 @@ impl Odds {
         self.periods * self.width * self.chance / 2.0
     }
 
-    /// `dice` are the shape's, and `throw` is the launch's.
-    pub fn pick(&self, dice: Dice, throw: Throw, now: f64) -> Option<Pick> {
+    /// No launch is picked before this time.
+    pub fn opens(&self, now: f64) -> f64 {
+        let period = period_of(now);
+        match (period as f64 + Dice::COMMON.throw(period).fraction()) * PERIOD {
+            _ if is_open(now, self.width) => now,
+            start if start > now => start,
+            // The next period's window may wrap around to its start.
+            _ => (period + 1) as f64 * PERIOD,
+        }
+    }
+
+    /// Rare samples fall into the same periods whatever their shape, and so meet those of other ranks.
+    pub fn pick(&self, throw: Throw, now: f64) -> Option<Pick> {
         let (period, measure) = (period_of(now), throw.measure());
-        let is_open = is_open(now, self.width) && dice.throw(!(2 * period + measure as u64)).has(self.periods);
+        let is_open = is_open(now, self.width) && Dice::COMMON.throw(!period).has(self.periods);
         (is_open && throw.has(self.chance)).then(|| Pick { measure, weight: self.share().recip(), period, now })
     }
 }

@@ -4,7 +4,7 @@
 //! So a sampled launch is either slowed very little, or is one of very few.
 
 use super::history::EARLY;
-use super::{Dice, Meeting, Odds, Pick, Throw, WINDOW};
+use super::{Meeting, Odds, Pick, Throw, WINDOW};
 
 /// The share of its time that sampling may add to any launch in a window, if that is worth having.
 const SLIGHT: f64 = 0.02;
@@ -13,6 +13,19 @@ const WORTH_HAVING: f64 = 300e-6;
 const RARE: f64 = 1.0 / 4.0;
 const RARE_SLOWING: f64 = 0.1;
 const LEAST_ROOM: f64 = 30e-6;
+
+/// Timing a launch as a whole costs so many seconds, and may take this part of the budget.
+const WHOLE_COST: f64 = 15e-6;
+const WHOLE_PART: f64 = 0.025;
+/// So many first launches are all timed. Then the chance falls, until a graph of no time at all has `RAREST`.
+const FIRST_WHOLE: f64 = 8.0;
+const RAREST: f64 = 1.0 / 4096.0;
+
+/// Whether to time as a whole this launch of a graph, which has had so many `launches` of this `time`.
+pub fn pick_whole(launches: u64, time: f64, budget: f64, throw: Throw, now: f64) -> Option<Pick> {
+    let chance = (WHOLE_PART * budget * time / WHOLE_COST).max(FIRST_WHOLE / launches as f64).clamp(RAREST, 1.0);
+    throw.has(chance).then(|| Pick { weight: chance.recip(), ..Pick::unchosen(now) })
+}
 
 /// What the nodes of one shape want, for the measure that a launch was picked for.
 #[derive(Clone, Copy, Debug)]
@@ -39,7 +52,7 @@ impl Turn {
             room @ WORTH_HAVING.. => (1.0, room),
             _ => (RARE, LEAST_ROOM.max(RARE_SLOWING * time)),
         };
-        let pick = |odds: Odds| odds.pick(Dice::COMMON, throw, now);
+        let pick = |odds: Odds| odds.pick(throw, now);
         let early = pick(Odds::anytime((EARLY / launches as f64).min(1.0)));
         Self { early, steady: pick(Odds::new(WINDOW * chance / 2.0, 0.0, meeting)), room }
     }

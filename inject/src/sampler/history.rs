@@ -132,7 +132,9 @@ pub struct Plan {
     pub odds: [Odds; 2],
     /// Whether those are the odds of one of the first samples.
     pub early: [bool; 2],
-    /// The chance that a launch must be looked at.
+    /// The chance that a launch must be looked at: before the time `opens`, and from then on.
+    pub review: f64,
+    pub opens: f64,
     pub look: f64,
 }
 
@@ -204,12 +206,12 @@ impl History {
         self.of(measure).fixed_cost.known().unwrap_or(FIXED_COST) + slowness
     }
 
-    fn can_twin(&self, measure: Measure) -> bool {
+    pub fn can_twin(&self, measure: Measure) -> bool {
         self.has_twins && self.of(measure).refused.is_none()
     }
 
     /// The samples of the best kind that it can have.
-    fn taken(&self, measure: Measure) -> u32 {
+    pub fn taken(&self, measure: Measure) -> u32 {
         if self.can_twin(measure) { self.of(measure).twinned } else { self.of(measure).started }
     }
 
@@ -226,7 +228,7 @@ impl History {
     pub fn review(&mut self, account: &mut Account, now: f64, counter: u64, settings: u64, meeting: Meeting) -> Plan {
         let usage = self.observe(now, counter, settings);
         let terms = account.review(now, &mut self.stake, usage);
-        self.plan(terms, meeting)
+        self.plan(terms, meeting, account.window_time(now))
     }
 
     fn observe(&mut self, now: f64, counter: u64, settings: u64) -> Usage {
@@ -250,7 +252,7 @@ impl History {
         if measure == Measure::Time { is_few || self.time().is_none() } else { is_few && self.can_twin(measure) }
     }
 
-    fn plan(&self, terms: Terms, meeting: Meeting) -> Plan {
+    fn plan(&self, terms: Terms, meeting: Meeting, now: f64) -> Plan {
         let (launches, time) = (self.launches.max(1) as f64, self.time().unwrap_or(0.0));
         let early = [Measure::Counts, Measure::Time].map(|measure| self.is_early(measure));
         let odds = [Measure::Counts, Measure::Time].map(|measure| match self.merit(measure) {
@@ -264,7 +266,8 @@ impl History {
         });
         // A burst after a lull must not be looked at launch by launch.
         let review = (self.rate * REVIEW).max((self.launches - self.stretch.0) as f64).clamp(1.0, RAREST).recip();
-        Plan { odds, early, look: odds[0].chance.max(odds[1].chance).max(review) }
+        let opens = odds[0].opens(now).min(odds[1].opens(now));
+        Plan { odds, early, review, opens, look: odds[0].chance.max(odds[1].chance).max(review) }
     }
 
     /// The part of the reserve that a sample may draw on. `None` if it must wait for another's result.

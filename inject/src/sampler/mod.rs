@@ -8,6 +8,7 @@ mod dice;
 mod graph;
 mod history;
 mod series;
+mod shares;
 #[cfg(test)]
 #[path = "../../tests/sampler/mod.rs"]
 mod tests;
@@ -15,9 +16,10 @@ mod tests;
 pub use account::Account;
 use account::{Stake, Terms, Usage};
 pub use dice::{Dice, Meeting, Odds, Throw, WINDOW};
-pub use graph::{Turn, Want};
+pub use graph::{Turn, Want, pick_whole};
 pub use history::{Cost, Grid, History, MOST_COST, Plan, REVIEW, Slowdown};
 pub use series::{Pick, Tallies};
+pub use shares::{Bounds, Part, SHORTEST, Shares};
 
 /// What one sample finds out. No launch gives both, since counting slows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

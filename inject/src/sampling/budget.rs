@@ -13,7 +13,7 @@ use crate::sampler::{Account, Meeting};
 
 const DEFAULT_PERCENT: f64 = 1.0;
 /// What the hook is taken to add to a launch that is not looked at.
-const HOOK_NANOS: u64 = 40;
+const HOOK_NANOS: u64 = 45;
 
 /// The wall clock, which the ranks of a job share.
 pub fn now() -> f64 {
@@ -51,14 +51,14 @@ impl Budget {
         budget
     }
 
-    /// Takes the aggregators' settings.
-    pub fn apply(&self, theirs: &Settings) {
+    /// Takes the aggregators' settings, and says whether that changed any.
+    pub fn apply(&self, theirs: &Settings) -> bool {
         let (new, mut settings) = (self.own.over(theirs), self.settings());
         let enabled = new.enabled != Some(false);
         self.account().set(now(), new.budget.unwrap_or(DEFAULT_PERCENT) / 100.0, !enabled);
         self.version.fetch_add((new.metrics != settings.metrics || new.skip != settings.skip).into(), Relaxed);
-        *settings = new;
         self.enabled.store(enabled, Relaxed);
+        std::mem::replace(&mut *settings, new) != *settings
     }
 
     pub fn settings(&self) -> MutexGuard<'_, Settings> {

@@ -15,6 +15,7 @@ use super::choice::{Choice, measure_of};
 use super::graph::Pace;
 use super::landing::{Bracket, Ticket};
 use super::twins::{self, Twin};
+use super::whole::Watches;
 use super::{Target, faults, idle};
 use crate::cuda::{self, Current, Event, Function, Relaxed as RelaxedCapture, ResultSlot, Size};
 use crate::launch::Submit;
@@ -29,15 +30,15 @@ const MOST_FLIGHTS: usize = 64;
 const SPARSE_WAVES: u64 = 8;
 /// What a pair of events reads on top of a kernel's time: when the stream was still busy, and when
 /// it was idle. An idle stream also counts the time that the host took to make the launch.
-const BUSY_BIAS: Duration = Duration::from_nanos(1600);
-const IDLE_BIAS: Duration = Duration::from_nanos(600);
+pub(super) const BUSY_BIAS: Duration = Duration::from_nanos(2700);
+const IDLE_BIAS: Duration = Duration::from_nanos(1500);
 /// A launch call that takes longer was waiting for the kernel, as with CUDA_LAUNCH_BLOCKING.
 const SLOWEST_CALL: Duration = Duration::from_micros(40);
 /// The seconds that a stream spends on a sample's events, and on clearing and fetching a twin's results too.
-const EVENTS_COST: f64 = 3.4e-6;
+pub(super) const EVENTS_COST: f64 = 3.4e-6;
 const TWIN_COST: f64 = 10e-6;
 
-static IN_THE_AIR: AtomicUsize = AtomicUsize::new(0);
+pub(super) static IN_THE_AIR: AtomicUsize = AtomicUsize::new(0);
 
 pub fn any_in_the_air() -> bool {
     IN_THE_AIR.load(Relaxed) != 0
@@ -55,6 +56,7 @@ pub struct Flight {
 #[derive(Default)]
 pub struct Flights {
     airborne: VecDeque<Flight>,
+    pub(super) watches: Watches,
     /// The free places for twins' results, and how many there are and should be in all.
     slots: Vec<ResultSlot>,
     allocated: usize,
@@ -63,13 +65,17 @@ pub struct Flights {
 
 impl Flights {
     pub fn is_empty(&self) -> bool {
-        self.airborne.is_empty()
+        self.len() == 0
+    }
+
+    fn len(&self) -> usize {
+        self.airborne.len() + self.watches.len()
     }
 
     /// Forgets everything, without a call of the driver.
     pub fn abandon(&mut self, monitor: &Monitor) {
         self.airborne.iter().for_each(|flight| flight.ticket.forfeit(monitor));
-        IN_THE_AIR.fetch_sub(self.airborne.len(), Relaxed);
+        IN_THE_AIR.fetch_sub(self.len(), Relaxed);
         *self = Self::default();
     }
 
@@ -267,7 +273,7 @@ pub fn collect(monitor: &'static Monitor, context: &Context) -> bool {
         return false;
     }
     // A stream finishes its launches in order, so one that is not done answers for the rest.
-    let (mut busy, mut index, before) = (Vec::new(), 0, flights.airborne.len());
+    let (mut busy, mut index, before) = (Vec::new(), 0, flights.len());
     while let Some(flight) = flights.airborne.get(index) {
         let lane = Arc::as_ptr(&flight.lane);
         match if busy.contains(&lane) { Ok(false) } else { flight.last_event().is_done() } {
@@ -291,5 +297,6 @@ pub fn collect(monitor: &'static Monitor, context: &Context) -> bool {
             }
         }
     }
-    flights.airborne.len() < before
+    flights.watches.collect(monitor);
+    flights.len() < before
 }

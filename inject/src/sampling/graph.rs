@@ -3,16 +3,18 @@
 //! The nodes are changed in the executable graph and changed back at once. A launch that has been
 //! made keeps the parameters that it was made with.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
+use warpmeter_proto::ShapeId;
 use warpmeter_sass::Kind;
 
 use super::choice::{self, Wish};
 use super::flights::{self, Flight};
 use super::twins::Urgency;
+use super::whole::{self, Watch};
 use super::{Target, bars, budget, dock};
 use crate::cuda::{Current, GraphExec, Relaxed as RelaxedCapture};
 use crate::launch::{self, Launch};
@@ -20,7 +22,7 @@ use crate::lock;
 use crate::monitor::Monitor;
 use crate::region::Region;
 use crate::registry::{Contents, Lane, Site};
-use crate::sampler::{Dice, MOST_COST, REVIEW, Turn, Want};
+use crate::sampler::{Dice, MOST_COST, REVIEW, Throw, Turn, Want, pick_whole};
 
 /// The most nodes that one sampled launch measures.
 const MEASURED: usize = 16;
@@ -33,8 +35,29 @@ pub struct Pace {
     launches: AtomicU64,
     /// The number of the interval in which its shapes were last reviewed.
     reviewed: AtomicU64,
-    /// What the latest launch with timing twins took, or 0.
+    /// What the latest launch took that was timed as a whole, and the latest with timing twins, or 0.
     pub(super) nanos: AtomicU64,
+    pub(super) twinned_nanos: AtomicU64,
+    /// By what share the whole graph's time says that its twins read low.
+    shortfall: Mutex<f64>,
+    pub(super) hidden: OnceLock<Option<ShapeId>>,
+}
+
+impl Pace {
+    /// What its twins' times are multiplied by.
+    pub(super) fn correction(&self) -> f64 {
+        1.0 + *lock(&self.shortfall)
+    }
+
+    pub(super) fn correct(&self, latest: f64) {
+        const MEMORY: f64 = 4.0;
+        let mut shortfall = lock(&self.shortfall);
+        *shortfall += (latest - 1.0 - *shortfall) / MEMORY;
+    }
+
+    fn seconds(&self) -> f64 {
+        self.nanos.load(Relaxed) as f64 * 1e-9
+    }
 }
 
 /// Launches a graph, with twins or without, and says whether the driver accepted it.
@@ -42,18 +65,31 @@ pub fn launch(
     monitor: &'static Monitor,
     lane: &Arc<Lane>,
     exec: GraphExec,
-    contents: &Contents,
+    contents: &Arc<Contents>,
     call: impl Fn() -> bool,
 ) -> bool {
+    /// Graphs that are made anew for each launch still have their turns.
+    static LAUNCHES: AtomicU64 = AtomicU64::new(0);
     let Some(region) = monitor.region() else { return call() };
-    let submit = || launch::submit(monitor, lane, true, &call).then(|| contents.count(region));
-    let launches = contents.pace.launches.fetch_add(1, Relaxed) + 1;
-    let mut wishes = match monitor.exact {
-        Some(_) if !monitor.budget.is_enabled() => Vec::new(),
-        Some(exact) => contents.sites.iter().flatten().map(|site| (&**site, Wish::Exact(exact))).collect(),
-        None => pick(monitor, region, contents, launches),
+    let count = || {
+        contents.count(region);
+        let hidden = contents.opaque.then(|| whole::hidden(region, &lane.context.gpu, &contents.pace)).flatten();
+        hidden.inspect(|shape| region.counter.add(*shape, 1));
     };
-    let Some(current) = (!wishes.is_empty()).then(|| lane.enter_to_measure()).flatten() else {
+    let submit = || launch::submit(monitor, lane, true, &call).then(count);
+    let (launches, now) = (contents.pace.launches.fetch_add(1, Relaxed) + 1, budget::now());
+    let throw = Dice::COMMON.throw(LAUNCHES.fetch_add(1, Relaxed));
+    let (mut wishes, whole) = match monitor.exact {
+        Some(_) if !monitor.budget.is_enabled() => (Vec::new(), None),
+        Some(exact) => (contents.sites.iter().flatten().map(|it| (&**it, Wish::Exact(exact))).collect(), Some(None)),
+        None => {
+            let (share, own_throw) = (monitor.budget.account().share(), Dice::of(throw).throw(0));
+            let whole = pick_whole(launches, contents.pace.seconds(), share, own_throw, now);
+            let whole = whole.filter(|_| !monitor.budget.is_off());
+            (pick(monitor, region, contents, launches, throw, now), whole.map(Some))
+        }
+    };
+    let Some(current) = (!wishes.is_empty() || whole.is_some()).then(|| lane.enter_to_measure()).flatten() else {
         return submit().is_some();
     };
 
@@ -75,9 +111,14 @@ pub fn launch(
         is_set
     });
     let each = boarding.elapsed() / swapped.len().max(1) as u32;
+    let watch = whole.filter(|_| swapped.is_empty()).and_then(|pick| Watch::start(lane, contents, pick, &current));
     monitor.budget.spend(region, started.elapsed());
 
-    let (accepted, started) = (submit().is_some(), Instant::now());
+    let accepted = submit().is_some();
+    if let Some(watch) = watch {
+        watch.stop(monitor, region, accepted);
+    }
+    let started = Instant::now();
     let expected: f64 = swapped.iter().map(|(_, flight)| flight.expected_slowness()).sum();
     for (site, mut flight) in swapped {
         let restoring = Instant::now();
@@ -91,12 +132,16 @@ pub fn launch(
 }
 
 /// The nodes that chance picks in this launch, and that there is credit for.
-fn pick<'a>(monitor: &Monitor, region: &Region, contents: &'a Contents, launches: u64) -> Vec<(&'a Site, Wish)> {
-    /// Graphs that are made anew for each launch still have their turns.
-    static LAUNCHES: AtomicU64 = AtomicU64::new(0);
-    let (pace, now) = (&contents.pace, budget::now());
-    let throw = Dice::COMMON.throw(LAUNCHES.fetch_add(1, Relaxed));
-    let turn = Turn::new(launches, pace.nanos.load(Relaxed) as f64 * 1e-9, throw, now, monitor.budget.meeting());
+fn pick<'a>(
+    monitor: &Monitor,
+    region: &Region,
+    contents: &'a Contents,
+    launches: u64,
+    throw: Throw,
+    now: f64,
+) -> Vec<(&'a Site, Wish)> {
+    let pace = &contents.pace;
+    let turn = Turn::new(launches, pace.seconds(), throw, now, monitor.budget.meeting());
     let interval = (now / REVIEW) as u64;
     if contents.sites.is_empty() || pace.reviewed.swap(interval, Relaxed) == interval && !turn.is_picked() {
         return Vec::new();

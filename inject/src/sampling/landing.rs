@@ -13,10 +13,10 @@ use crate::lock;
 use crate::monitor::{Monitor, log};
 use crate::region::Region;
 use crate::registry::{Context, Kernel, Shape};
-use crate::sampler::{Cost, Measure, Pick};
+use crate::sampler::{Cost, Measure, Pick, SHORTEST};
 
 /// The nanoseconds that a kernel takes before its first warp starts and after its last one ends.
-const LAUNCH_NANOS: u64 = 1400;
+const LAUNCH_NANOS: u64 = 450;
 /// The part of a counting twin's time that is put down to its probes, where the original was never timed.
 const PROBES_PART: f64 = 0.75;
 
@@ -52,19 +52,23 @@ impl Ticket {
         let region = monitor.region()?;
         let Some((twin, results)) = twin else {
             log!(monitor, "events read {elapsed} ns: {}", kernel.symbol);
-            return self.by_events(elapsed).map(|nanos| self.add_time(region, nanos, None));
+            return self.add_events_time(region, elapsed);
         };
         if twin.kind == Kind::Timing {
+            let mut correction = 1.0;
             if let Bracket::Graph(pace, _) = &self.bracket {
-                pace.nanos.store(elapsed, Relaxed);
+                pace.twinned_nanos.store(elapsed, Relaxed);
+                correction = pace.correction();
             }
             let timing = results::timing(results, self.size.warps()).filter(|_| elapsed < results::LONGEST_TIMED_NANOS);
             let Some(timing) = timing else {
-                return self.by_events(elapsed).map(|nanos| self.add_time(region, nanos, None));
+                return self.add_events_time(region, elapsed);
             };
             log!(monitor, "events read {elapsed} ns, the timing twin {timing:?}: {}", kernel.symbol);
             let occupancy = (timing.warps / f64::from(context.gpu.warps_per_sm)).min(1.0);
-            self.add_time(region, timing.nanos + LAUNCH_NANOS, Some(occupancy));
+            let nanos = timing.nanos + LAUNCH_NANOS;
+            lock(&self.shape.history).note_value(Measure::Time, seconds(nanos));
+            region.add_time(self.shape.id, self.pick, (nanos as f64 * correction) as u64, Some(occupancy));
             return Some(());
         }
 
@@ -99,19 +103,21 @@ impl Ticket {
 
     fn by_events(&self, elapsed: u64) -> Option<u64> {
         let Bracket::Kernel(bias) = self.bracket else { return None };
-        Some(elapsed.saturating_sub(bias.as_nanos() as u64).max(LAUNCH_NANOS))
+        Some(elapsed.saturating_sub(bias.as_nanos() as u64).max((SHORTEST * 1e9) as u64))
     }
 
-    fn add_time(&self, region: &Region, nanos: u64, occupancy: Option<f64>) {
+    fn add_events_time(&self, region: &Region, elapsed: u64) -> Option<()> {
+        let nanos = self.by_events(elapsed)?;
         lock(&self.shape.history).note_value(Measure::Time, seconds(nanos));
-        region.add_time(self.shape.id, self.pick, nanos, occupancy);
+        region.add_time(self.shape.id, self.pick, nanos, None);
+        Some(())
     }
 
     /// The seconds that a counting twin has added.
     fn learn_cost(&self, elapsed: u64, has_probed: bool) -> f64 {
         let mut history = lock(&self.shape.history);
         let added = match (&self.bracket, self.by_events(elapsed).map(seconds), history.time()) {
-            (Bracket::Graph(pace, part), ..) => match pace.nanos.load(Relaxed) {
+            (Bracket::Graph(pace, part), ..) => match pace.twinned_nanos.load(Relaxed) {
                 0 => self.cost.seconds,
                 usual => seconds(elapsed.saturating_sub(usual)) * part,
             },

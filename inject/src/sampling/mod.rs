@@ -11,6 +11,7 @@ pub mod graph;
 mod idle;
 mod landing;
 mod twins;
+mod whole;
 mod workshop;
 
 use std::sync::Arc;
@@ -49,7 +50,7 @@ pub struct Target<'a> {
 /// followed since its last look at the shape, and is replaced by the next.
 pub fn launch(target: &Target<'_>, call: &dyn Submit, throw: Throw, plan: &mut Option<Plan>) {
     let Target { monitor, region, shape, .. } = *target;
-    let first = if plan.is_none() { lock(&shape.first).take() } else { None };
+    let first = shape.first.as_ref().filter(|_| plan.is_none() && !shape.was_launched.swap(true, Relaxed));
     let wish = match monitor.exact {
         Some(exact) => monitor.budget.is_enabled().then_some(Wish::Exact(exact)),
         None if first.is_some() => (!monitor.budget.is_off()).then_some(Wish::First),
@@ -58,10 +59,10 @@ pub fn launch(target: &Target<'_>, call: &dyn Submit, throw: Throw, plan: &mut O
             let next = choice::review(monitor, region, shape, now);
             let odds = plan.replace(next).unwrap_or(next).odds[throw.measure() as usize];
             let now = monitor.budget.account().window_time(now);
-            choice::wish(monitor, shape, odds.pick(shape.dice, throw, now), now)
+            choice::wish(monitor, shape, odds.pick(throw, now), now)
         }
     };
-    let target = &Target { shape: first.as_ref().unwrap_or(shape), ..*target };
+    let target = &Target { shape: first.unwrap_or(shape), ..*target };
     let prepared = wish.and_then(|wish| prepare(target, wish));
 
     let may_wait = !target.kernel.never_waits.load(Relaxed);

@@ -113,17 +113,17 @@ impl Workshop {
         // A large image takes tens of megabytes, so only one is kept.
         lock(&self.cubins).retain(|it| it.compiled);
 
-        let (image, code) = module.image.code_for(capability)?;
-        let compiled = code.iter().any(|code| code.format == Format::Ptx);
-        let to_cubin = |code: &Code| {
-            let bytes = code.unpack(&image[code.range.clone()])?;
+        let code = module.image.code_for(capability)?;
+        let compiled = code.iter().any(|(code, _)| code.format == Format::Ptx);
+        let to_cubin = |(code, packed): (Code, Vec<u8>)| {
+            let bytes = code.unpack(&packed)?;
             if compiled {
                 cuda::compile(&bytes, capability, &code.options, &module.jit_options)
             } else {
                 Ok(bytes.into_owned())
             }
         };
-        let files = code.iter().map(to_cubin).collect::<Result<_, _>>()?;
+        let files = code.into_iter().map(to_cubin).collect::<Result<_, _>>()?;
         let cubins =
             Arc::new(Cubins { module: Arc::downgrade(module), capability, compiled, files, made: Instant::now() });
         lock(&self.cubins).push(Arc::clone(&cubins));

@@ -95,17 +95,18 @@ impl Object {
         Self::holding(address).is_some_and(|object| object.segment.contains(&(next_dlsym as fn() -> Dlsym as usize)))
     }
 
-    /// Copies bytes of this object, unless it has been unloaded.
-    pub fn copy(&self, addresses: Range<usize>) -> Option<Vec<u8>> {
-        let mut bytes = None;
+    /// Shows `read` bytes of this object, unless it has been unloaded. The loader is locked meanwhile.
+    pub fn read<T>(&self, addresses: Range<usize>, read: impl Fn(&[u8]) -> T) -> Option<T> {
+        let mut result = None;
         while_mapped(addresses.start, &mut |object| {
             if object == *self && addresses.end <= object.segment.end {
                 // SAFETY: the range lies in a readable segment, which the loader's lock keeps mapped.
-                bytes =
-                    Some(unsafe { std::slice::from_raw_parts(addresses.start as *const u8, addresses.len()) }.to_vec());
+                let bytes = unsafe { std::slice::from_raw_parts(addresses.start as *const u8, addresses.len()) };
+                // A panic must not cross the loader.
+                result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| read(bytes))).ok();
             }
         });
-        bytes
+        result
     }
 }
 

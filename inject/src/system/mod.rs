@@ -1,5 +1,6 @@
 //! What the library needs of libc and the dynamic loader.
 
+mod allocator;
 pub mod arithmetic;
 pub mod barrier;
 pub mod descriptor;

@@ -123,15 +123,12 @@ impl Job {
 impl Shape {
     fn pick(&mut self, account: &mut Account, now: f64, meeting: Meeting) -> Option<Pick> {
         let throw = self.dice.throw(self.launches);
-        if self.plan.is_some_and(|plan| !throw.has(plan.look)) {
+        if self.plan.is_some_and(|plan| !throw.has(if now < plan.opens { plan.review } else { plan.look })) {
             return None;
         }
         let next = self.history.review(account, now, self.launches, 0, meeting);
-        let pick = self.plan.replace(next).unwrap_or(next).odds[throw.measure() as usize].pick(
-            self.dice,
-            throw,
-            account.window_time(now),
-        )?;
+        let odds = self.plan.replace(next).unwrap_or(next).odds[throw.measure() as usize];
+        let pick = odds.pick(throw, account.window_time(now))?;
         let is_allowed = account.allows(self.history.claim(pick.measure)?);
         (is_allowed && self.history.cost(pick.measure) <= MOST_COST).then_some(pick)
     }

@@ -1,5 +1,6 @@
 //! The sampler on made-up jobs, in a time of their own. Each seed gives other dice and another clock.
 
+mod graphs;
 mod job;
 
 use job::{Job, Kernel};

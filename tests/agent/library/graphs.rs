@@ -1,6 +1,6 @@
 //! The kernels in graphs are counted and measured when they run, and not when they are captured.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::rig::*;
 use crate::support::*;
@@ -41,12 +41,29 @@ fn updates_are_followed() {
     }
 }
 
+/// Each of the fake's kernels takes 16 us.
+#[track_caller]
+fn assert_took(totals: &Value, launches: f64) {
+    let seconds = totals["gpu_time_seconds"].as_f64().unwrap();
+    assert!((seconds / (launches * 16e-6) - 1.0).abs() < 0.25, "{seconds} s for {launches} launches");
+}
+
 #[test]
-fn a_conditional_body_is_reported_as_unknown() {
+fn nvidias_kernels_get_what_is_left_of_their_graphs_time() {
+    let outcome = host("linked graph_with_a_library").unharmed(SAMPLING);
+    assert_took(outcome.kernels().find(|kernel| kernel["origin"] == "nvidia").unwrap(), 200.0);
+    assert_took(&outcome.processes()[0], 600.0);
+}
+
+#[test]
+fn a_graph_with_a_conditional_body_is_timed_as_a_whole() {
     let outcome = host("linked graph_conditional").unharmed(SAMPLING);
     assert_eq!(outcome.launched.len(), 15);
-    let kernels = json!([{"symbol": "add", "launches": 10}]);
-    assert_like(&outcome.processes()[0], json!({"opaque_graph_launches": 5, "coverage": null, "kernels": kernels}));
+    let kernels = json!([{"origin": "graph", "launches": 5}, {"symbol": "add", "launches": 10}]);
+    let process = &outcome.processes()[0];
+    assert_like(process, json!({"launches": 10, "opaque_graph_launches": 5, "coverage": null, "kernels": kernels}));
+    assert_took(process, 15.0);
+    outcome.kernels().for_each(|kernel| assert_has(kernel["not_counted"].as_str().unwrap(), "timed as a whole"));
 }
 
 #[test]

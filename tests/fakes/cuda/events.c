@@ -1,7 +1,7 @@
-/* Events, which take time themselves: a pair reads 2 us more than the work between them. */
+/* Events, which take time themselves: a pair reads 2.7 us more than the work between them. */
 #include "fake.h"
 
-enum { BIAS_NANOS = 2000 };
+enum { BIAS_NANOS = 2700 };
 
 typedef struct CUevent_st {
     bool alive;

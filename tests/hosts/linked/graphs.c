@@ -135,6 +135,15 @@ SCENARIO(graph_conditional) {
     finish(gpu.sum);
 }
 
+/* A kernel of NVIDIA's, which has never run outside the graph. */
+SCENARIO(graph_with_a_library) {
+    gpu = start();
+    CUgraph graph = pair_of("add");
+    add_node(graph, kernel("ampere_sgemm_32x32_nn"));
+    replay(instantiate(graph), 200);
+    finish(gpu.sum);
+}
+
 /* No twin may be loaded while a kernel of a graph waits. */
 SCENARIO(graph_awaits_a_later_launch) {
     gpu = start();

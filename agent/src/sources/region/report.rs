@@ -10,7 +10,7 @@ impl Region {
     /// The process's figures. `usage` says what it holds on a device.
     pub fn report(&self, detail: Detail, wall_seconds: f64, usage: impl Fn(&Text) -> DeviceUse) -> Process {
         let add = |keep: fn(&&KernelCopy) -> bool| {
-            self.launched().filter(keep).map(|kernel| kernel.estimate).fold(Estimate::default(), Estimate::plus)
+            self.launched().filter(keep).map(KernelCopy::part).fold(Estimate::default(), Estimate::plus)
         };
         let (all, communication) = (add(|_| true), add(|k| k.record.origin == Origin::Communication));
         let (timed, covered) = (add(|k| k.estimate.nanos().is_some()), add(|k| k.estimate.counts().is_some()));
@@ -52,6 +52,15 @@ impl Region {
 }
 
 impl KernelCopy {
+    /// What it adds to its process.
+    fn part(&self) -> Estimate {
+        let mut part = self.estimate;
+        if self.record.origin == Origin::Graph {
+            part.launches = 0;
+        }
+        part
+    }
+
     fn report(&self, device: &str, exact: Option<Exact>) -> Kernel {
         let Estimate { counted_launches, timed_launches, .. } = self.estimate;
         let (theoretical_occupancy, limiter) = estimate::theoretical_occupancy(&self.shapes);
@@ -59,6 +68,7 @@ impl KernelCopy {
             Origin::Program => "program",
             Origin::Nvidia => "nvidia",
             Origin::Communication => "communication",
+            Origin::Graph => "graph",
         };
         let likely_reason = match (self.record.origin, exact) {
             (Origin::Nvidia | Origin::Communication, _) => "NVIDIA's own code, which is never rewritten",

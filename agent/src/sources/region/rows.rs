@@ -131,6 +131,8 @@ impl KernelCopy {
             if std::mem::take(&mut self.unbooked) { self.book.advance(&self.shapes) } else { Sums::default() };
         if self.record.origin == Origin::Communication {
             added[Sum::CommunicationTime] = added[Sum::Time];
+        } else if self.record.origin == Origin::Graph {
+            (added[Sum::Launches], added[Sum::LaunchesWithTime]) = (Some(0.0), None);
         }
         added
     }
