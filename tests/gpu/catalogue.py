@@ -18,8 +18,8 @@ SPIN_WAITING = re.compile(
     "|kernelHistogram1DIlll"
     # Ours whose lanes meet at different depths of a recursion as the scheduler has it.
     "|^recursion$"
-    # Ours that poll a grid barrier, a copy's mbarrier and the register pool.
-    "|^(grid_sync|bulk_copy|wgmma_setmaxnreg)$"
+    # Ours that poll a grid barrier, a copy's mbarrier, the register pool and a flag.
+    "|^(grid_sync|bulk_copy|wgmma_setmaxnreg)$|^_Z8together|^_Z10await_flag"
 )
 
 # Feature kernels that need not be counted. They must still give the right output, and a reason.

@@ -1,6 +1,7 @@
 """An agent on a private socket, which follows the measured processes as a host's own would."""
 
 import json
+import os
 import subprocess
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,8 @@ class Agent:
         self.socket = self.folder / "agent.sock"
         self.sockets = {"WARPMETER_SOCKET": self.socket, "WARPMETER_USER_SOCKET": self.folder / "user.sock"}
         # What a process needs in order to be followed.
-        self.variables = self.sockets | {"LD_PRELOAD": self.folder / "libwarpmeter.so"}
+        library = Path(os.environ.get("WARPMETER_LIBRARY", self.folder / "libwarpmeter.so"))
+        self.variables = self.sockets | {"LD_PRELOAD": library}
 
     def __enter__(self) -> "Agent":
         self.folder.mkdir(mode=0o700)

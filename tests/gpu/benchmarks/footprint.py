@@ -5,6 +5,7 @@ program that never uses CUDA.
 """
 
 import statistics
+from typing import Any
 
 from .bench import Bench, Figures, Row
 from .remote import Job
@@ -13,7 +14,7 @@ from .results import Figure
 # With six pairs, the median lies between the least and the greatest with 97% confidence.
 PAIRS = 6
 # Long enough for all twins to be made.
-TRAINING_SECONDS = 10
+TRAINING_SECONDS = 8
 MOST_MEGABYTES = {"RSS": 40, "GPU memory": 16}
 REPEATS = {"launches": 1_000_000, "module_loads": 10_000}
 # The driver takes GPU memory in pieces of 2 MiB.
@@ -22,13 +23,10 @@ FLAT_MEGABYTES = 2.1
 Memory = dict[str, int]
 
 
-def training_peak(job: Job, seconds: float) -> Memory:
+def training_peak(job: Job, seconds: float) -> Any:
     job.call("load", name="training")
-    readings = []
-    for _ in range(20):
-        job.call("run", seconds=seconds / 20)
-        readings.append(job.call("memory"))
-    return {kind: max(reading[kind] for reading in readings) for kind in MOST_MEGABYTES}
+    job.call("run", seconds=seconds)
+    return job.call("memory", rss="VmHWM")
 
 
 def growth(job: Job, work: str, count: int) -> Memory:
@@ -69,10 +67,10 @@ def memory(bench: Bench) -> Figures:
     plain_growth = {work: growth(plain, work, count) for work, count in counts.items()}
     plain.close()
 
-    peak = training_peak(preloaded, TRAINING_SECONDS * bench.scale)
+    peak = training_peak(preloaded, TRAINING_SECONDS)
     note = f"with {sum(bool(it['counted_launches']) for it in bench.agent.process()['kernels'])} kernels counted"
     for kind, most in MOST_MEGABYTES.items():
-        yield Figure(f"{kind}, MB more", (peak[kind] - plain_peak[kind]) / 1e6, most=most, note=note)
+        yield Figure(f"peak {kind}, MB more", (peak[kind] - plain_peak[kind]) / 1e6, most=most, note=note)
     for work, count in counts.items():
         for kind, grown in growth(preloaded, work, count).items():
             megabytes = (grown - plain_growth[work][kind]) / 1e6

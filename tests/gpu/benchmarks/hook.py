@@ -20,15 +20,14 @@ AS_IN_PYTORCH = label(1, "default")
 def measure(bench: Bench) -> Figures:
     command = bench.build(PROGRAM)
     yield None
-    for threads in 1, 8:
-        for stream in "default", "created":
-            arguments = [str(threads), stream, str(SECONDS * bench.scale)]
-            run = bench.run(
-                f"{threads}.{stream}", command + arguments, bench.agent.variables | {"WARPMETER_BUDGET": "0"}
-            )
-            nanos = run.tagged("nanoseconds")
-            added, low, high = map(float, nanos["added"].split())
-            yield Figure(label(threads, stream), added, (low, high), most=50, note=f"to {nanos['plain']} ns")
+    cases = [(threads, stream, []) for threads in (1, 8) for stream in ("default", "created")]
+    for threads, stream, control in [*cases, (1, "default", ["paused"]), (8, "default", ["paused"])]:
+        arguments = [str(threads), stream, str(SECONDS * min(1, 2 * bench.scale)), *control]
+        run = bench.run(".".join(arguments), command + arguments, bench.agent.variables | {"WARPMETER_BUDGET": "0"})
+        nanos = run.tagged("nanoseconds")
+        added, low, high = map(float, nanos["added"].split())
+        name, most = (f"  a bare pause, {label(threads, stream)}", None) if control else (label(threads, stream), 50)
+        yield Figure(name, added, (low, high), most=most, note=f"to {nanos['plain']} ns")
 
 
 ROWS = [Row(NAME, measure, 40)]

@@ -1,8 +1,9 @@
 // What the hook adds to a launch that is not sampled, from batches with and without it in one process.
 //
-//   warpmeter run --budget 0 -- ./hook_cost [THREADS [created|default [SECONDS]]]
+//   warpmeter run --budget 0 -- ./hook_cost [THREADS [created|default [SECONDS [paused]]]]
 //
 // A launch's time is that of a batch over all threads' launches in it, since they queue for a lock in the driver.
+// That queue is touchy, so with "paused" the hook is replaced by a pause that shares nothing, as a control.
 #include <cuda.h>
 #include <dlfcn.h>
 #include <pthread.h>
@@ -27,6 +28,15 @@ __global__ void nothing() {}
 static Launch entry(bool hooked) {
   const auto glibc = reinterpret_cast<decltype(dlsym)*>(dlvsym(dlopen("libc.so.6", RTLD_NOW), "dlsym", "GLIBC_2.2.5"));
   return reinterpret_cast<Launch>((hooked ? dlsym : glibc)(dlopen("libcuda.so.1", RTLD_NOW), "cuLaunchKernel"));
+}
+
+static Launch unhooked;
+
+template <class... Arguments>
+static CUresult paused(Arguments... arguments) {
+  // Two readings of the clock take about as long as the hook.
+  Clock::now(), Clock::now();
+  return unhooked(arguments...);
 }
 
 struct Launcher {
@@ -56,7 +66,7 @@ int main(int count, char** arguments) {
 
   std::vector<Launcher> launchers(threads);
   launchers[0].prepare(creates_streams);
-  const Launch entries[] = {entry(false), entry(true)};
+  const Launch control = paused, entries[] = {unhooked = entry(false), count > 4 ? control : entry(true)};
   if (entries[0] == entries[1]) throw std::runtime_error("the library is not preloaded");
 
   // The threads meet before and after each batch. Null ends them.

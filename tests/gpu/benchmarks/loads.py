@@ -35,19 +35,41 @@ def eager() -> Step:
     return step
 
 
-def decode() -> Step:
-    """A small model's forward pass, replayed as a graph."""
-    model, x, graph = encoder(12), random(8, 16, 512), torch.cuda.CUDAGraph()
+def replayed(forward: Step) -> Step:
+    graph = torch.cuda.CUDAGraph()
     with torch.no_grad():
-        model(x)
+        forward()
         with torch.cuda.graph(graph):
-            x.copy_(model(x))
+            forward()
 
     # The graph does not keep the memory that it uses alive.
-    def step(_: object = (model, x)) -> None:
+    def step(_: object = forward) -> None:
         graph.replay()
 
     return step
+
+
+def decode() -> Step:
+    """A small model's forward pass, replayed as a graph."""
+    model, x = encoder(12), random(8, 16, 512)
+    return replayed(lambda: x.copy_(model(x)))
+
+
+def tokens() -> Step:
+    """One token for each of four sequences, through eight layers of a language model, replayed as a graph."""
+    shapes, width = ((6144, 2048), (2048, 2048), (11008, 2048), (2048, 5504)), 2048
+    x, cache = random(4, width), random(4, 16, 512, 128)
+    layers = [[random(*shape) / 60 for shape in shapes] for _ in range(8)]
+
+    def forward() -> None:
+        y = x
+        for project, out, up, down in layers:
+            query = (functional.rms_norm(y, [width]) @ project.T)[:, :width].reshape(4, 16, 1, 128)
+            y = y + functional.scaled_dot_product_attention(query, cache, cache).reshape(4, width) @ out.T
+            gate, value = (functional.rms_norm(y, [width]) @ up.T).chunk(2, dim=-1)
+            y = y + (functional.silu(gate) * value) @ down.T
+
+    return replayed(forward)
 
 
 def training() -> Step:
@@ -102,14 +124,14 @@ def long_kernel(blocks_per_sm: int) -> Step:
     return functools.partial(launch, Kernel("long_kernel"), int(few_turns * min(50, LONG_SECONDS / shortest)))
 
 
-def growing(tokens: int = 7000) -> Step:
+def growing(longest: int = 7000) -> Step:
     """Its step is a whole generation of a few seconds, with attention over a context that grows at each token."""
-    cache, query = random(tokens, 128, 128), random(128, 128)
+    cache, query = random(longest, 128, 128), random(128, 128)
     # Tensors of every size would fill the allocator's cache.
-    products, scores = torch.empty_like(cache), random(tokens, 128)
+    products, scores = torch.empty_like(cache), random(longest, 128)
 
     def step() -> None:
-        for length in range(1, tokens + 1):
+        for length in range(1, longest + 1):
             torch.mul(cache[:length], query, out=products[:length])
             torch.sum(products[:length], dim=2, out=scores[:length])
             weights = scores[:length].T.softmax(1).T
@@ -121,7 +143,7 @@ def growing(tokens: int = 7000) -> Step:
 
 
 LOADS: dict[str, Callable[[], Step]] = {
-    **{load.__name__: load for load in (eager, decode, training, compiled, growing)},
+    **{load.__name__: load for load in (eager, decode, tokens, training, compiled, growing)},
     "many_blocks": functools.partial(long_kernel, 256),
     "persistent": functools.partial(long_kernel, 4),
 }

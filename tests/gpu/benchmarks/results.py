@@ -13,10 +13,10 @@ from verdicts import shorten, table
 # The figures that are also set side by side, for each load.
 STEP = "step, ms"
 LOST = "throughput lost, %"
-IDLE_HOOK = "idle hook, %"
+IDLE_HOOK = "of it the idle hook"
 COUNTED = "launches counted"
 PROFILER = "torch.profiler, times"
-NCU = "ncu, times"
+NCU = "ncu, at least, times"
 
 
 def number(value: float) -> str:

@@ -1,30 +1,27 @@
-"""What sampling costs a program that never stops stepping, while it is switched on and off from outside.
+"""What the library costs a program that never stops stepping.
 
-Launches are counted in both kinds of window. What that costs is the figure "idle hook".
+The program switches sampling on and off between its steps. Launches are counted in both kinds of window, so what that
+costs comes from the row `hook`, and is added.
 """
 
 import functools
-import random
-import time
 from dataclasses import dataclass
 
 import numpy as np
 
 from . import estimator, hook
-from .agent import SETTLING_SECONDS, Process
+from .agent import Process
 from .bench import Bench, Figures, Row
-from .estimator import Pair, Ratio, Window
+from .estimator import Pair
 from .remote import Job
 from .results import COUNTED, IDLE_HOOK, LOST, PROFILER, STEP, Figure
 
 # Long enough to make the twins, and to spend the credit that a process starts with.
 WARM_UP_SECONDS = 4
-# Windows vary in length, so that they cannot fall in step with the library's own or the agent's readings.
-SHORTEST_WINDOW, LONGEST_WINDOW = 0.2, 0.4
-PROFILED_SECONDS, MOST_PROFILED_STEPS = 0.6, 150
-
-# The start and end of the window with sampling, and of the one without.
-Spans = dict[bool, tuple[float, float]]
+# The machine changes speed by far more than 1%, but seldom this soon.
+WINDOW_SECONDS = 0.015
+IDLE_SECONDS = 0.5
+PROFILED_SECONDS, MOST_PROFILED_STEPS = 0.3, 150
 
 
 @dataclass(frozen=True)
@@ -35,51 +32,19 @@ class Plan:
 
 
 PLANS = {
-    "eager": Plan(45),
-    "decode": Plan(30),
-    "training": Plan(18),
-    "compiled": Plan(15),
-    "many_blocks": Plan(21, emphasis=4),
-    "persistent": Plan(21, emphasis=4),
+    "eager": Plan(25),
+    "decode": Plan(20),
+    "training": Plan(20),
+    "compiled": Plan(16),
+    "many_blocks": Plan(12, emphasis=6),
+    "persistent": Plan(28, emphasis=12),
 }
-
-
-def alternate(bench: Bench, seconds: float, emphasis: int) -> tuple[list[Spans], float]:
-    """The pairs of windows, and the seconds for which sampling was on.
-
-    The order is on, off, off, on: a pair then needs one switch, and a steady drift cancels.
-    """
-    pairs: list[Spans] = []
-    enabled, enabled_seconds, switched = True, 0.0, time.monotonic()
-    end = switched + seconds
-
-    def window(length: float) -> tuple[float, float]:
-        start = time.monotonic()
-        bench.sleep(length * (emphasis if enabled else 1))
-        return start, time.monotonic()
-
-    while True:
-        length = random.uniform(SHORTEST_WINDOW, LONGEST_WINDOW)
-        if time.monotonic() + length * (1 + emphasis) + SETTLING_SECONDS > end:
-            time.sleep(max(0, end - time.monotonic()))
-            return pairs, enabled_seconds + enabled * (end - switched)
-        pair = {enabled: window(length)}
-        bench.agent.enable(not enabled)
-        enabled_seconds += enabled * (time.monotonic() - switched)
-        enabled, switched = not enabled, time.monotonic()
-        bench.sleep(SETTLING_SECONDS)
-        pairs.append(pair | {enabled: window(length)})
-
-
-def lost(name: str, ratio: Ratio, pairs: list[Pair], most: float | None = None, note: str = "") -> Figure:
-    value, low, high = (100 * (1 - 1 / it) for it in (ratio(pairs), *estimator.interval(ratio, pairs)))
-    return Figure(name, value, (low, high), most=most, note=note)
 
 
 def tail(rank: float, most: float, pairs: list[Pair]) -> Figure:
     ratio = estimator.percentile(rank)
     value, low, high = (100 * (it - 1) for it in (ratio(pairs), *estimator.interval(ratio, pairs)))
-    note = f"of {sum(len(on.steps) for on, _ in pairs)} steps with sampling"
+    note = f"of {sum(len(on) for on, _ in pairs)} steps with sampling"
     return Figure(f"{rank:g}th percentile, % longer", value, (low, high), most=most, note=note)
 
 
@@ -91,22 +56,18 @@ def overhead_seconds(process: Process) -> float:
     return process["overhead"] * process["wall_seconds"]
 
 
-def beside_profiler(bench: Bench, job: Job, step_seconds: float) -> Figures:
-    bench.agent.enable(False)
+def beside_profiler(job: Job, step_seconds: float) -> tuple[float, float]:
+    """How many times longer torch.profiler makes a step, and the launch calls in a second."""
     # The profiler's threads would inherit the one processor.
     job.call("unpin")
-    job.call("run", seconds=SETTLING_SECONDS)
     steps = max(3, min(MOST_PROFILED_STEPS, int(PROFILED_SECONDS / step_seconds)))
     plain, trace = job.call("run", steps=steps), job.call("profile", steps=steps)
     # The first step starts the profiler up.
-    yield Figure(PROFILER, (trace["times"][-1] - trace["times"][1]) / (plain[-1] - plain[1]))
-    nanos, rate = bench.results.value(hook.NAME, hook.AS_IN_PYTORCH), trace["calls"] / steps / step_seconds
-    note = f"{rate:.0f} calls a second" if nanos is not None else "needs the row hook"
-    yield Figure(IDLE_HOOK, None if nanos is None else 100 * rate * nanos * 1e-9, note=note)
+    return (trace["times"][-1] - trace["times"][1]) / (plain[-1] - plain[1]), trace["calls"] / steps / step_seconds
 
 
 def measure(load: str, bench: Bench) -> Figures:
-    job = bench.job("worker", bench.agent.variables)
+    job = bench.job("worker", bench.agent.variables | {"WARPMETER_RUN_SOCKET": bench.runner.work / f"{load}.switch"})
     if load == "compiled":
         fill_compiler_cache(bench)
     job.await_imports()
@@ -114,36 +75,37 @@ def measure(load: str, bench: Bench) -> Figures:
 
     job.call("load", name=load)
     job.call("pin", cpu=bench.cpu)
-    seconds, warm_up = PLANS[load].seconds * bench.scale, WARM_UP_SECONDS * min(1, bench.scale)
-    job.begin("run", seconds=warm_up + seconds)
-    start = time.monotonic()
-    bench.sleep(warm_up)
-    before = bench.agent.process()
-    spans, enabled_seconds = alternate(bench, start + warm_up + seconds - time.monotonic(), PLANS[load].emphasis)
-    times, after = np.array(job.answer()), bench.agent.process()
-    bench.keep("steps", {"times": times.tolist(), "windows": spans, "before": before, "after": after})
+    step_seconds = float(np.median(np.diff(job.call("run", seconds=WARM_UP_SECONDS))))
+    before, steps = bench.agent.process(), max(1, int(WINDOW_SECONDS / step_seconds))
+    seconds, emphasis = PLANS[load].seconds * bench.scale, PLANS[load].emphasis
+    windows = job.call("alternate", seconds=seconds, steps_on=steps * emphasis, steps_off=steps)
+    after = bench.agent.process()
+    idle = job.call("run", seconds=IDLE_SECONDS)
+    idle_share = (overhead_seconds(bench.agent.process()) - overhead_seconds(after)) / (idle[-1] - idle[0])
+    bench.keep("steps", {"windows": windows, "before": before, "after": after})
+    profiler, calls = beside_profiler(job, step_seconds)
 
-    pairs = [(Window.between(times, *span[True]), Window.between(times, *span[False])) for span in spans]
-    pairs = [(on, off) for on, off in pairs if on.seconds and off.seconds]
-    if len(pairs) < 2:
-        raise RuntimeError("too few windows had steps")
-    step_seconds = float(np.median([off.pace for _, off in pairs]))
+    # The GPU has stood idle before a window's first step, which matters where steps are short.
+    pairs = [(np.array(on[steps > 3 :]), np.array(off[steps > 3 :])) for on, off in windows]
+    nanos = bench.results.value(hook.NAME, hook.AS_IN_PYTORCH)
+    by_hook = 100 * calls * max(0, nanos or 0) * 1e-9
+    ratios = estimator.means(pairs), *estimator.interval(estimator.means, pairs)
+    lost, low, high = (100 * (1 - 1 / ratio) + by_hook for ratio in ratios)
     yield Figure(STEP, 1e3 * step_seconds)
-    yield (measured := lost(LOST, estimator.slowdown, pairs, most=1, note=f"{len(pairs)} pairs"))
-    yield lost("  in long steps alone", estimator.excess, pairs)
-    yield lost("  by plain means", estimator.plain_means, pairs)
+    yield Figure(LOST, lost, (low, high), most=1, note=f"{len(pairs)} pairs")
+    note = "needs the row hook" if nanos is None else f"{calls:.0f} calls a second"
+    yield Figure(IDLE_HOOK, None if nanos is None else by_hook, note=note)
     coverage = "unknown" if after["coverage"] is None else f"{after['coverage']:.0%}"
     yield Figure(COUNTED, counted_launches(after) - counted_launches(before), least=1, note=f"coverage {coverage}")
 
-    reported = 100 * (overhead_seconds(after) - overhead_seconds(before)) / enabled_seconds
-    assert measured.value is not None and measured.interval
-    gaps = reported - measured.interval[1], reported - measured.interval[0]
-    note = f"reported {reported:.2f}%"
-    yield Figure("reported less lost, points", reported - measured.value, gaps, -0.5, 0.5, note)
+    on, off = (sum(map(sum, side)) for side in zip(*windows))
+    reported = 100 * (overhead_seconds(after) - overhead_seconds(before) - idle_share * off) / on
+    gaps, note = (reported - high, reported - low), f"reported {reported:.2f}%"
+    yield Figure("reported less lost, points", reported - lost, gaps, -0.5, 0.5, note)
     if load == "decode":
         yield tail(99, 3, pairs)
         yield tail(99.9, 25, pairs)
-    yield from beside_profiler(bench, job, step_seconds)
+    yield Figure(PROFILER, profiler)
 
 
 def fill_compiler_cache(bench: Bench) -> None:

@@ -29,7 +29,13 @@ class Plan:
     waits: bool = True
 
 
-PLANS = {"training": Plan(30, 3, 2, 60, waits=False), "decode": Plan(30, 3, 5, 200), "growing": Plan(0, 0, 1, 1)}
+PLANS = {
+    "training": Plan(30, 3, 2, 60, waits=False),
+    "decode": Plan(30, 3, 5, 100),
+    "tokens": Plan(8, 3, 5, 100),
+    "eager": Plan(4, 3, 5, 100),
+    "growing": Plan(0, 0, 1, 1),
+}
 
 
 def gained(before: Process, after: Process) -> dict[str, Any]:

@@ -1,8 +1,10 @@
 """A PyTorch process that does as a row asks. It does not touch the GPU before `load`."""
 
 import gc
-import mmap
+import itertools
 import os
+import random
+import re
 import time
 from collections import defaultdict
 from pathlib import Path
@@ -14,6 +16,10 @@ import torch
 from .driver import Kernel
 from .loads import LOADS, Step
 from .remote import serve
+from .switch import Switch
+
+# The driver runs some of a graph's copies and fills as kernels of its own, which no program launched.
+DRIVERS_OWN = re.compile(r"mem(cpy|set)\d")
 
 
 class Worker:
@@ -21,6 +27,7 @@ class Worker:
 
     def __init__(self) -> None:
         self.cpus = os.sched_getaffinity(0)
+        self.switch = Switch() if "WARPMETER_RUN_SOCKET" in os.environ else None
 
     def load(self, name: str, steps: int = 3) -> float:
         """Returns the seconds from CUDA's start to the end of the first steps, which differ from later ones."""
@@ -47,9 +54,24 @@ class Worker:
         torch.cuda.synchronize()
         return times
 
+    def alternate(self, seconds: float, steps_on: int, steps_off: int) -> list[tuple[list[float], list[float]]]:
+        """The seconds of each step, for pairs of windows with sampling and without. It ends with sampling off."""
+        assert self.switch
+        pairs, end = [], time.monotonic() + seconds
+        while time.monotonic() < end:
+            pair = {}
+            for enabled in random.sample([True, False], 2):
+                self.switch.set(enabled)
+                times = self.run(steps=steps_on if enabled else steps_off)
+                pair[enabled] = [after - before for before, after in itertools.pairwise(times)]
+            pairs.append((pair[True], pair[False]))
+        self.switch.set(False)
+        return pairs
+
     def profile(self, steps: int, waits: bool = True) -> dict[str, Any]:
         with harness.kernels_traced() as kernels:
             times = self.run(steps=steps, waits=waits)
+        kernels = [kernel for kernel in kernels if not DRIVERS_OWN.match(kernel["name"])]
         if not kernels:
             raise RuntimeError("torch.profiler saw no kernel")
         micros: defaultdict[str, float] = defaultdict(float)
@@ -70,11 +92,11 @@ class Worker:
         torch.ones(1, device="cuda")
         torch.cuda.synchronize()
 
-    def memory(self) -> dict[str, int]:
+    def memory(self, rss: str = "VmRSS") -> dict[str, int]:
         """In bytes. The GPU's is all that is in use on it, but for PyTorch's tensors."""
         free, total = torch.cuda.mem_get_info()
-        pages = int(Path("/proc/self/statm").read_text().split()[1])
-        return {"RSS": pages * mmap.PAGESIZE, "GPU memory": total - free - torch.cuda.memory_reserved()}
+        kilobytes = int(Path("/proc/self/status").read_text().partition(f"{rss}:")[2].split()[0])
+        return {"RSS": kilobytes * 1024, "GPU memory": total - free - torch.cuda.memory_reserved()}
 
     def launches(self, count: int) -> None:
         kernel = Kernel("nothing")
@@ -90,5 +112,7 @@ class Worker:
 if __name__ == "__main__":
     # The first optimiser imports a great deal, which should not happen during a measurement.
     torch.optim.SGD([torch.zeros(1)])
+    # A virtual machine can take milliseconds to wake a second thread, which would drown all else.
+    torch.autograd.set_multithreading_enabled(False)
     it = Worker()
-    serve(it.load, it.pin, it.unpin, it.run, it.profile, it.start_ncu, it.memory, it.launches, it.module_loads)
+    serve(*(getattr(it, name) for name in vars(Worker) if not name.startswith("_")))
