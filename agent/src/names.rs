@@ -1,11 +1,12 @@
 //! Kernel and process names, made fit for people. They are users' text, and may be hostile.
 
 use std::fmt;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
 
 use crate::confined::Confined;
+use crate::lock;
 
 /// The most characters in a readable name.
 pub const MAX_NAME: usize = 2048;
@@ -17,7 +18,7 @@ pub fn readable(symbol: &str) -> String {
     // The parser backtracks, and a crafted symbol can keep it busy without end.
     static DEMANGLER: Mutex<Confined> = Mutex::new(Confined::new(|symbol| demangle(symbol).unwrap_or_default()));
     let name = symbol.strip_prefix("_Z").and_then(|mangled| {
-        let whole = DEMANGLER.lock().unwrap_or_else(PoisonError::into_inner).ask(symbol);
+        let whole = lock(&DEMANGLER).ask(symbol);
         whole.filter(|name| !name.is_empty()).or_else(|| leading_name(mangled))
     });
     cut(name.as_deref().unwrap_or(symbol), MAX_NAME)

@@ -3,17 +3,39 @@
 import argparse
 import subprocess
 import time
+from pathlib import Path
 
 from measuring import Bench, await_server, free_port, kilobytes, scrape
 
 # An agent keeps ended processes for a minute, so it has not filled up before this.
 WARM_UP_SECONDS = 90
+TURNS_A_MINUTE = 120
+
+
+def reading(agent):
+    """VmHWM is the kernel's own peak of RSS since the last reading, so no short export goes unseen."""
+    sizes = {field: kilobytes(agent, field) for field in ("VmRSS", "VmHWM", "RssAnon")}
+    Path(f"/proc/{agent.pid}/clear_refs").write_text("5")
+    return sizes
+
+
+def show(sizes):
+    minutes = [sizes[start : start + TURNS_A_MINUTE] for start in range(0, len(sizes), TURNS_A_MINUTE)]
+    # The kernel maps and reclaims pages of code as it sees fit, so the agent's own memory is given apart.
+    rows = [("RSS, lowest", "VmRSS", min), ("RSS, highest", "VmHWM", max)]
+    rows += [("Its own, lowest", "RssAnon", min), ("Its own, highest", "RssAnon", max)]
+    print(f"{'KiB in minute':17}", *(f"{number + 1:6}" for number in range(len(minutes))), " most over minute 1")
+    for name, field, pick in rows:
+        values = [pick(size[field] for size in minute) for minute in minutes]
+        print(f"{name:17}", *(f"{value:6}" for value in values), f"{max(values) - values[0]:+19}")
+    peak = max(size["VmHWM"] for size in sizes) - sizes[0]["VmRSS"]
+    print(f"The highest RSS of all is {peak} KiB above the first reading.")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--warpmeter", required=True, metavar="PATH", help="a release build")
-    parser.add_argument("--minutes", type=float, default=10, help="after the warm-up (default: 10)")
+    parser.add_argument("--minutes", type=int, default=10, help="after the warm-up (default: 10)")
     parser.add_argument("job", nargs="*", help="started every 2 s (default: 3 s of `warpmeter load --gpu-only`)")
     options = parser.parse_args()
     job = options.job or [options.warpmeter, "load", "--gpu-only", "--duration", "3"]
@@ -26,21 +48,17 @@ def main():
         subprocess.run([options.warpmeter, "unpack", "library", bench.folder], check=True)
 
         began, sizes, jobs, seen = time.monotonic(), [], [], set()
-        for turn in range(int(2 * (WARM_UP_SECONDS + 60 * options.minutes)) + 1):
+        for turn in range(2 * WARM_UP_SECONDS + TURNS_A_MINUTE * options.minutes):
             if turn % 4 == 0:
                 jobs = [process for process in jobs if process.poll() is None]
                 jobs.append(bench.start(job, LD_PRELOAD=str(bench.folder / "libwarpmeter.so")))
             lines = scrape(port).splitlines()
             seen.update(line.rsplit(b" ", 1)[0] for line in lines if line.startswith(b"process_gpu_overhead_time"))
-            if turn >= 2 * WARM_UP_SECONDS:
-                sizes.append({field: kilobytes(agent, field) for field in ("VmRSS", "RssAnon")})
+            sizes.append(reading(agent))
             time.sleep(max(0, began + (turn + 1) / 2 - time.monotonic()))
 
     print(f"{len(seen)} processes came and went.")
-    # The kernel maps and reclaims pages of code as it sees fit, so the agent's own memory is given apart.
-    for field, name in [("VmRSS", "RSS"), ("RssAnon", "Of that, its own")]:
-        values = [size[field] for size in sizes]
-        print(f"{name}, in KiB, each minute:", *values[::120], f"(at most {max(values) - values[0]} more)")
+    show(sizes[2 * WARM_UP_SECONDS :])
     if not seen:
         raise SystemExit("no job reported to the agent, so that shows little")
 

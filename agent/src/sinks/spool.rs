@@ -3,12 +3,13 @@
 use std::collections::VecDeque;
 use std::fmt::Display;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
+use crate::lock;
 use crate::snapshot::{FileOutput, Text};
 
 /// A file that takes longer to open, or to take one item, is hung. Neither the start nor the end waits for it then.
@@ -65,12 +66,6 @@ struct Shared<T> {
     work: Condvar,
 }
 
-impl<T> Shared<T> {
-    fn lock(&self) -> MutexGuard<'_, State<T>> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
 /// Dropping it waits for what is queued, unless the file is hung.
 #[derive(Debug)]
 pub struct Spool<T> {
@@ -106,7 +101,7 @@ impl<T: Default + Send + 'static> Spool<T> {
     /// Has `fill` overwrite an item, and queues that. Returns whether there was room. Only a queue that is longer than
     /// ever before needs a new item.
     pub fn send(&mut self, fill: impl FnOnce(&mut T)) -> bool {
-        let mut state = self.shared.lock();
+        let mut state = lock(&self.shared.state);
         if state.waiting.len() == self.room {
             state.lost += 1;
             state.complain("it is behind, and what cannot wait is left out");
@@ -115,7 +110,7 @@ impl<T: Default + Send + 'static> Spool<T> {
         let mut item = state.spare.pop().unwrap_or_default();
         drop(state);
         fill(&mut item);
-        self.shared.lock().waiting.push_back(item);
+        lock(&self.shared.state).waiting.push_back(item);
         self.shared.work.notify_one();
         true
     }
@@ -134,19 +129,19 @@ pub trait Spooled {
 
 impl<T> Spooled for Spool<T> {
     fn output(&self) -> FileOutput {
-        let state = self.shared.lock();
+        let state = lock(&self.shared.state);
         FileOutput { name: self.name.clone(), up: !state.in_trouble, lost: state.lost }
     }
 
     fn complaint(&self) -> Option<String> {
-        let mut state = self.shared.lock();
+        let mut state = lock(&self.shared.state);
         state.notice_hang();
         state.complaint.take()
     }
 
     fn finish(&mut self) {
         let Some(thread) = self.thread.take() else { return };
-        let mut state = self.shared.lock();
+        let mut state = lock(&self.shared.state);
         state.closing = true;
         let deadline = state.busy.unwrap_or_else(Instant::now) + PATIENCE;
         drop(state);
@@ -154,7 +149,7 @@ impl<T> Spooled for Spool<T> {
         // The outcome of a late opening may come first.
         let wait = || thread.recv_timeout(deadline.saturating_duration_since(Instant::now())).err();
         if wait().or_else(wait) == Some(RecvTimeoutError::Timeout) {
-            self.shared.lock().complain("it does not answer, and its last part is left out");
+            lock(&self.shared.state).complain("it does not answer, and its last part is left out");
         }
     }
 }
@@ -169,7 +164,7 @@ fn work<S: Scribe>(shared: &Shared<S::Item>, open: impl Fn() -> Result<S>, tell:
     let mut scribe = None;
     let opened = open().map(|opened| scribe = Some(opened));
     // The start may have stopped waiting.
-    opened.as_ref().err().inspect(|error| shared.lock().complain(error));
+    opened.as_ref().err().inspect(|error| lock(&shared.state).complain(error));
     let _ = tell.send(opened);
 
     let mut next = None;
@@ -178,7 +173,7 @@ fn work<S: Scribe>(shared: &Shared<S::Item>, open: impl Fn() -> Result<S>, tell:
             Some(item) => scribe.take().map_or_else(&open, Ok).and_then(|it| scribe.insert(it).write(item)).map(Some),
             None => Ok(scribe.as_mut().map(S::tidy)),
         };
-        let mut state = shared.lock();
+        let mut state = lock(&shared.state);
         state.spare.extend(next);
         state.busy = None;
         match outcome {

@@ -36,11 +36,11 @@ impl Files {
     }
 
     /// Keeps open those of these files that the kernel writes anew for each reading. Opening one costs more than that.
-    pub fn hold(&mut self, names: &[&'static str]) {
+    pub fn hold(&mut self, names: impl Iterator<Item = &'static str>) {
         for name in names {
             let file = File::open(self.path(name)).ok();
             let file = file.filter(|file| fstatfs(file).is_ok_and(|system| system.f_type == PROC_SUPER_MAGIC));
-            self.held.extend(file.map(|file| (*name, file.into())));
+            self.held.extend(file.map(|file| (name, file.into())));
         }
     }
 

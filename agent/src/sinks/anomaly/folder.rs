@@ -4,7 +4,7 @@ use std::fs::DirBuilder;
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use rustix::fs::{Access, access};
@@ -12,6 +12,7 @@ use rustix::fs::{Access, access};
 use super::entry::Entry;
 use super::incident::{Closed, Incident};
 use super::{FOLDER_MODE, Limits, keeping};
+use crate::lock;
 use crate::sinks::spool::Scribe;
 use crate::snapshot::Text;
 
@@ -35,7 +36,7 @@ impl Scribe for Folder {
     fn write(&mut self, entry: &mut Entry) -> Result<()> {
         let added = self.add(&std::mem::take(entry));
         let incident = self.incident.as_ref().map(|incident| incident.folder.to_string_lossy().into());
-        *self.shown.lock().unwrap_or_else(PoisonError::into_inner) = incident;
+        *lock(&self.shown) = incident;
         added
     }
 

@@ -9,7 +9,7 @@ mod keeping;
 
 use std::collections::VecDeque;
 use std::path::{self, Path};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -18,6 +18,7 @@ use serde::Deserialize;
 use self::entry::Entry;
 use self::folder::Folder;
 use super::spool::{Spool, Spooled};
+use crate::lock;
 use crate::snapshot::{AnomalyLog, Text, unix_nanos};
 use crate::{Snapshot, units};
 
@@ -128,7 +129,7 @@ impl Logger {
     }
 
     pub fn state(&self) -> AnomalyLog {
-        let incident = self.incident.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let incident = lock(&self.incident).clone();
         AnomalyLog { folder: self.folder.clone(), incident }
     }
 

@@ -7,6 +7,7 @@ use std::collections::hash_map::{Entry, HashMap};
 
 use opentelemetry_proto::tonic::resource::v1::Resource;
 
+use super::body::Body;
 use super::encode;
 use super::sample::{Aggregation, Sample};
 use super::sender::Queue;
@@ -67,7 +68,11 @@ impl Queue for Backlog {
 
     fn add(&mut self, samples: Vec<Sample>) -> usize {
         let waiting = self.samples.len();
-        self.samples.extend(samples);
+        if waiting == 0 {
+            self.samples = samples.into();
+        } else {
+            self.samples.extend(samples);
+        }
         if waiting <= UNFOLDED.max(self.folded + self.folded / 2) && self.samples.len() <= MAX_SERIES {
             return 0;
         }
@@ -84,27 +89,27 @@ impl Queue for Backlog {
             bytes <= MAX_BYTES
         };
         let count = self.samples.iter().take(MAX_POINTS).take_while(has_room).count();
-        let taken = self.samples.drain(..count).collect();
         self.folded = self.folded.saturating_sub(count);
-        if self.samples.is_empty() {
-            self.samples.shrink_to_fit();
+        if count == self.samples.len() {
+            std::mem::take(&mut self.samples).into()
+        } else {
+            self.samples.drain(..count).collect()
         }
-        taken
     }
 
-    fn encode(samples: &[Sample], resource: &Resource) -> Vec<u8> {
+    fn encode<'a>(samples: &'a [Sample], resource: &Resource) -> Body<'a> {
         encode::request(samples, resource)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::sample::Attribute;
     use super::*;
     use crate::catalogue::{self, Metric};
+    use crate::sinks::points::Label;
 
     fn sample(metric: &'static Metric, aggregation: Aggregation, process: u32, round: u64, value: f64) -> Sample {
-        let attributes = [("process.pid", Attribute::Number(process.into()))].into();
+        let attributes = encode::attributes([("process.pid", Label::Number(process))].iter());
         Sample { metric, attributes, aggregation, start_unix_nanos: round, unix_nanos: round + 1, value }
     }
 
@@ -141,13 +146,14 @@ mod tests {
     fn requests_fit_dynatraces_limits() {
         for (width, count) in [(0, 25_000), (200, 2000)] {
             let mut backlog = Backlog::default();
-            let attributes = vec![("process.executable.name", Attribute::Text("😀".repeat(width))); width / 10];
-            let one =
-                Sample { attributes: attributes.into(), ..sample(&catalogue::OVERHEAD, Aggregation::Level, 0, 1, 0.5) };
+            let name = "😀".repeat(width);
+            let attributes =
+                encode::attributes(vec![("process.executable.name", Label::Text(&name)); width / 10].iter());
+            let one = Sample { attributes, ..sample(&catalogue::OVERHEAD, Aggregation::Level, 0, 1, 0.5) };
             backlog.add(vec![one; count]);
             let mut sent = 0;
             while let taken @ [_, ..] = &*backlog.take() {
-                assert!(taken.len() <= 15_000 && Backlog::encode(taken, &Resource::default()).len() < 3_100_000);
+                assert!(taken.len() <= 15_000 && Backlog::encode(taken, &Resource::default()).length() < 3_100_000);
                 sent += taken.len();
             }
             assert_eq!(sent, count);

@@ -7,6 +7,7 @@ use opentelemetry_proto::tonic::logs::v1::{LogRecord, ResourceLogs, ScopeLogs, S
 use opentelemetry_proto::tonic::resource::v1::Resource;
 use prost::Message;
 
+use super::body::Body;
 use super::encode::{pair, scope, text};
 use super::sender::Queue;
 use crate::names;
@@ -30,11 +31,11 @@ impl Queue for Events {
         std::mem::take(&mut self.0).into()
     }
 
-    fn encode(events: &[Event], resource: &Resource) -> Vec<u8> {
+    fn encode<'a>(events: &'a [Event], resource: &Resource) -> Body<'a> {
         let log_records = events.iter().map(record).collect();
         let scope_logs = vec![ScopeLogs { scope: Some(scope()), log_records, ..ScopeLogs::default() }];
         let all = ResourceLogs { resource: Some(resource.clone()), scope_logs, ..ResourceLogs::default() };
-        ExportLogsServiceRequest { resource_logs: vec![all] }.encode_to_vec()
+        ExportLogsServiceRequest { resource_logs: vec![all] }.encode_to_vec().into()
     }
 }
 

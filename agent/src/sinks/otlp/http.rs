@@ -5,13 +5,17 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use ureq::Agent;
 use ureq::http::{HeaderValue, header};
 use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
+use ureq::{Agent, SendBody};
 
+use super::body::Body;
 use super::config::Endpoint;
 use super::transport::{self, Failure, MAX_RESPONSE_BYTES, TOO_SLOW, USER_AGENT};
 use crate::{small_file, tls};
+
+/// A request goes out in parts of this size. The longest header must fit in one.
+const BUFFER_BYTES: usize = 32 << 10;
 
 pub struct Client(Agent);
 
@@ -32,6 +36,7 @@ impl Client {
         let agent = Agent::config_builder()
             .tls_config(secure.unversioned_rustls_crypto_provider(tls::provider()).build())
             .timeout_global(Some(endpoint.timeout))
+            .output_buffer_size(BUFFER_BYTES)
             .http_status_as_error(false)
             // The headers hold credentials, which are for this receiver alone.
             .max_redirects(0)
@@ -39,15 +44,16 @@ impl Client {
         Ok(Self(agent.build().into()))
     }
 
-    pub fn post(&self, endpoint: &Endpoint, body: &[u8]) -> Result<Vec<u8>, Failure> {
+    pub fn post(&self, endpoint: &Endpoint, mut body: Body<'_>) -> Result<Vec<u8>, Failure> {
         let mut request = self.0.post(&endpoint.url).content_type("application/x-protobuf");
+        request = request.header(header::CONTENT_LENGTH, body.length());
         if endpoint.gzip {
             request = request.header(header::CONTENT_ENCODING, "gzip");
         }
         for (name, value) in &endpoint.headers {
             request = request.header(name, value);
         }
-        let mut response = request.send(body).map_err(|error| match error {
+        let mut response = request.send(SendBody::from_reader(&mut body)).map_err(|error| match error {
             ureq::Error::Io(error) => Failure::unavailable(error),
             ureq::Error::Timeout(_) => Failure::unavailable(TOO_SLOW),
             error => Failure::unavailable(error),

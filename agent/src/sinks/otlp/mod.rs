@@ -5,6 +5,7 @@
 //! its caller that a receiver refused points.
 
 mod backlog;
+mod body;
 mod config;
 mod counters;
 mod encode;

@@ -2,14 +2,15 @@
 
 use super::Config;
 use super::counters::Counters;
+use super::encode;
 use super::merge::{self, PER_PROCESS};
-use super::sample::{Aggregation, Attribute, Attributes, Sample};
+use super::sample::{Aggregation, Attributes, Sample};
 use super::sender::Tally;
 use super::settings::Temporality;
 use crate::catalogue::{Group, Groups, Kind, Metric};
 use crate::increments::Increments;
 use crate::ledger::ProcessCounters;
-use crate::sinks::points::{self, Label, Labels, Visitor};
+use crate::sinks::points::{self, Labels, Visitor};
 use crate::snapshot::{Snapshot, seconds, unix_nanos};
 
 #[derive(Debug)]
@@ -54,8 +55,13 @@ impl Readings {
     /// A process is left out once its last counts have been given.
     pub fn take(&mut self, mut snapshot: Snapshot, tally: Tally) -> Vec<Sample> {
         snapshot.processes = Vec::new();
-        let to_keep = if self.keeps_totals { snapshot.counters.clone() } else { Vec::new() };
-        snapshot.counters = self.processes(&snapshot);
+        let mut given = Vec::new();
+        if self.keeps_totals {
+            let ended = Vec::from_iter(self.previous.counters.iter().filter(|p| !p.running).map(|p| p.instance));
+            given.extend(snapshot.counters.extract_if(.., |p| !p.running && ended.contains(&p.instance)));
+        } else {
+            snapshot.counters = self.gains(&snapshot);
+        }
         let samples = self.collect(&snapshot, tally);
         let samples = if self.pids { samples } else { merge::samples(samples) };
 
@@ -70,16 +76,16 @@ impl Readings {
         };
         let samples = samples.into_iter().filter_map(finish).collect();
         self.counters.forget_absent(snapshot.unix_nanos);
-        self.previous = Snapshot { counters: to_keep, ..snapshot };
+        if self.keeps_totals {
+            snapshot.counters.append(&mut given);
+        } else {
+            snapshot.counters = Vec::new();
+        }
+        self.previous = snapshot;
         samples
     }
 
-    fn processes(&mut self, snapshot: &Snapshot) -> Vec<ProcessCounters> {
-        if self.keeps_totals {
-            let ended = Vec::from_iter(self.previous.counters.iter().filter(|p| !p.running).map(|p| p.instance));
-            let is_new = |process: &&ProcessCounters| process.running || !ended.contains(&process.instance);
-            return snapshot.counters.iter().filter(is_new).cloned().collect();
-        }
+    fn gains(&mut self, snapshot: &Snapshot) -> Vec<ProcessCounters> {
         let gains = self.increments.take(snapshot);
         let interval = seconds(snapshot.unix_nanos.saturating_sub(self.previous.unix_nanos) as f64);
         if self.pids { gains } else { merge::processes(gains, interval) }
@@ -105,12 +111,8 @@ struct Collector<'a> {
 
 impl Visitor for Collector<'_> {
     fn series(&mut self, labels: &Labels<'_>) {
-        let own = |&(key, label)| match label {
-            Label::Number(number) => (key, Attribute::Number(number.into())),
-            text => (key, Attribute::Text(text.to_string())),
-        };
         let kept = labels.all().iter().filter(|(key, _)| self.readings.pids || !PER_PROCESS.contains(key));
-        self.attributes = kept.map(own).collect();
+        self.attributes = encode::attributes(kept);
         // Merged processes have no start of their own.
         self.start = labels.started_unix_nanos.filter(|start| *start > 0).unwrap_or(self.readings.started_unix_nanos);
     }

@@ -4,13 +4,8 @@ use std::sync::Arc;
 
 use crate::catalogue::Metric;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Attribute {
-    Text(String),
-    Number(i64),
-}
-
-pub type Attributes = Arc<[(&'static str, Attribute)]>;
+/// As they stand in a point's message.
+pub type Attributes = Arc<[u8]>;
 /// Names a series.
 pub type Key = (&'static str, Attributes);
 

@@ -1,17 +1,18 @@
 //! A thread that sends a queue in order, and tries again where OTLP's specification allows it.
 
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use opentelemetry_proto::tonic::resource::v1::Resource;
 
+use super::body::Body;
 use super::config::{Endpoint, Signal};
 use super::transport::{Failure, TOO_SLOW, Transport, quote};
 use crate::sinks::points::{Labels, Visitor};
-use crate::{catalogue, names, sys};
+use crate::{catalogue, lock, names, sys};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
@@ -22,13 +23,14 @@ const LAST_ATTEMPTS: usize = 3;
 
 /// What waits to be sent.
 pub trait Queue: Default + Send + 'static {
-    type Item;
+    type Item: Send;
 
     /// Returns how many items had to be dropped for room.
     fn add(&mut self, items: Vec<Self::Item>) -> usize;
     /// The oldest items, as many as one request may have.
     fn take(&mut self) -> Vec<Self::Item>;
-    fn encode(items: &[Self::Item], resource: &Resource) -> Vec<u8>;
+    /// The same items give the same bytes.
+    fn encode<'a>(items: &'a [Self::Item], resource: &Resource) -> Body<'a>;
 }
 
 /// What has become of the items so far.
@@ -52,10 +54,6 @@ impl Tally {
 struct Shared<Q> {
     queue: Q,
     tally: Tally,
-}
-
-fn lock<Q>(shared: &Mutex<Shared<Q>>) -> MutexGuard<'_, Shared<Q>> {
-    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -152,14 +150,14 @@ fn describe(endpoint: &Endpoint, trouble: Trouble, why: &str) -> String {
     names::printable(&format!("{what} {fate} {}: {why}", endpoint.name()))
 }
 
-struct Worker<Q> {
+struct Worker<Q: Queue> {
     endpoint: Endpoint,
     transport: Transport,
     resource: Resource,
     shared: Arc<Mutex<Shared<Q>>>,
     report: mpsc::Sender<Outcome>,
-    /// The one being tried, and its number of items. It never changes, so a receiver that did get it can tell.
-    request: Option<(Vec<u8>, u64)>,
+    /// The items of the one being tried. It never changes, so a receiver that did get it can tell.
+    request: Option<Vec<Q::Item>>,
     backoff: Duration,
     /// The receiver has asked for no request before this.
     not_before: Instant,
@@ -172,7 +170,7 @@ impl<Q: Queue> Worker<Q> {
         while woken.recv_timeout(retry.map_or(Duration::MAX, until)) != Err(RecvTimeoutError::Disconnected) {
             if retry.is_none_or(|retry| retry <= Instant::now()) {
                 retry = self.round().map(|wait| Instant::now() + wait);
-                // A request is built of many small blocks, which together can be as large as all the rest of the heap.
+                // The items were many small blocks, which glibc would keep.
                 sys::release_free_pages();
             }
         }
@@ -188,9 +186,11 @@ impl<Q: Queue> Worker<Q> {
     /// Sends the queue. Returns how long to wait, if some of it is left.
     fn round(&mut self) -> Option<Duration> {
         let (mut outcome, mut tried) = (None, false);
-        while let Some((body, items)) = self.request.take().or_else(|| self.next_request()) {
+        while let Some(request) = self.request.take().or_else(|| self.next_request()) {
             tried = true;
-            let (rejected, trouble) = match self.transport.send(&self.endpoint, &body) {
+            let items = request.len() as u64;
+            let answer = self.transport.send(&self.endpoint, Q::encode(&request, &self.resource));
+            let (rejected, trouble) = match answer {
                 Ok(answer) => {
                     match (answer.rejected_data_points.clamp(0, items as i64) as u64, quote(&answer.error_message)) {
                         (0, words) => {
@@ -206,7 +206,7 @@ impl<Q: Queue> Worker<Q> {
                 Err(Failure::Unavailable(why, after)) => {
                     outcome = Some((Trouble::Outage, why));
                     self.not_before = Instant::now() + after.unwrap_or_default().min(MAX_RETRY_AFTER);
-                    self.request = Some((body, items));
+                    self.request = Some(request);
                     // A certificate that has expired may have been replaced.
                     let _ = Transport::new(&self.endpoint).map(|fresh| self.transport = fresh);
                     break;
@@ -225,9 +225,8 @@ impl<Q: Queue> Worker<Q> {
         wait
     }
 
-    fn next_request(&self) -> Option<(Vec<u8>, u64)> {
-        let items = lock(&self.shared).queue.take();
-        (!items.is_empty()).then(|| (Q::encode(&items, &self.resource), items.len() as u64))
+    fn next_request(&self) -> Option<Vec<Q::Item>> {
+        Some(lock(&self.shared).queue.take()).filter(|items| !items.is_empty())
     }
 
     fn wait(&self) -> Duration {

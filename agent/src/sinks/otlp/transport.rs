@@ -1,6 +1,6 @@
 //! One request to a receiver, by either protocol, and what its answer means.
 
-use std::io::Write;
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,6 +13,7 @@ use rustls::{ClientConfig, RootCertStore};
 use rustls_platform_verifier::BuilderVerifierExt;
 use ureq::http::StatusCode;
 
+use super::body::Body;
 use super::config::Endpoint;
 use super::settings::Protocol;
 use super::{grpc, http};
@@ -67,11 +68,11 @@ impl Transport {
     }
 
     /// Returns what the receiver says of the items that it did not take, or a warning.
-    pub fn send(&self, endpoint: &Endpoint, message: &[u8]) -> Result<ExportMetricsPartialSuccess, Failure> {
-        let packed = endpoint.gzip.then(|| gzip(message));
+    pub fn send(&self, endpoint: &Endpoint, body: Body<'_>) -> Result<ExportMetricsPartialSuccess, Failure> {
+        let body = if endpoint.gzip { gzip(body).into() } else { body };
         let answer = match self {
-            Self::Http(client) => client.post(endpoint, packed.as_deref().unwrap_or(message))?,
-            Self::Grpc(client) => client.call(endpoint, packed.as_deref().unwrap_or(message))?,
+            Self::Http(client) => client.post(endpoint, body)?,
+            Self::Grpc(client) => client.call(endpoint, &body.into_bytes())?,
         };
         // The answer to logs has the same fields.
         Ok(ExportMetricsServiceResponse::decode(&*answer)
@@ -81,9 +82,9 @@ impl Transport {
     }
 }
 
-fn gzip(bytes: &[u8]) -> Vec<u8> {
+fn gzip(mut body: Body<'_>) -> Vec<u8> {
     let mut packer = GzEncoder::new(Vec::new(), Compression::default());
-    packer.write_all(bytes).and_then(|()| packer.finish()).expect("a vector takes any bytes")
+    io::copy(&mut body, &mut packer).and_then(|_| packer.finish()).expect("a vector takes any bytes")
 }
 
 pub fn tls_config(endpoint: &Endpoint) -> Result<ClientConfig> {

@@ -26,8 +26,16 @@ use crate::snapshot::{Machine, PowerRails, Source, Traffic};
 use crate::{Host, Scope};
 
 /// The files of /proc that are read in each interval.
-const SAMPLED: [&str; 8] =
-    ["stat", "meminfo", "net/dev", "loadavg", "uptime", "pressure/memory", "pressure/io", "diskstats"];
+fn sampled_files(scope: Scope) -> impl Iterator<Item = &'static str> {
+    let files: [(&[_], bool); 5] = [
+        (&["stat", "meminfo"], true),
+        (&["loadavg", "uptime"], scope != Scope::Csv),
+        (&["pressure/memory", "pressure/io"], scope.judges()),
+        (&["net/dev"], scope != Scope::Job),
+        (&["diskstats"], scope == Scope::Full),
+    ];
+    files.into_iter().filter(|(_, is_read)| *is_read).flat_map(|(names, _)| names.iter().copied())
+}
 
 #[derive(Debug)]
 pub struct HostSources {
@@ -49,7 +57,7 @@ pub struct HostSources {
 impl HostSources {
     pub fn start(host: &Host, clock: &Clock, machine: &mut Machine) -> io::Result<Self> {
         let (mut proc, mut sys, scope) = (Files::under(&host.procfs), Files::under(&host.sysfs), host.scope);
-        proc.hold(&SAMPLED);
+        proc.hold(sampled_files(scope));
         let kinds = identity::describe(&mut proc, &mut sys, machine);
         machine.name = host.name.as_deref().map(Into::into).or(machine.name.take());
         let mut cpu = cpu::Cpu::new(kinds, scope != Scope::Job);

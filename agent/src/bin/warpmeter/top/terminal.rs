@@ -4,12 +4,13 @@ use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Read, Write};
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::{Mutex, Once, PoisonError};
+use std::sync::{Mutex, Once};
 use std::time::Duration;
 
 use ratatui_termion::TermionBackend;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcsetattr};
+use warpmeter::lock;
 
 use super::keys::{self, Key};
 use super::line::Line;
@@ -45,7 +46,7 @@ fn duplicate(file: impl AsFd) -> io::Result<File> {
 }
 
 fn give_back() {
-    if let Some(modes) = SAVED.lock().unwrap_or_else(PoisonError::into_inner).take() {
+    if let Some(modes) = lock(&SAVED).take() {
         let _ = io::stdout().write_all(LEAVE).and_then(|()| io::stdout().flush());
         let _ = tcsetattr(io::stdout(), OptionalActions::Now, &modes);
     }
@@ -73,7 +74,7 @@ impl Terminal {
     /// Sets our modes, and has the next frame drawn whole.
     pub fn resume(&mut self) -> io::Result<()> {
         let mut modes = tcgetattr(io::stdout())?;
-        SAVED.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert_with(|| modes.clone());
+        lock(&SAVED).get_or_insert_with(|| modes.clone());
         modes.make_raw();
         tcsetattr(io::stdout(), OptionalActions::Now, &modes)?;
         io::stdout().write_all(ENTER).and_then(|()| io::stdout().flush())?;
