@@ -163,9 +163,15 @@ fn queries(json: &Value) -> Vec<String> {
         Value::Object(fields) => {
             let own = fields.get("expr").and_then(Value::as_str).map(str::to_owned);
             let variable = fields.get("query").and_then(Value::as_str).and_then(|query| {
-                let (metric, label) = query.strip_prefix("label_values(")?.strip_suffix(')')?.split_once(", ")?;
-                Some(format!("{metric}{{{label}!=\"\"}}"))
+                let (series, label) = query.strip_prefix("label_values(")?.strip_suffix(')')?.split_once(", ")?;
+                let named =
+                    if series.starts_with('{') { series.to_owned() } else { format!("{{__name__=\"{series}\"}}") };
+                Some(named.replace('}', &format!(",{label}!=\"\"}}")))
             });
+            // Grafana otherwise reckons with a sample every 15 s, and its window holds only one of OTLP's.
+            if own.as_ref().is_some_and(|query| query.contains("$__rate_interval")) {
+                assert_eq!(fields.get("interval"), Some(&"1m".into()), "{own:?}");
+            }
             own.into_iter().chain(variable).chain(fields.values().flat_map(queries)).collect()
         }
         _ => Vec::new(),
