@@ -15,7 +15,7 @@ kubeletFolder: /var/lib/kubelet
 
 # Without it, counts still arrive, but with no PID, pod or GPU memory.
 hostPID: true
-# Lets the agent read processes' environments, for their ranks, and see which lack the library.
+# Lets the agent see which processes lack the library, and read those processes' ranks.
 readProcesses: false
 
 port: 9400
