@@ -40,6 +40,50 @@ fn flags_win_over_variables_and_those_over_the_file() {
 }
 
 #[test]
+fn an_empty_variable_is_unset_but_for_a_list_and_a_token() {
+    let sandbox = Sandbox::new();
+    sandbox.file("agent.toml", "listen = '127.0.0.1:0'\nwithout = ['host']");
+    let help = stdout_of(&mut sandbox.warpmeter("agent --help"));
+    let names = help.split("[env: ").skip(1).filter_map(|rest| Some(rest.split_once(['=', ']'])?.0));
+    let mut command = sandbox.warpmeter("agent --config agent.toml");
+    let is_the_sandboxes = |name: &str| command.get_envs().any(|(set, _)| set == name);
+    let empty = Vec::from_iter(names.filter(|name| !is_the_sandboxes(name) && !name.contains("TOKEN")));
+    assert!(empty.len() > 15, "{empty:?}");
+    let agent = sandbox.agent(command.envs(empty.iter().map(|name| (name, ""))));
+    assert_has(&scrape(port_of(&agent), ""), "\nsystem_memory_");
+    agent.stop();
+    refuse(command.env("WARPMETER_TOKEN", ""), 1, "WARPMETER_TOKEN");
+    succeed(
+        sandbox
+            .warpmeter("run -- true")
+            .envs(["BUDGET", "EXACT", "LIBRARY"].map(|name| (format!("WARPMETER_{name}"), ""))),
+    );
+}
+
+#[test]
+fn one_file_in_two_roles_is_refused_and_left_alone() {
+    let sandbox = Sandbox::new();
+    sandbox.file("etc/agent.toml", "csv = 'agent.toml'");
+    refuse(&mut sandbox.warpmeter("agent --config etc/agent.toml"), 1, "--config and --csv both name");
+    refuse(&mut sandbox.warpmeter("agent --csv log --record etc/../log"), 1, "--csv and --record both name");
+    assert!(sandbox.path("etc/agent.toml").exists() && !sandbox.path("log").exists());
+}
+
+#[test]
+fn the_log_says_once_what_gives_no_metrics() {
+    let sandbox = Sandbox::new();
+    let agent = sandbox.agent(&mut sandbox.warpmeter("agent --interval 50ms --compat dcgm --kubelet-socket absent"));
+    let has_failed = |name| source(&sandbox.snapshot(), name)["failures"].as_u64() >= Some(1);
+    eventually("both have failed", || (has_failed("nvml") && has_failed("kubelet")).then_some(()));
+    // The loop turns again for this.
+    sandbox.snapshot();
+    let log = text(&agent.stop().stderr);
+    for words in ["the source nvml fails: ", "the source kubelet fails: ", "nothing is served without --listen"] {
+        assert_eq!(log.matches(words).count(), 1, "{log}");
+    }
+}
+
+#[test]
 fn a_mistake_is_named_with_its_line() {
     let sandbox = Sandbox::new();
     let cases: [(&[u8], &str); 13] = [

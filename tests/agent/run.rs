@@ -187,5 +187,7 @@ fn it_says_that_a_container_is_out_of_reach() {
     let sandbox = Sandbox::new();
     std::os::unix::fs::symlink("/bin/sh", sandbox.path("podman")).unwrap();
     assert_has(&stderr_of(&mut sandbox.warpmeter("run -- ./podman -c true")), "warpmeter env --docker");
+    std::fs::hard_link(sandbox.path("podman"), sandbox.path("sudo")).unwrap();
+    assert_has(&stderr_of(&mut sandbox.warpmeter("run -- ./sudo -c docker")), "warpmeter env --docker");
     assert!(!stderr_of(&mut sandbox.warpmeter("run -- echo podman")).contains("--docker"));
 }

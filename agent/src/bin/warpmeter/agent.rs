@@ -11,6 +11,7 @@ use warpmeter::sources::socket::{self, Access, Listener};
 use warpmeter::{Aggregator, Detail, Host, units};
 
 use crate::config::File;
+use crate::failures::Failures;
 use crate::options::{FileOptions, HostOptions, List, OtlpOption, named, parse_interval};
 use crate::service::{self, Sinks};
 use crate::serving::{Scrapes, ServerOptions};
@@ -77,13 +78,19 @@ fn sinks(options: &Options, file: &File) -> Result<Sinks> {
     let address = options.server.listen.as_ref().or(file.listen.as_ref());
     let server = address.map(|address| options.server.bind(address, file)).transpose()?;
     let (groups, compat) = (options.otlp.groups.or(file), named(&options.compat, &file.compat));
-    let FileOptions { csv, record, anomaly_dir, .. } = options.files.or(file);
+    if server.is_none() && !compat.is_empty() {
+        crate::say("--compat adds only to scrapes, and nothing is served without --listen");
+    }
+    let files = options.files.or(file);
+    files.check_distinct()?;
+    let FileOptions { csv, record, anomaly_dir, .. } = files;
     Ok(Sinks {
         exporter: options.otlp.exporter_with(file)?,
         scrapes: server.map(|server| Scrapes::new(server, Detail::Counters, groups, &compat)),
         csv: csv.map(|path| csv::Writer::open(&path, csv::Mode::Keep)).transpose()?,
         recorder: record.map(|path| record::spool(&path)).transpose()?,
         anomalies: anomaly_dir.map(|folder| anomaly::Logger::open(&folder, file.anomalies)).transpose()?,
+        failures: Some(Failures::default()),
         readings_between: 0,
         keep_ended: options.keep_ended.or(file.keep_ended).unwrap_or(Duration::from_secs(60)),
     })

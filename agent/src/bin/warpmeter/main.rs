@@ -8,6 +8,7 @@ mod demo;
 mod diff;
 mod doctor;
 mod env;
+mod failures;
 mod load;
 mod nv_monitor;
 mod options;
@@ -27,7 +28,7 @@ use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 
 use anyhow::{Context, Result};
-use clap::{ArgAction, CommandFactory, Parser, Subcommand};
+use clap::{ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// Instructions, occupancy and coalescence of unmodified CUDA programs, live.
@@ -76,7 +77,9 @@ enum Command {
 }
 
 fn main() {
-    let Cli { command, bare, .. } = Cli::try_parse().unwrap_or_else(|error| refuse(&error));
+    let matches = options::without_empty_variables(Cli::command()).try_get_matches();
+    let cli = matches.and_then(|matches| Cli::from_arg_matches(&matches));
+    let Cli { command, bare, .. } = cli.unwrap_or_else(|error| refuse(&error));
     let (result, failure) = match command.unwrap_or(Command::Bare(bare)) {
         Command::Bare(options) => (nv_monitor::run(&options).map(|()| 0), 1),
         Command::Run(options) => (run::run(&options), run::FAILED),

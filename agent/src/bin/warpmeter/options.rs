@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use clap::Args;
+use anyhow::{Context, Result, bail, ensure};
 use clap::builder::BoolishValueParser;
+use clap::{Arg, Args, Command};
 use warpmeter::catalogue::{Group, Groups};
 use warpmeter::preload::library;
 use warpmeter::preload::variables::{self, Variables};
@@ -19,6 +19,15 @@ use crate::config::File;
 pub fn parse_interval(text: &str) -> Result<Duration> {
     let allowed = Duration::from_millis(50)..=Duration::from_secs(3600);
     units::parse_time(text).ok().filter(|time| allowed.contains(time)).context("it is not a time from 50ms to 60m")
+}
+
+/// An empty variable counts as unset, as templates and unit files often leave one. A [`List`]'s is an empty list.
+pub fn without_empty_variables(command: Command) -> Command {
+    let is_empty = |flag: &Arg| flag.get_env().and_then(std::env::var_os).is_some_and(|value| value.is_empty());
+    let is_list = |flag: &Arg| matches!(flag.get_action(), clap::ArgAction::Append);
+    command
+        .mut_args(|flag| if is_empty(&flag) && !is_list(&flag) { flag.env(None) } else { flag })
+        .mut_subcommands(without_empty_variables)
 }
 
 /// Names with commas between. It may be empty, so that a flag can clear what the configuration file has.
@@ -209,6 +218,22 @@ pub struct FileOptions {
 }
 
 impl FileOptions {
+    /// Refuses one file in two roles. Each would spoil the other, and a CSV sets aside a file that is not its own.
+    pub fn check_distinct(&self) -> Result<()> {
+        let place = |path: &Path| {
+            let path = std::path::absolute(path).ok()?;
+            path.canonicalize().ok().or_else(|| Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?)))
+        };
+        let roles = [("config", &self.config), ("csv", &self.csv), ("record", &self.record)];
+        let places = Vec::from_iter(roles.iter().filter_map(|(role, path)| Some((role, place(path.as_ref()?)?))));
+        for (index, (role, path)) in places.iter().enumerate() {
+            if let Some((other, _)) = places[..index].iter().find(|(_, other)| other == path) {
+                bail!("--{other} and --{role} both name {}", path.display());
+            }
+        }
+        Ok(())
+    }
+
     /// Each flag, or else the file's key.
     pub fn or(&self, file: &File) -> Self {
         Self {

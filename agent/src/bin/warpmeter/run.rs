@@ -1,6 +1,6 @@
 //! `warpmeter run`.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
@@ -27,6 +27,8 @@ pub const FAILED: i32 = 125;
 const CANNOT_RUN: i32 = 126;
 const NOT_FOUND: i32 = 127;
 const CONTAINER_TOOLS: [&str; 3] = ["docker", "podman", "nerdctl"];
+/// Commands that are put in front of those.
+const PREFIXES: [&str; 2] = ["sudo", "doas"];
 const NVML_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(Debug, Args)]
@@ -65,7 +67,10 @@ fn measure(options: &Options) -> Result<ExitStatus> {
     let (_folder, socket) = places::run_socket()?;
     let mut aggregator = Aggregator::start(Some(Listener::bind(&socket, Access::Owner)?), &host)?;
 
-    let program = Path::new(&options.command[0]).file_name().unwrap_or_default();
+    let mut names = options.command.iter().map(|word| Path::new(word).file_name().unwrap_or_default());
+    let is_prefix =
+        |name: &&OsStr| PREFIXES.iter().any(|prefix| name == prefix) || name.as_encoded_bytes().starts_with(b"-");
+    let program = names.find(|name| !is_prefix(name)).unwrap_or_default();
     if CONTAINER_TOOLS.iter().any(|tool| program == *tool) {
         say("a container does not inherit the library: give it the options that `warpmeter env --docker` prints");
     }

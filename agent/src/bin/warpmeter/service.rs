@@ -8,6 +8,7 @@ use warpmeter::sinks::spool::{Spool, Spooled};
 use warpmeter::sinks::{anomaly, csv};
 use warpmeter::{Aggregator, Detail, Snapshot};
 
+use crate::failures::Failures;
 use crate::serving::Scrapes;
 
 /// Processes that ran before us find us in a quarter of a second, and NVML may take longer.
@@ -21,6 +22,7 @@ pub struct Sinks {
     pub csv: Option<csv::Writer>,
     pub recorder: Option<Spool<Snapshot>>,
     pub anomalies: Option<anomaly::Logger>,
+    pub failures: Option<Failures>,
     /// The readings that are taken only for anomaly logs, after each that the CSV and the recording get.
     pub readings_between: u32,
     /// How long those who ask at the socket are shown a process that has ended.
@@ -138,6 +140,9 @@ impl Service<'_> {
         for event in &snapshot.events[snapshot.events.partition_point(|event| event.unix_nanos <= self.last_event)..] {
             (self.say)(&format!("{}{}: {}", event.alarm, if event.cleared { " cleared" } else { "" }, event.message));
             self.last_event = event.unix_nanos;
+        }
+        if let Some(failures) = &mut self.sinks.failures {
+            failures.watch(&snapshot.sources, Instant::now(), self.say);
         }
         self.sinks.exporter.iter_mut().for_each(|exporter| exporter.announce(&snapshot.events));
         let Some(logger) = &mut self.sinks.anomalies else { return };
