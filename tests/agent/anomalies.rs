@@ -52,7 +52,9 @@ fn each_incident_has_its_folder_and_closes_however_it_ends() {
     let agent = start();
     sandbox.snapshot_like(json!({"anomaly_log": {"folder": sandbox.path("logs"), "incident": null}}));
 
+    fs::remove_dir(sandbox.path("logs")).unwrap();
     sandbox.gpus(&machine(85));
+    eventually("the folder is made again", || sandbox.path("logs").exists().then_some(()));
     await_entry(&sandbox, 0);
     sandbox.snapshot_like(json!({"anomaly_log": {"incident": incidents(&sandbox)[0]}}));
     sandbox.gpus(&machine(62));

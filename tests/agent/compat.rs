@@ -152,6 +152,8 @@ fn the_agents_csv_is_carried_on_and_set_aside_when_a_gpu_appears() {
         fs::File::create(sandbox.path("log.csv")).unwrap();
         has_rows(1)[0].starts_with("timestamp,").then_some(())
     });
+    fs::rename(sandbox.path("log.csv"), sandbox.path("moved.csv")).unwrap();
+    assert!(has_rows(1)[0].starts_with("timestamp,"));
 }
 
 #[test]

@@ -7,6 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
+use rustix::process::Signal;
 use serde_json::json;
 use warpmeter_proto::handshake::Offer;
 use warpmeter_proto::{Process, Writer};
@@ -157,6 +158,22 @@ fn damaged_regions_harm_neither_the_agent_nor_another_process() {
         assert!(value.is_finite() && value >= 0.0 && (value <= 1.0 || !line.contains("_ratio{")), "{line}");
     }
     assert!(agent.stop().status.success());
+}
+
+#[test]
+fn a_hang_up_is_a_clean_stop_except_under_nohup() {
+    let sandbox = Sandbox::new();
+    let start = |action: &str| {
+        let agent = sandbox.agent(sandbox.command("env").args([action, WARPMETER, "agent"]));
+        signal(agent.pid(), Signal::HUP);
+        agent
+    };
+    assert!(start("--default-signal=HUP").finish().status.success());
+    assert!(!sandbox.path("host/agent.sock").exists());
+
+    let _agent = start("--ignore-signal=HUP");
+    succeed(&mut sandbox.job(&format!("{WORK} {OFFER}")));
+    sandbox.snapshot_like(json!({"processes": [{"running": false}]}));
 }
 
 #[test]

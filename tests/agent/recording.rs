@@ -41,6 +41,23 @@ fn a_recording_survives_sigkill_and_is_carried_on() {
 }
 
 #[test]
+fn a_recording_that_is_moved_deleted_or_emptied_begins_again() {
+    let sandbox = Sandbox::new();
+    let (path, moved, snapshot) = (sandbox.path("recording"), sandbox.path("moved"), Snapshot::default());
+    let mut writer = Writer::open(&path).unwrap();
+    let rotations: [&dyn Fn() -> std::io::Result<()>; 3] =
+        [&|| fs::rename(&path, &moved), &|| fs::remove_file(&path), &|| fs::write(&path, "")];
+    for rotate in rotations {
+        writer.write(&snapshot).unwrap();
+        rotate().unwrap();
+        writer.write(&snapshot).unwrap();
+        assert_eq!(last(&sandbox), Some((0, snapshot.clone())));
+        assert!(Writer::open(&path).is_err(), "it is locked again");
+    }
+    assert_eq!(Reader::open(&moved).unwrap().len(), 1);
+}
+
+#[test]
 fn another_kind_of_file_is_left_alone() {
     let sandbox = Sandbox::new();
     let later = "warpmeter recording\n\x02\0\0\0";

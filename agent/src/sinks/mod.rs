@@ -10,5 +10,6 @@ pub mod otlp;
 pub mod points;
 pub mod prometheus;
 pub mod record;
+mod rotation;
 pub mod spool;
 pub mod text;

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
-use rustix::process::Signal;
 use warpmeter::sinks::compat::Compat;
 use warpmeter::sinks::{anomaly, csv, record};
 use warpmeter::sources::socket::{self, Access, Listener};
@@ -15,7 +14,7 @@ use crate::failures::Failures;
 use crate::options::{FileOptions, HostOptions, List, OtlpOption, named, parse_interval};
 use crate::service::{self, Sinks};
 use crate::serving::{Scrapes, ServerOptions};
-use crate::signals::Signals;
+use crate::signals::{self, Signals};
 
 #[derive(Debug, Args)]
 pub struct Options {
@@ -44,7 +43,7 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let signals = Signals::take([Signal::INT, Signal::TERM].map(Signal::as_raw))?;
+    let signals = Signals::take(signals::stopping())?;
     let mut file = options.files.config.as_deref().map(File::read).transpose()?.unwrap_or_default();
     let (places, interval) = (options.host.or(&file), options.interval.or(file.interval));
     let host = Host { thresholds: file.thresholds.clone(), ..places.host(interval.unwrap_or(Duration::from_secs(1)))? };

@@ -59,6 +59,13 @@ pub fn forwarded() -> impl Iterator<Item = c_int> {
     common.into_iter().chain(rare).chain(libc::SIGRTMIN()..=libc::SIGRTMAX())
 }
 
+/// The signals at which an agent delivers what it has, and ends. Under `nohup`, a hang-up is not one.
+pub fn stopping() -> impl Iterator<Item = c_int> {
+    let is_ignored = set_ignored(libc::SIGHUP, true);
+    set_ignored(libc::SIGHUP, is_ignored);
+    [libc::SIGINT, libc::SIGTERM].into_iter().chain((!is_ignored).then_some(libc::SIGHUP))
+}
+
 /// Signals that wait in a queue instead of acting.
 pub struct Signals {
     queue: OwnedFd,

@@ -51,13 +51,15 @@ impl Scribe for Folder {
 
 impl Folder {
     pub fn open(path: &Path, limits: Limits, shown: Arc<Mutex<Option<Text>>>) -> io::Result<Self> {
-        DirBuilder::new().recursive(true).mode(FOLDER_MODE).create(path)?;
+        make(path)?;
         access(path, Access::WRITE_OK | Access::EXEC_OK)?;
         Ok(Self { path: path.to_owned(), limits, incident: None, shown })
     }
 
     fn add(&mut self, entry: &Entry) -> Result<()> {
         if self.incident.is_none() && !entry.triggers.is_empty() {
+            // It may have been deleted since the start.
+            make(&self.path)?;
             self.incident = Some(Incident::open(&self.path, entry)?);
         }
         let Some(incident) = &mut self.incident else { return Ok(()) };
@@ -80,6 +82,10 @@ impl Folder {
     fn prune(&self) {
         keeping::prune(&self.path, self.limits.max_size - self.limits.max_size / PARTS, self.limits.max_age);
     }
+}
+
+fn make(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(FOLDER_MODE).create(path)
 }
 
 impl Drop for Folder {

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::Mode;
+use crate::sinks::rotation::has_left;
 use crate::sinks::spool::Scribe;
 use crate::snapshot::Text;
 
@@ -34,6 +35,9 @@ impl Scribe for CsvFile {
     type Item = Row;
 
     fn write(&mut self, row: &mut Row) -> Result<()> {
+        if self.mode == Mode::Keep && self.is_regular && has_left(&self.file, &self.path) {
+            *self = Self::open(&self.path, self.mode)?;
+        }
         if self.header.as_ref() != Some(&row.header) {
             self.begin(&row.header)?;
             self.header = Some(row.header.clone());

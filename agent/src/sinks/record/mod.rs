@@ -9,7 +9,7 @@ mod patch;
 
 use std::fs::File;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::fs::{FlockOperation, flock};
@@ -18,6 +18,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use self::frame::Frame;
+use super::rotation::has_left;
 use super::spool::{Scribe, Spool};
 use crate::Snapshot;
 use crate::ledger::ProcessCounters;
@@ -37,6 +38,7 @@ pub fn spool(path: &Path) -> Result<Spool<Snapshot>> {
 
 #[derive(Debug)]
 pub struct Writer {
+    path: PathBuf,
     file: File,
     end: u64,
     /// The snapshot written last, and how many patches led to it.
@@ -67,11 +69,16 @@ impl Writer {
         }
         let end = index(&file)?.last().map_or(FIRST_FRAME, Frame::end);
         file.set_len(end)?;
-        Ok(Self { file, end, previous: None })
+        Ok(Self { path: path.to_owned(), file, end, previous: None })
     }
 
     /// After a failure the file is as it was, and a later snapshot may succeed.
     pub fn write(&mut self, snapshot: &Snapshot) -> Result<()> {
+        if has_left(&self.file, &self.path) || self.file.metadata()?.len() < self.end {
+            // One that was only emptied is the same file, and would be refused for our own lock.
+            let _ = flock(&self.file, FlockOperation::Unlock);
+            *self = Self::open(&self.path)?;
+        }
         let value = serde_json::to_value((snapshot, &snapshot.counters))?;
         let (bytes, patches) = match self.previous.take().filter(|(_, patches)| patches + 1 < WHOLE_EVERY) {
             Some((previous, patches)) => {
