@@ -42,15 +42,16 @@ import extension
 import faults
 import host_agent
 import outputs
+import ranks
 import reference
 import short_job
 from runner import Runner
-from stages import BUSY_MODES, Stages
+from stages import BUSY_MODES, Stages, finish
 from verdicts import Verdicts
 
 STAGES = ["repeat", "exact", "timing", "sampled", "stacked", "partial", "busy", "ncu", "otlp"]
 NAMES = [program.name for program in catalogue.PROGRAMS]
-NAMES += [module.SUBJECT for module in (short_job, delivery, host_agent, commands, extension, faults)]
+NAMES += [module.SUBJECT for module in (short_job, ranks, delivery, host_agent, commands, extension, faults)]
 # The printed summary gives this many characters to its failures.
 FAILURE_ROOM = 4000
 
@@ -105,10 +106,10 @@ def run_everything(verdicts, stages):
             with verdicts.guarded(module.SUBJECT):
                 module.check(verdicts, stages)
 
-    short = stages.pool.submit(check, short_job)
+    small = [stages.pool.submit(check, module) for module in (ranks, short_job)]
     with verdicts.guarded("runs together"):
         stages.run_together()
-    short.result()
+    finish(small)
     if busy:
         with verdicts.guarded("competitors"):
             verdicts.check("competitors", "ran throughout", stages.run_busy())
