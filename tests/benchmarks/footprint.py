@@ -22,6 +22,8 @@ def main():
         sinks = ["--listen", f"127.0.0.1:{ports[2]}", "--csv", "/dev/null", "--otlp", bench.receiver()]
         agent = [options.warpmeter, "agent", *sinks, "--anomaly-dir", bench.folder / "anomalies"]
         rows["every source, CSV, scrapes and OTLP", "warpmeter"] = bench.start(agent)
+        alone = {"WARPMETER_SOCKET": str(bench.folder / "alone.sock")}
+        rows["every source and OTLP", "warpmeter"] = bench.start([*agent[:2], *sinks[-2:]], **alone)
         for port in ports:
             await_server(port)
         time.sleep(2)

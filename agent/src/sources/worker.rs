@@ -18,6 +18,8 @@ const LEAD: Duration = Duration::from_millis(100);
 /// What is slow to read is read at one interval in this many, but at least every `SLOWEST`.
 const SLOW_INTERVALS: u32 = 10;
 const SLOWEST: Duration = Duration::from_secs(30);
+const COSTLY_INTERVALS: u32 = 5;
+const SLOWEST_COSTLY: Duration = Duration::from_secs(5);
 /// The rounds that go back and forth between a worker and the aggregator.
 const ROUNDS: usize = 3;
 
@@ -41,6 +43,11 @@ impl Clock {
 
     pub fn interval(&self) -> Duration {
         Duration::from_nanos(self.nanos.load(Relaxed))
+    }
+
+    /// The time between readings that are costly, but are watched. It is less by half an interval, for a late round.
+    pub fn costly_interval(&self) -> Duration {
+        (self.interval() * COSTLY_INTERVALS).min(SLOWEST_COSTLY).saturating_sub(self.interval() / 2)
     }
 
     pub fn slow_interval(&self) -> Duration {

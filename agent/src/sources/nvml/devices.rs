@@ -6,7 +6,8 @@ use super::DevicePoll;
 use super::calls::{Code, Handle, Library};
 use super::checked::Checked;
 use super::monitor::Monitor;
-use super::readings::{self, Slow};
+use super::readings::{self, Settings, Slow};
+use super::seldom::Seldom;
 use super::sleep;
 use super::users::{Listed, UserList};
 use crate::Scope;
@@ -25,6 +26,8 @@ pub struct Known {
     /// That of a MIG instance's GPU.
     whole: Option<Handle>,
     sliced: bool,
+    mode: Seldom<bool>,
+    settings: Settings,
     /// Its place in this round, or `None` if it has not come up.
     place: Option<usize>,
     users: UserList,
@@ -58,13 +61,15 @@ impl Known {
 pub struct Devices {
     pub known: Vec<Known>,
     scope: Scope,
+    /// Between costly readings.
+    pub period: Duration,
     /// How many have come up in this round.
     places: usize,
 }
 
 impl Devices {
     pub fn new(scope: Scope) -> Self {
-        Self { known: Vec::new(), scope, places: 0 }
+        Self { known: Vec::new(), scope, period: Duration::ZERO, places: 0 }
     }
 
     /// Finds the devices, and reads what is read at every interval.
@@ -108,21 +113,22 @@ impl Devices {
                 (last_here.unwrap_or_else(|| self.add(nameless())), DeviceState::Lost)
             }
         };
-        let scope = self.scope;
+        let (scope, period) = (self.scope, self.period);
         let known = self.place(at, state);
         let Some(gpu) = known.gpu() else { return };
         readings::sensors(gpu, scope, &mut known.poll, checked);
         if checked.lost {
             return known.reset(known.place.unwrap_or_default(), DeviceState::Lost);
         }
-        known.sliced = scope.judges() && gpu.is_sliced();
-        Self::read_shared(known, gpu, scope, checked, listed);
+        known.settings.read(gpu, scope, period, &mut known.poll.device.sensors, checked);
+        known.sliced = scope.judges() && known.mode.get(period, |sliced| sliced, || gpu.is_sliced());
+        Self::read_shared(known, gpu, (scope, period), checked, listed);
 
         // The slots of instances may have gaps, and may change between polls.
         let slots = known.sliced.then(|| checked.known("MIG count", gpu.mig_slots())).flatten().unwrap_or(0);
         for instance in (0..slots.min(MAX_MIG_SLOTS)).filter_map(|slot| gpu.instance(slot).ok()) {
             let Ok(own) = self.find(instance, Some(at), index) else { continue };
-            Self::read_shared(self.place(own, DeviceState::Ok), instance, scope, checked, listed);
+            Self::read_shared(self.place(own, DeviceState::Ok), instance, (scope, period), checked, listed);
         }
     }
 
@@ -130,7 +136,7 @@ impl Devices {
     fn read_shared(
         known: &mut Known,
         handle: Handle,
-        scope: Scope,
+        (scope, period): (Scope, Duration),
         checked: &mut Checked<'_>,
         listed: &mut Vec<Listed>,
     ) {
@@ -139,7 +145,7 @@ impl Devices {
         }
         if scope.judges() && !known.sliced {
             let device = &known.poll.device;
-            known.users.read((handle, &device.uuid), scope, device.memory_limit_bytes, checked, listed);
+            known.users.read((handle, &device.uuid), (scope, period), device.memory_limit_bytes, checked, listed);
         }
     }
 
@@ -196,7 +202,7 @@ impl Devices {
             if let Some(monitor) =
                 known.monitor.iter_mut().flatten().find(|_| known.whole.is_some() == device.mig_id.is_some())
             {
-                device.activity = monitor.read(gpu, device.mig_id, checked);
+                device.activity = monitor.read(gpu, device.mig_id, self.period, checked);
             }
         }
     }

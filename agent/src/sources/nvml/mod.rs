@@ -5,6 +5,7 @@ mod checked;
 mod devices;
 mod monitor;
 mod readings;
+mod seldom;
 mod sleep;
 mod tegra;
 mod users;
@@ -136,6 +137,7 @@ impl Probe for NvmlProbe {
         poll.devices.clear();
         poll.listed.clear();
         self.start();
+        self.devices.period = self.clock.costly_interval();
         self.started.get_or_init(Instant::now);
         poll.versions.clone_from(&self.versions);
         self.meter.measure(|meter| match &self.library {

@@ -35,9 +35,11 @@ impl Monitor {
         Ok(Self { samples: [GpmSample::new(gpu)?, GpmSample::new(gpu)?], sampled: None, activity: Activity::default() })
     }
 
-    /// With a `mig_id`, that instance's share of the GPU is read.
-    pub fn read(&mut self, gpu: Handle, mig_id: Option<u32>, checked: &mut Checked<'_>) -> Activity {
-        if self.sampled.is_none_or(|sampled| sampled.elapsed() >= MIN_GAP) {
+    /// With a `mig_id`, that instance's share of the GPU is read. The first figures come soon, and later ones
+    /// after each `period`, since working them out takes the driver milliseconds.
+    pub fn read(&mut self, gpu: Handle, mig_id: Option<u32>, period: Duration, checked: &mut Checked<'_>) -> Activity {
+        let gap = if self.activity.sm_activity.is_some() { period.max(MIN_GAP) } else { MIN_GAP };
+        if self.sampled.is_none_or(|sampled| sampled.elapsed() >= gap) {
             self.samples.swap(0, 1);
             let taken = checked.permitted("sample", self.samples[1].take(gpu, mig_id));
             let earlier = std::mem::replace(&mut self.sampled, taken.map(|()| Instant::now()));

@@ -1,14 +1,17 @@
 //! What is read of one device, and in which units.
 
+use std::time::Duration;
+
 use nvml_wrapper_sys::bindings::field_id::{
     NVML_FI_DEV_MEMORY_TEMP, NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX, NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX,
 };
 
 use super::DevicePoll;
-use super::calls::{Code, Handle};
+use super::calls::{Code, Handle, Result};
 use super::checked::Checked;
+use super::seldom::Seldom;
 use crate::Scope;
-use crate::snapshot::{ClockReasons, Device, Reliability, Text};
+use crate::snapshot::{ClockReasons, Device, Reliability, Sensors, Text};
 
 const MAX_CELSIUS: f64 = 200.0;
 const MAX_NVLINKS: u32 = 36;
@@ -73,22 +76,50 @@ pub fn sensors(gpu: Handle, scope: Scope, poll: &mut DevicePoll, checked: &mut C
         sensors.default_power_limit_watts = sensors
             .default_power_limit_watts
             .or_else(|| checked.watts("default power limit", gpu.default_limit_milliwatts()));
-        // NVML has deprecated these two, so an error of theirs says nothing of the GPU.
-        sensors.application_clock_mhz = gpu.application_mhz().ok().map(f64::from).filter(|mhz| *mhz > 0.0);
-        sensors.default_application_clock_mhz =
-            sensors.application_clock_mhz.and_then(|_| Some(gpu.default_application_mhz().ok()?.into()));
         sensors.power_limit_watts = checked.watts("power limit", gpu.limit_milliwatts());
         sensors.performance_state = checked.permitted("P-state", gpu.performance_state()).filter(|state| *state < 16);
         sensors.clock_reasons = checked.permitted("clock reasons", gpu.clock_reasons()).map(ClockReasons);
     }
     if matches!(scope, Scope::Basic | Scope::Full) {
         sensors.memory_clock_mhz = checked.megahertz(gpu.memory_mhz());
-        sensors.fan_speed = checked.within("fan", gpu.fan_percent(), 200.0).map(|percent| percent / 100.0);
         sensors.encoder_utilization = checked.ratio("encoder", gpu.encoder_percent());
         sensors.decoder_utilization = checked.ratio("decoder", gpu.decoder_percent());
     }
     if scope == Scope::Full {
         sensors.sm_clock_mhz = checked.megahertz(gpu.sm_mhz());
+    }
+}
+
+/// The application clocks take most of a millisecond each, and so does a fan that is not there.
+#[derive(Debug, Default)]
+pub struct Settings {
+    application_mhz: Seldom<Option<u32>>,
+    default_application_mhz: Option<u32>,
+    fan_percent: Seldom<Option<Result<u32>>>,
+}
+
+impl Settings {
+    pub fn read(
+        &mut self,
+        gpu: Handle,
+        scope: Scope,
+        period: Duration,
+        sensors: &mut Sensors,
+        checked: &mut Checked<'_>,
+    ) {
+        if scope.judges() {
+            // NVML has deprecated these two, so an error of theirs says nothing of the GPU.
+            let mhz = self.application_mhz.get(period, |_| false, || gpu.application_mhz().ok().filter(|mhz| *mhz > 0));
+            self.default_application_mhz =
+                mhz.and_then(|_| self.default_application_mhz.or_else(|| gpu.default_application_mhz().ok()));
+            sensors.application_clock_mhz = mhz.map(f64::from);
+            sensors.default_application_clock_mhz = self.default_application_mhz.map(f64::from);
+        }
+        if matches!(scope, Scope::Basic | Scope::Full) {
+            let read = || Some(gpu.fan_percent()).filter(|percent| *percent != Err(Code::NOT_SUPPORTED));
+            let percent = self.fan_percent.get(period, |percent| percent.is_some(), read);
+            sensors.fan_speed = percent.and_then(|it| checked.within("fan", it, 200.0)).map(|it| it / 100.0);
+        }
     }
 }
 

@@ -7,6 +7,7 @@ use nvml_wrapper_sys::bindings::nvmlProcessUtilizationSample_t;
 
 use super::calls::{Code, Handle, Users, WIDEST_PROCESS};
 use super::checked::Checked;
+use super::seldom::Seldom;
 use crate::Scope;
 use crate::snapshot::{Text, unix_nanos};
 
@@ -32,7 +33,11 @@ pub struct UserList {
     samples: Vec<nvmlProcessUtilizationSample_t>,
     believable: Option<usize>,
     sampled: Option<Instant>,
+    /// Those that were listed then, in order.
+    sampled_pids: Vec<u32>,
     last_micros: u64,
+    /// Whether it has any under MPS, or any that draw.
+    has_others: Seldom<bool>,
 }
 
 impl UserList {
@@ -40,13 +45,13 @@ impl UserList {
     pub fn read(
         &mut self,
         (handle, device): (Handle, &Text),
-        scope: Scope,
+        (scope, period): (Scope, Duration),
         most_bytes: Option<u64>,
         checked: &mut Checked<'_>,
         all: &mut Vec<Listed>,
     ) {
-        let (first, kinds) = (all.len(), if scope == Scope::Full { 3 } else { 1 });
-        for users in [Users::Compute, Users::Shared, Users::Graphics].into_iter().take(kinds) {
+        let first = all.len();
+        let mut list = |users| {
             let listed = handle.processes(users, &mut self.words);
             let count = match users {
                 Users::Compute => checked.known("processes", listed),
@@ -58,13 +63,22 @@ impl UserList {
                     Some(bytes).filter(|bytes| *bytes < 1 << 60 && most_bytes.is_none_or(|most| *bytes <= most));
                 Listed { device: device.clone(), pid, bytes, utilization: None, graphics }
             }));
+            count.is_some_and(|count| count > 0)
+        };
+        list(Users::Compute);
+        if scope == Scope::Full {
+            self.has_others.get(period, |any| any, || list(Users::Shared) | list(Users::Graphics));
         }
         // A process in two lists is a compute process.
         all[first..].sort_unstable_by_key(|listed| (listed.pid, listed.graphics));
         all.dedup_by(|a, b| a.pid == b.pid && a.device == b.device);
 
         if scope == Scope::Full && first < all.len() {
-            if self.sampled.is_none_or(|sampled| sampled.elapsed() >= MIN_SAMPLING) {
+            let has_new = all[first..].iter().any(|listed| self.sampled_pids.binary_search(&listed.pid).is_err());
+            let gap = if has_new { MIN_SAMPLING } else { period.max(MIN_SAMPLING) };
+            if self.sampled.is_none_or(|sampled| sampled.elapsed() >= gap) {
+                self.sampled_pids.clear();
+                self.sampled_pids.extend(all[first..].iter().map(|listed| listed.pid));
                 self.sample(handle, checked);
             }
             all[first..].iter_mut().for_each(|listed| listed.utilization = self.utilization(listed.pid));
