@@ -211,9 +211,9 @@ pub fn other_work(monitor: &'static Monitor, stream: Stream, call: impl Fn() -> 
     in_lane(monitor, stream, |lane| _ = submit(monitor, lane, true, &call));
 }
 
-pub fn graph(monitor: &'static Monitor, exec: GraphExec, stream: Stream, call: impl Fn() -> bool) {
+pub fn graph(monitor: &'static Monitor, exec: GraphExec, stream: Stream, call: impl Fn() -> bool, fulfil: impl Fn()) {
     in_lane(monitor, stream, |lane| {
-        _ = sampling::graph::launch(monitor, lane, exec, &monitor.graphs.contents(exec), &call)
+        sampling::graph::launch(monitor, lane, exec, &monitor.graphs.contents(exec), &call, &fulfil)
     });
 }
 

@@ -185,6 +185,10 @@ impl Stream {
         finished(call!(cuStreamQuery(self)))
     }
 
+    pub fn wait_for(self, event: Event) -> Result<()> {
+        call!(cuStreamWaitEvent(self, event, 0))
+    }
+
     pub fn copy(self, to: u64, from: u64, bytes: u64) -> Result<()> {
         call!(cuMemcpyDtoDAsync_v2(to, from, bytes as usize, self))
     }
@@ -281,6 +285,14 @@ impl Function {
 }
 
 impl GraphExec {
+    pub fn launch(self, stream: Stream) -> Result<()> {
+        call!(cuGraphLaunch(self, stream))
+    }
+
+    pub fn destroy(self) {
+        let _ = call!(cuGraphExecDestroy(self));
+    }
+
     /// Gives a node its saved parameters or, with `twin`, that function and one more argument.
     pub fn set_kernel(self, handle: GraphNode, saved: &SavedNode, twin: Option<(Function, [u64; 2])>) -> Result<()> {
         let pointers: Vec<_> = saved.pointers().chain(twin.iter().map(|(_, added)| added.as_ptr() as usize)).collect();
@@ -298,6 +310,14 @@ impl GraphExec {
 impl Graph {
     pub fn destroy(self) {
         let _ = call!(cuGraphDestroy(self));
+    }
+
+    pub fn duplicate(self) -> Result<Self> {
+        call!(out => cuGraphClone(out, self))
+    }
+
+    pub fn instantiate(self, flags: u64) -> Result<GraphExec> {
+        call!(out => cuGraphInstantiateWithFlags(out, self, flags))
     }
 
     pub fn edges(self) -> Result<Vec<(GraphNode, GraphNode)>> {

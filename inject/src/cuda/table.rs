@@ -57,12 +57,16 @@ table! {
     cuFuncLoad(Function);
     cuFuncSetAttribute(Function, FunctionAttribute, i32);
     cuGraphChildGraphNodeGetGraph(GraphNode, *mut Graph);
+    cuGraphClone(*mut Graph, Graph);
     cuGraphDestroy(Graph);
+    cuGraphExecDestroy(GraphExec);
     cuGraphExecKernelNodeSetParams_v2(GraphExec, GraphNode, *const KernelNode);
     cuGraphGetEdges_v2(Graph, *mut GraphNode, *mut GraphNode, *mut u64, *mut usize);
     cuGraphGetNodes(Graph, *mut GraphNode, *mut usize);
+    cuGraphInstantiateWithFlags(*mut GraphExec, Graph, u64);
     cuGraphKernelNodeGetAttribute(GraphNode, i32, *mut [u64; 8]);
     cuGraphKernelNodeGetParams_v2(GraphNode, *mut KernelNode);
+    cuGraphLaunch(GraphExec, Stream);
     cuGraphMemcpyNodeGetParams(GraphNode, *mut [u64; 25]);
     cuGraphMemsetNodeGetParams(GraphNode, *mut [u64; 5]);
     cuGraphNodeGetType(GraphNode, *mut i32);
@@ -83,5 +87,6 @@ table! {
     cuStreamGetCtx(Stream, *mut Context);
     cuStreamIsCapturing(Stream, *mut i32);
     cuStreamQuery(Stream);
+    cuStreamWaitEvent(Stream, Event, u32);
     cuThreadExchangeStreamCaptureMode(*mut i32);
 }

@@ -9,10 +9,9 @@ use crate::cuda::{Graph, GraphExec, GraphNode, KernelNode, node};
 /// # Safety
 /// The arguments are those of the call, as for the functions below.
 pub unsafe fn instantiate(call: &Call<'_>, exec: *mut GraphExec, graph: Graph, flags: impl FnOnce() -> u64) {
-    const DEVICE_LAUNCH: u64 = 4;
     if call.forward() {
         // SAFETY: the call succeeded, so it wrote the handle.
-        call.monitor.graphs.instantiated(call.monitor, unsafe { *exec }, graph, flags() & DEVICE_LAUNCH != 0);
+        call.monitor.graphs.instantiated(call.monitor, unsafe { *exec }, graph, flags());
     }
 }
 
@@ -48,7 +47,7 @@ pub unsafe fn set_node(call: &Call<'_>, exec: GraphExec, node: GraphNode, parame
             match *parameters.cast::<i32>() {
                 node::KERNEL => set_kernel(call, exec, node, own, true),
                 node::CHILD_GRAPH => update(call, exec, Some(node), *own.cast::<Graph>()),
-                _ => {}
+                _ => call.monitor.graphs.changing(exec),
             }
         }
     }

@@ -218,7 +218,7 @@ hooks! {
         |call| graphs::instantiate(call, exec, graph, || *flags_first);
         [cuGraphInstantiateWithParams; cuGraphInstantiateWithParams_ptsz] [cuGraphInstantiateWithParams at 0..LATEST]
     graph_launch(exec: GraphExec, stream: Stream)
-        |call| crate::launch::graph(call.monitor, exec, stream.explicit(call.per_thread), || call.forward());
+        |call| crate::launch::graph(call.monitor, exec, stream.explicit(call.per_thread), || call.forward(), || call.fulfil());
         [cuGraphLaunch; cuGraphLaunch_ptsz] [cuGraphLaunch at 0..LATEST]
     graph_destroy(exec: GraphExec)
         |call| call.monitor.graphs.destroy(exec, || call.forward());
@@ -247,6 +247,9 @@ hooks! {
     set_node(exec: GraphExec, node: GraphNode, parameters: Any)
         |call| graphs::set_node(call, exec, node, parameters);
         [cuGraphExecNodeSetParams] [cuGraphExecNodeSetParams at 0..LATEST]
+    set_transfer_node(exec: GraphExec, node: GraphNode, parameters: Any, context: Context)
+        |call| call.monitor.graphs.changing(exec);
+        [cuGraphExecMemcpyNodeSetParams, cuGraphExecMemsetNodeSetParams] [cuGraphExecMemcpyNodeSetParams at 0..LATEST, cuGraphExecMemsetNodeSetParams at 0..LATEST]
     enable_node(exec: GraphExec, node: GraphNode, enabled: u32)
         |call| if call.forward() { call.monitor.graphs.enabled(exec, node, enabled != 0) };
         [cuGraphNodeSetEnabled] [cuGraphNodeSetEnabled at 0..LATEST]

@@ -73,11 +73,16 @@ impl Context {
         }
         let kernel = Arc::new(Kernel::new(monitor, self, handle, current)?);
         let mut kernels = lock(&self.kernels);
-        let entry = kernels.entry(handle).or_insert_with(|| Arc::clone(&kernel));
-        if !entry.is_current() {
-            *entry = kernel;
-        }
-        Some(Arc::clone(entry))
+        let mut settle = |handle, kernel: Arc<Kernel>| {
+            let entry = kernels.entry(handle).or_insert_with(|| Arc::clone(&kernel));
+            if !entry.is_current() {
+                *entry = kernel;
+            }
+            Arc::clone(entry)
+        };
+        // What is launched as a `CUkernel` shows in graphs as its `CUfunction`.
+        let kernel = settle(kernel.function, kernel);
+        Some(settle(handle, kernel))
     }
 
     pub fn take_event(&self, current: &Current) -> cuda::Result<Event> {

@@ -57,8 +57,9 @@ pub enum Work {
     Allocation,
     /// It writes no memory itself.
     Inert,
-    /// With whether it is a small copy or fill.
-    Other(bool),
+    /// A copy or a fill, with whether it is a small one.
+    Transfer(bool),
+    Other,
 }
 
 pub struct Node {
@@ -120,7 +121,8 @@ fn list_nodes(monitor: &'static Monitor, graph: Graph, depth: usize, known: &[Gr
             Ok(node::CONDITIONAL) | Err(_) => Work::Opaque,
             Ok(node::ALLOCATION) => Work::Allocation,
             Ok(node::EMPTY | node::CHILD_GRAPH) => Work::Inert,
-            Ok(kind) => Work::Other(own.bytes(kind).is_some_and(|bytes| bytes <= BRIEF_BYTES)),
+            Ok(kind @ (node::COPY | node::FILL)) => Work::Transfer(own.bytes(kind).is_some_and(|it| it <= BRIEF_BYTES)),
+            Ok(_) => Work::Other,
         };
         list.push(Node { handle, work, enabled: true });
         if kind == Ok(node::CHILD_GRAPH) {

@@ -1,58 +1,27 @@
 //! The kernels in each executable graph, followed through the program's updates.
 //!
-//! A node of an executable graph can be changed only through its handle in the source graph. So
-//! when the program destroys that source, it is kept until its executables are destroyed too.
+//! A graph is cloned when it is instantiated, for a shadow. That ends at the first update, and twins
+//! then go into the program's own executable, through the handles of its source graph. So when the
+//! program destroys that source, it is kept until its executables are destroyed too.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use warpmeter_proto::{KernelId, Tally};
+use warpmeter_proto::Tally;
 
-use super::Shape;
-use super::graph_nodes::{Node, Site, Work, kernel_work, nodes_of};
-use crate::cuda::{Graph, GraphExec, GraphNode, KernelNode};
+use super::Contents;
+use super::graph_nodes::{Node, Work, kernel_work, nodes_of};
+use crate::cuda::{Graph, GraphExec, GraphNode, KernelNode, Relaxed};
 use crate::lock;
 use crate::monitor::Monitor;
-use crate::region::Region;
-use crate::sampler::Bounds;
+use crate::sampling::Shadow;
 use crate::sampling::graph::Pace;
 
-/// The nodes of one shape.
-pub struct Member {
-    pub kernel: KernelId,
-    pub shape: Arc<Shape>,
-    pub nodes: u64,
-    /// One of them, if they may run twins.
-    pub site: Option<Arc<Site>>,
-}
-
-/// What one launch of a graph runs.
-#[derive(Default)]
-pub struct Contents {
-    pub members: Vec<Member>,
-    /// The kernels that have no shape, and the small copies and fills.
-    pub unlisted: u64,
-    pub brief: u64,
-    pub opaque: bool,
-    pub bounds: Bounds,
-    /// The nodes that may run twins, those of one shape together.
-    pub sites: Vec<Vec<Arc<Site>>>,
-    pub pace: Arc<Pace>,
-    /// Whether anything but kernels may write memory.
-    pub copies: bool,
-}
-
-impl Contents {
-    pub fn count(&self, region: &Region) {
-        self.members.iter().for_each(|member| region.counter.add(member.shape.id, member.nodes));
-        if self.unlisted > 0 {
-            region.counter.tally(Tally::UnlistedLaunches, self.unlisted);
-        }
-        if self.opaque {
-            region.counter.tally(Tally::OpaqueGraphLaunches, 1);
-        }
-    }
-}
+/// Flags of an instantiation.
+const UPLOAD: u64 = 2;
+const DEVICE_LAUNCH: u64 = 4;
+/// Once graphs with shadows have more nodes than this, their sources are not kept as well.
+const MOST_KEPT_NODES: usize = 1024;
 
 struct Executable {
     nodes: Vec<Node>,
@@ -82,8 +51,8 @@ pub struct Graphs {
 }
 
 impl Graphs {
-    pub fn instantiated(&self, monitor: &'static Monitor, exec: GraphExec, graph: Graph, device_launch: bool) {
-        let nodes = nodes_of(monitor, graph, &[]);
+    pub fn instantiated(&self, monitor: &'static Monitor, exec: GraphExec, graph: Graph, flags: u64) {
+        let (nodes, device_launch) = (nodes_of(monitor, graph, &[]), flags & DEVICE_LAUNCH != 0);
         let index = nodes.iter().enumerate().map(|(index, node)| (node.handle, index)).collect();
         let changeable =
             !device_launch && !nodes.iter().any(|node| matches!(node.work, Work::Opaque | Work::Allocation));
@@ -93,7 +62,14 @@ impl Graphs {
             lock(&self.sources).entry(source).or_default().executables += 1;
         }
         let (changeable, pace) = (source.is_some(), Arc::default());
-        let executable = Executable { nodes, index, device_launch, source, changeable, contents: None, pace };
+        // The updates of other nodes have no hooks.
+        let can_shadow = changeable && !nodes.iter().any(|node| matches!(node.work, Work::Other));
+        let clone = can_shadow.then(|| (Relaxed::new(), graph.duplicate().ok()).1).flatten();
+        let contents = clone.map(|clone| {
+            let shadow = Some(Arc::new(Shadow::new(clone, flags & !UPLOAD, nodes.len())));
+            Arc::new(Contents { shadow, ..Contents::of(&nodes_of(monitor, clone, &[]), true, &pace) })
+        });
+        let executable = Executable { nodes, index, device_launch, source, changeable, contents, pace };
         executable.explain(monitor);
         lock(&self.executables).insert(exec, executable);
         if let Some(region) = monitor.region().filter(|_| device_launch) {
@@ -104,13 +80,22 @@ impl Graphs {
 
     /// The program destroys a source graph. Says whether that is put off.
     pub fn keeps(&self, graph: Graph) -> bool {
+        let mut executables = lock(&self.executables);
+        let shadowed = executables.values().filter(|it| it.has_shadow()).map(|it| it.nodes.len()).sum::<usize>();
+        let users = Vec::from_iter(executables.values_mut().filter(|it| it.source == Some(graph)));
+        if shadowed > MOST_KEPT_NODES && users.iter().all(|it| it.has_shadow()) {
+            users.into_iter().for_each(|it| (it.source, it.changeable) = (None, false));
+            lock(&self.sources).remove(&graph);
+        }
         lock(&self.sources).get_mut(&graph).map(|source| source.destroyed_by_program = true).is_some()
     }
 
     /// The program destroys an executable graph with `call`.
     pub fn destroy(&self, exec: GraphExec, call: impl FnOnce() -> bool) {
-        let graph = lock(&self.executables).remove(&exec).and_then(|executable| executable.source);
-        let (succeeded, mut sources) = (call(), lock(&self.sources));
+        let Some(mut executable) = lock(&self.executables).remove(&exec) else { return };
+        let succeeded = call();
+        succeeded.then(|| executable.forget_contents());
+        let (graph, mut sources) = (executable.source, lock(&self.sources));
         let Some((graph, source)) = graph.and_then(|graph| Some((graph, sources.get_mut(&graph)?))) else { return };
         source.executables -= 1;
         if source.executables == 0
@@ -122,7 +107,8 @@ impl Graphs {
 
     pub fn destroying_node(&self, node: GraphNode) {
         for executable in lock(&self.executables).values_mut().filter(|it| it.index.contains_key(&node)) {
-            (executable.changeable, executable.contents) = (false, None);
+            executable.changeable = false;
+            executable.contents.take_if(|contents| contents.shadow.is_none());
         }
     }
 
@@ -135,7 +121,7 @@ impl Graphs {
     ) -> Option<T> {
         let mut executables = lock(&self.executables);
         let graph = executables.get_mut(&exec)?;
-        graph.contents = None;
+        graph.forget_contents();
         let index = node.map_or(Some(0), |node| graph.index.get(&node).copied());
         graph.changeable &= index.is_some();
         Some(change(graph, index?))
@@ -173,6 +159,11 @@ impl Graphs {
         });
     }
 
+    /// The program changes a node that is no kernel.
+    pub fn changing(&self, exec: GraphExec) {
+        lock(&self.executables).get_mut(&exec).filter(|it| it.has_shadow()).map(Executable::forget_contents);
+    }
+
     pub fn enabled(&self, exec: GraphExec, node: GraphNode, enabled: bool) {
         self.change(exec, Some(node), |executable, index| executable.nodes[index].enabled = enabled);
     }
@@ -186,43 +177,18 @@ impl Graphs {
 impl Executable {
     fn contents(&mut self) -> Arc<Contents> {
         let list = || {
-            let (pace, bounds) = (Arc::clone(&self.pace), Bounds { serial: true, pure: true });
-            let mut contents = Contents { opaque: self.device_launch, pace, bounds, ..Contents::default() };
-            let (mut members, mut places) = (HashMap::new(), HashMap::new());
-            for node in self.nodes.iter().filter(|node| node.enabled) {
-                match &node.work {
-                    Work::Kernel(None, _) => contents.unlisted += 1,
-                    Work::Kernel(Some((kernel, shape)), site) => {
-                        let (site, place) = (site.clone().filter(|_| self.changeable), members.len());
-                        if let Some(site) = &site {
-                            let place = *places.entry(Arc::as_ptr(shape)).or_insert(contents.sites.len());
-                            contents.sites.resize_with(places.len(), Vec::new);
-                            contents.sites[place].push(Arc::clone(site));
-                        }
-                        match contents.members.get_mut(*members.entry(shape.id).or_insert(place)) {
-                            Some(member) => member.nodes += 1,
-                            None => contents.members.push(Member {
-                                kernel: *kernel,
-                                shape: Arc::clone(shape),
-                                nodes: 1,
-                                site,
-                            }),
-                        }
-                    }
-                    Work::Opaque => contents.opaque = true,
-                    Work::Allocation => (contents.copies, contents.bounds.pure) = (true, false),
-                    Work::Other(is_brief) => {
-                        contents.copies = true;
-                        contents.brief += u64::from(*is_brief);
-                        contents.bounds.pure &= is_brief;
-                    }
-                    Work::Edges(edges) => contents.bounds.serial &= edges.as_ref().is_some_and(|it| it.is_chain),
-                    Work::Inert => {}
-                }
-            }
-            Arc::new(contents)
+            let contents = Contents::of(&self.nodes, self.changeable, &self.pace);
+            Arc::new(Contents { opaque: contents.opaque || self.device_launch, ..contents })
         };
         Arc::clone(self.contents.get_or_insert_with(list))
+    }
+
+    fn has_shadow(&self) -> bool {
+        self.contents.as_ref().is_some_and(|contents| contents.shadow.is_some())
+    }
+
+    fn forget_contents(&mut self) {
+        self.contents.take().and_then(|contents| contents.shadow.clone()).inspect(|shadow| shadow.end());
     }
 
     /// Gives its kernels a reason, if it cannot be measured.

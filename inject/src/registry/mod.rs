@@ -4,6 +4,7 @@
 //! each with its [`Shape`]s. Threads cache what they look up, until [`generation`] changes.
 
 mod contexts;
+mod graph_contents;
 mod graph_nodes;
 mod graphs;
 mod image;
@@ -16,8 +17,9 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 pub use contexts::{Context, Contexts, Gpu};
+pub use graph_contents::{Contents, Member};
 pub use graph_nodes::Site;
-pub use graphs::{Contents, Graphs, Member};
+pub use graphs::Graphs;
 pub use image::{Image, Loaded};
 pub use kernel::{Kernel, Shape, ShapeKey};
 pub use lane::Lane;

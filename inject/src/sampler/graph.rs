@@ -16,7 +16,7 @@ const LEAST_ROOM: f64 = 30e-6;
 
 /// Timing a launch as a whole costs so many seconds, and may take this part of the budget.
 const WHOLE_COST: f64 = 15e-6;
-const WHOLE_PART: f64 = 0.025;
+const WHOLE_PART: f64 = 0.004;
 /// So many first launches are all timed. Then the chance falls, until a graph of no time at all has `RAREST`.
 const FIRST_WHOLE: f64 = 8.0;
 const RAREST: f64 = 1.0 / 4096.0;

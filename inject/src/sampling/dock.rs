@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::idle;
+use super::shadow::Shadows;
 use super::twins::{self, Key, State, Twin, Urgency};
 use crate::cuda::{self, Current, FunctionAttribute};
 use crate::lock;
@@ -29,6 +30,7 @@ struct Waiting {
 #[derive(Default)]
 pub struct Dock {
     waiting: VecDeque<Waiting>,
+    pub(super) shadows: Shadows,
     /// The twins of kernels that the program has unloaded.
     retired: Vec<cuda::Module>,
     /// When the GPU was first and last found busy since it was last idle.
@@ -36,8 +38,8 @@ pub struct Dock {
 }
 
 impl Dock {
-    pub(super) fn add(&mut self, kernel: &Arc<Kernel>, key: Key, token: &Arc<()>) {
-        self.waiting.push_back(Waiting { kernel: Arc::clone(kernel), key, _token: Arc::clone(token) });
+    pub(super) fn add(&mut self, kernel: &Arc<Kernel>, key: Key, token: Arc<()>) {
+        self.waiting.push_back(Waiting { kernel: Arc::clone(kernel), key, _token: token });
     }
 
     pub fn retire(&mut self, modules: Vec<cuda::Module>) {
@@ -47,7 +49,7 @@ impl Dock {
     /// How long to wait for the GPU outside `--exact`, or `None` to not even look.
     fn patience(&self, urgency: Urgency) -> Option<Duration> {
         match self.busy {
-            _ if self.waiting.is_empty() => None,
+            _ if self.waiting.is_empty() && !self.shadows.has_orders() => None,
             _ if urgency == Urgency::Start => Some(START_PATIENCE),
             Some((_, last)) if last.elapsed() < PAUSE => None,
             Some((first, last)) if last - first > ALWAYS_BUSY => Some(BUSY_PATIENCE),
@@ -91,6 +93,7 @@ pub fn load_waiting(monitor: &'static Monitor, context: &Context, urgency: Urgen
     for module in retired {
         let _ = current.unload(module);
     }
+    Shadows::make(monitor, context, &current);
     let has_results = super::flights::allocate(context, &current);
     // Waiting for the GPU again would cost more than loading all that there is.
     while urgency == Urgency::Exact

@@ -1,7 +1,7 @@
 //! Measures kernels inside a graph: for one launch, some of its nodes run twins.
 //!
-//! The nodes are changed in the executable graph and changed back at once. A launch that has been
-//! made keeps the parameters that it was made with.
+//! The nodes are changed in its [shadow](super::shadow), or failing that in the program's own
+//! executable, and changed back at once. A launch keeps the parameters that it was made with.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,8 +11,9 @@ use std::time::Instant;
 use warpmeter_proto::ShapeId;
 use warpmeter_sass::Kind;
 
-use super::choice::{self, Wish};
+use super::choice::{self, Choice, Wish};
 use super::flights::{self, Flight};
+use super::shadow::{State, Succession};
 use super::twins::Urgency;
 use super::whole::{self, Watch};
 use super::{Target, bars, budget, dock};
@@ -28,6 +29,10 @@ use crate::sampler::{Dice, MOST_COST, REVIEW, Throw, Turn, Want, pick_whole};
 const MEASURED: usize = 16;
 /// The most nodes that `--exact` measures. Each takes 64 KiB on the GPU and on the host.
 const MOST_EXACT: usize = 8192;
+/// A node that has been changed takes so many seconds longer from then on. In the program's own
+/// executable, so few are ever changed that this adds the second share, or else one of each shape.
+const SCAR: f64 = 0.4e-6;
+const MOST_SCARS: f64 = 0.0025;
 
 /// What is known of an executable graph's launches, whatever updates it has had.
 #[derive(Default)]
@@ -40,6 +45,7 @@ pub struct Pace {
     pub(super) twinned_nanos: AtomicU64,
     /// By what share the whole graph's time says that its twins read low.
     shortfall: Mutex<f64>,
+    succession: Mutex<Succession>,
     pub(super) hidden: OnceLock<Option<ShapeId>>,
 }
 
@@ -60,23 +66,36 @@ impl Pace {
     }
 }
 
-/// Launches a graph, with twins or without, and says whether the driver accepted it.
-pub fn launch(
+/// Launches a graph, with twins or without. `call` is the program's, and says whether the driver
+/// accepted it. `fulfil` tells the program that a shadow's launch has taken its place.
+pub fn launch<'a>(
     monitor: &'static Monitor,
     lane: &Arc<Lane>,
     exec: GraphExec,
-    contents: &Arc<Contents>,
+    contents: &'a Arc<Contents>,
     call: impl Fn() -> bool,
-) -> bool {
+    fulfil: impl Fn(),
+) {
     /// Graphs that are made anew for each launch still have their turns.
     static LAUNCHES: AtomicU64 = AtomicU64::new(0);
-    let Some(region) = monitor.region() else { return call() };
+    let Some(region) = monitor.region() else { return };
     let count = || {
         contents.count(region);
         let hidden = contents.opaque.then(|| whole::hidden(region, &lane.context.gpu, &contents.pace)).flatten();
         hidden.inspect(|shape| region.counter.add(*shape, 1));
     };
-    let submit = || launch::submit(monitor, lane, true, &call).then(count);
+    let mut succession = lock(&contents.pace.succession);
+    let is_in_order = succession.begin(lane);
+    let submit = |succession: &mut Succession, shadow: Option<GraphExec>| {
+        let as_shadow = || shadow.is_some_and(|shadow| shadow.launch(lane.stream).is_ok());
+        let was_shadow = shadow.is_some() && launch::submit(monitor, lane, true, as_shadow);
+        let accepted = was_shadow.then(&fulfil).is_some() || launch::submit(monitor, lane, true, &call);
+        if accepted {
+            succession.end(lane, was_shadow);
+            count();
+        }
+        accepted && was_shadow == shadow.is_some()
+    };
     let (launches, now) = (contents.pace.launches.fetch_add(1, Relaxed) + 1, budget::now());
     let throw = Dice::COMMON.throw(LAUNCHES.fetch_add(1, Relaxed));
     let (mut wishes, whole) = match monitor.exact {
@@ -90,7 +109,8 @@ pub fn launch(
         }
     };
     let Some(current) = (!wishes.is_empty() || whole.is_some()).then(|| lane.enter_to_measure()).flatten() else {
-        return submit().is_some();
+        submit(&mut succession, None);
+        return;
     };
 
     let (started, _relaxed) = (Instant::now(), RelaxedCapture::new());
@@ -98,15 +118,31 @@ pub fn launch(
     let first = Dice::COMMON.throw(launches).fraction() * wishes.len() as f64;
     wishes.rotate_left(first as usize);
     flights::collect(monitor, &lane.context);
-    let mut swapped = prepare(monitor, region, lane, contents, wishes, &current);
+    let chosen = choose(monitor, region, lane, contents, wishes, &current);
+    let wants_shadow = !chosen.is_empty() && is_in_order && contents.shadow.is_some() && succession.can_fence(lane);
+    let state = contents.shadow.as_ref().filter(|_| wants_shadow).map(|shadow| shadow.get(monitor, &lane.context));
+    let shadow = match state.as_deref() {
+        Some(State::Made(shadow, _)) => Some(*shadow),
+        Some(State::Refused) => {
+            chosen
+                .iter()
+                .for_each(|(site, _)| give_up(region, site, "the driver does not instantiate its CUDA graph twice"));
+            None
+        }
+        _ => None,
+    };
+    let (exec, can_swap) = (shadow.unwrap_or(exec), shadow.is_some() || contents.shadow.is_none());
+    let flight = |(site, choice): (&'a Site, _)| {
+        Some((site, Flight::new(lane, &site.kernel, &site.shape, &site.saved.node.size, choice, &current)?))
+    };
+    let mut swapped = Vec::from_iter(chosen.into_iter().filter(|_| can_swap).filter_map(flight));
     let boarding = Instant::now();
     swapped.retain_mut(|(site, flight)| {
         let is_set = flight
             .board()
             .is_some_and(|(twin, argument)| exec.set_kernel(site.handle, &site.saved, Some((twin, argument))).is_ok());
         if !is_set {
-            site.give_up();
-            region.set_reason(site.kernel.id, "the driver does not let its node in a CUDA graph be changed");
+            give_up(region, site, "the driver does not let its node in a CUDA graph be changed");
         }
         is_set
     });
@@ -114,7 +150,7 @@ pub fn launch(
     let watch = whole.filter(|_| swapped.is_empty()).and_then(|pick| Watch::start(lane, contents, pick, &current));
     monitor.budget.spend(region, started.elapsed());
 
-    let accepted = submit().is_some();
+    let accepted = submit(&mut succession, shadow.filter(|_| !swapped.is_empty()));
     if let Some(watch) = watch {
         watch.stop(monitor, region, accepted);
     }
@@ -128,7 +164,11 @@ pub fn launch(
         flight.depart(monitor, accepted && restored, each + restoring.elapsed());
     }
     monitor.budget.spend(region, started.elapsed());
-    accepted
+}
+
+fn give_up(region: &Region, site: &Site, reason: &str) {
+    site.give_up();
+    region.set_reason(site.kernel.id, reason);
 }
 
 /// The nodes that chance picks in this launch, and that there is credit for.
@@ -148,14 +188,17 @@ fn pick<'a>(
     }
 
     let (started, measure) = (Instant::now(), throw.measure());
-    let want = |sites: &Vec<Arc<Site>>| {
+    let scars = (MOST_SCARS * pace.seconds() / SCAR) as usize / contents.sites.len();
+    let most = if contents.shadow.is_some() { usize::MAX } else { scars.max(1) };
+    let shapes = || contents.sites.iter().map(|sites| &sites[..sites.len().min(most)]);
+    let want = |sites: &[Arc<Site>]| {
         let plan = choice::review(monitor, region, &sites[0].shape, now);
         let share = (!plan.early[measure as usize]).then(|| plan.odds[measure as usize].share());
         Want { nodes: sites.len(), share, cost: lock(&sites[0].shape.history).cost(measure) }
     };
-    let chances = turn.share_out(&Vec::from_iter(contents.sites.iter().map(want)));
+    let chances = turn.share_out(&Vec::from_iter(shapes().map(want)));
     let mut picked = Vec::new();
-    for (sites, (chance, pick)) in contents.sites.iter().zip(chances).filter_map(|(sites, it)| Some((sites, it?))) {
+    for (sites, (chance, pick)) in shapes().zip(chances).filter_map(|(sites, it)| Some((sites, it?))) {
         let dice = Dice::of((throw, sites[0].shape.dice));
         let nodes = sites.iter().zip(0..).filter(|(_, node)| dice.throw(*node).has(chance));
         picked.extend(nodes.filter_map(|(site, _)| {
@@ -172,15 +215,15 @@ fn pick<'a>(
     picked
 }
 
-/// Takes what each node needs.
-fn prepare<'a>(
+/// The twins of those nodes that can have them now.
+fn choose<'a>(
     monitor: &'static Monitor,
     region: &'static Region,
     lane: &Arc<Lane>,
     contents: &Contents,
     wishes: Vec<(&'a Site, Wish)>,
     current: &Current,
-) -> Vec<(&'a Site, Flight)> {
+) -> Vec<(&'a Site, Choice)> {
     let context = &lane.context;
     let choose_twin = |(site, wish): (&'a Site, Wish)| {
         let launch = Launch {
@@ -193,14 +236,13 @@ fn prepare<'a>(
         // Events cannot time one node.
         let choice = choice::choose(&target, wish, current)?;
         if !choice.twin.as_ref()?.constants.is_empty() && contents.copies {
-            site.give_up();
-            region.set_reason(site.kernel.id, "it reads __constant__ data, which its CUDA graph may write");
+            give_up(region, site, "it reads __constant__ data, which its CUDA graph may write");
             return None;
         }
         Some((site, choice))
     };
     let mut room = MOST_COST;
-    let fits = |(_, choice): &(_, choice::Choice)| {
+    let fits = |(_, choice): &(_, Choice)| {
         room -= choice.cost.seconds;
         room >= 0.0
     };
@@ -214,8 +256,5 @@ fn prepare<'a>(
         }
         flights::await_room(monitor, context, chosen.len());
     }
-    let flight = |(site, choice): (&'a Site, _)| {
-        Some((site, Flight::new(lane, &site.kernel, &site.shape, &site.saved.node.size, choice, current)?))
-    };
-    chosen.into_iter().filter_map(flight).collect()
+    chosen
 }

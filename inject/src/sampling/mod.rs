@@ -10,6 +10,7 @@ mod flights;
 pub mod graph;
 mod idle;
 mod landing;
+mod shadow;
 mod twins;
 mod whole;
 mod workshop;
@@ -22,6 +23,7 @@ pub use budget::Budget;
 pub use dock::Dock;
 pub use faults::Faults;
 pub use flights::Flights;
+pub use shadow::Shadow;
 pub use twins::{Twin, Twins};
 pub use workshop::Workshop;
 

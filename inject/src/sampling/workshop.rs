@@ -38,14 +38,19 @@ pub struct Workshop {
     orders: Mutex<VecDeque<Order>>,
     ordered: Condvar,
     cubins: Mutex<Vec<Arc<Cubins>>>,
-    /// How many twins are made and wait to be loaded.
-    pub(super) unloaded: Arc<()>,
+    /// How many twins and shadows wait at the docks.
+    unloaded: Arc<()>,
 }
 
 impl Workshop {
     #[inline]
     pub fn has_unloaded(&self) -> bool {
         Arc::strong_count(&self.unloaded) > 1
+    }
+
+    /// Whatever holds it counts as waiting.
+    pub(super) fn token(&self) -> Arc<()> {
+        Arc::clone(&self.unloaded)
     }
 
     pub fn order(&self, order: Order) {
@@ -85,7 +90,7 @@ impl Workshop {
                     let (mut dock, mut twins) = (lock(&context.dock), lock(&kernel.twins));
                     if matches!(twins.get(*key), Some(State::Ordered)) {
                         twins.set(*key, State::Made(Arc::new(twin)));
-                        dock.add(kernel, *key, &self.unloaded);
+                        dock.add(kernel, *key, self.token());
                     }
                 }
                 Err(reason) => twins::decline(monitor, kernel, |it| it == key, &reason.to_string()),

@@ -41,6 +41,13 @@ WITH_STREAM(cuEventRecord, _ptsz, (CUevent event, CUstream handle),
     return enqueue(stream, (Work){reach, .to = (uintptr_t)event, .value = ++event->recorded});
 )
 
+static bool is_reached(Work *work, Stream *) { return ((Event *)live(&events, (void *)work->to))->reached >= work->value; }
+
+WITH_STREAM(cuStreamWaitEvent, _ptsz, (CUstream handle, CUevent event, unsigned),
+    Work work = {is_reached, .to = (uintptr_t)event, .value = ((Event *)live(&events, event))->recorded};
+    return enqueue(stream_of(handle, per_thread), work);
+)
+
 CUresult cuEventQuery(CUevent event) {
     ENTER;
     unsafe_in_capture();

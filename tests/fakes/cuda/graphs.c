@@ -20,6 +20,7 @@ typedef struct CUgraph_st {
 typedef struct CUgraphExec_st {
     bool alive;
     Graph *copy;
+    int changes;
 } Executable;
 
 static POOL(nodes, Node, 256);
@@ -75,6 +76,12 @@ CUresult cuGraphCreate(CUgraph *graph, unsigned) {
 CUresult cuGraphDestroy(CUgraph graph) {
     ENTER;
     destroy(live(&graphs, graph));
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphClone(CUgraph *clone, CUgraph graph) {
+    ENTER;
+    *clone = copy_of(graph);
     return CUDA_SUCCESS;
 }
 
@@ -233,8 +240,12 @@ CUresult cuGraphExecKernelNodeSetParams_v2(CUgraphExec executable, CUgraphNode n
                                            const CUDA_KERNEL_NODE_PARAMS *it) {
     ENTER;
     made_from(node, executable)->launch = LAUNCH_OF(it, it->func ?: (void *)it->kern);
+    executable->changes++;
     return CUDA_SUCCESS;
 }
+
+int fake_changes_of(CUgraphExec);
+int fake_changes_of(CUgraphExec executable) { return executable->changes; }
 
 CUresult cuGraphExecNodeSetParams(CUgraphExec executable, CUgraphNode node, CUgraphNodeParams *it) {
     ENTER;

@@ -159,6 +159,36 @@ void updated_graph() {
   second.print("after_update");
 }
 
+// The driver alone keeps one executable's launches in order. Its source and one of its fills change on the way.
+void roaming_graph() {
+  Buffer buffer, other;
+  cudaGraph_t graph;
+  MUST(cudaStreamBeginCapture(buffer.stream, cudaStreamCaptureModeGlobal));
+  MUST(cudaMemsetAsync(buffer.data, 1, 64, buffer.stream));
+  for (int node = 0; node < 4; node++) advance<20><<<BLOCKS, BLOCK, 0, buffer.stream>>>(buffer.data);
+  advance<21><<<BLOCKS, BLOCK, 0, buffer.stream>>>(buffer.data);
+  MUST(cudaStreamEndCapture(buffer.stream, &graph));
+  cudaGraphExec_t executable;
+  cudaGraphNode_t fill;
+  cudaMemsetParams parameters;
+  size_t roots = 1;
+  MUST(cudaGraphInstantiate(&executable, graph));
+  MUST(cudaGraphGetRootNodes(graph, &fill, &roots));
+  MUST(cudaGraphMemsetNodeGetParams(fill, &parameters));
+  parameters.value = 2;
+  MUST(cudaGraphMemsetNodeSetParams(fill, &parameters));
+  for (const char* name : {"roaming", "roaming_refilled"}) {
+    for (int round = 0; round < 60; round++) {
+      MUST(cudaGraphLaunch(executable, round % 3 ? buffer.stream : other.stream));
+      if (round % 10 == 0) usleep(5000);
+    }
+    MUST(cudaStreamSynchronize(other.stream));
+    buffer.print(name);
+    MUST(cudaGraphExecMemsetNodeSetParams(executable, fill, &parameters));
+  }
+  MUST(cudaGraphExecDestroy(executable));
+}
+
 // It never waits, and has too many registers for a twin with more to fill the GPU as it does.
 __global__ void __launch_bounds__(BLOCK, 8) crowded(unsigned* data) {
   const unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
@@ -223,6 +253,7 @@ int main() {
       {"capture_thread_local", [] { capture<2>(cudaStreamCaptureModeThreadLocal); }},
       {"capture_relaxed", [] { capture<3>(cudaStreamCaptureModeRelaxed); }},
       {"updated_graph", updated_graph},
+      {"roaming_graph", roaming_graph},
       {"full_cooperative_node", full_cooperative_node},
       {"green_context", green_context},
   };

@@ -135,6 +135,20 @@ SCENARIO(graph_conditional) {
     finish(gpu.sum);
 }
 
+int fake_changes_of(CUgraphExec);
+
+/* The source is changed after its instantiation, and the executable moves from stream to stream. */
+SCENARIO(graph_left_alone) {
+    gpu = start();
+    CUgraph graph = pair_of("add");
+    CUgraphExec executable = instantiate(graph);
+    add_node(graph, kernel("add_too"));
+    CUstream streams[] = {new_stream(), new_stream()};
+    for (int i = 0; i < 20; i++) CHECK(cuGraphLaunch(executable, streams[i / 2 % 2]));
+    printf("%d changes\n", fake_changes_of(executable));
+    finish(gpu.sum);
+}
+
 /* A kernel of NVIDIA's, which has never run outside the graph. */
 SCENARIO(graph_with_a_library) {
     gpu = start();
