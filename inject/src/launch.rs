@@ -217,6 +217,10 @@ pub fn graph(monitor: &'static Monitor, exec: GraphExec, stream: Stream, call: i
     });
 }
 
+pub fn upload(monitor: &'static Monitor, exec: GraphExec, stream: Stream, call: impl Fn() -> bool) {
+    in_lane(monitor, stream, |lane| sampling::graph::upload(lane, &monitor.graphs.contents(exec), &call));
+}
+
 /// Counts a launch that cannot be measured, through a call of an old or a rare kind.
 pub fn count_only(monitor: &'static Monitor, launch: &Launch) {
     let (thread, Some(region)) = (thread_number(), monitor.region()) else { return };

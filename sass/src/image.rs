@@ -1,8 +1,10 @@
 //! What programs hand to the driver: a fatbin, a cubin or PTX text.
 
 use std::borrow::Cow;
-use std::io::Read;
+use std::io::{self, Read};
 use std::ops::Range;
+
+use ruzstd::decoding::StreamingDecoder;
 
 use crate::bytes::Bytes;
 use crate::cubin;
@@ -10,6 +12,9 @@ use crate::decline::{Decline, Result};
 
 /// The most bytes that one cubin or PTX text may unpack to.
 pub const MAX_UNPACKED: u64 = 1 << 30;
+const LARGE: u64 = 8 << 20;
+/// The decoder holds all that is asked for at once, beside its window.
+const CHUNK: usize = 64 << 10;
 
 const FATBIN_MAGIC: [u8; 4] = 0xBA55_ED50_u32.to_le_bytes();
 
@@ -66,6 +71,44 @@ impl Code {
         }
     }
 
+    /// Whether it is worth [`Code::unpack_one`]'s time.
+    pub fn is_large(&self) -> bool {
+        self.format == Format::Cubin
+            && matches!(self.packing, Packing::Zstd(size) if (LARGE..=MAX_UNPACKED).contains(&size))
+    }
+
+    /// Unpacks a zstd cubin but for the code of other kernels, whose zeroes take no memory. It takes two passes.
+    pub fn unpack_one(&self, packed: &[u8], symbol: &str) -> Result<Vec<u8>> {
+        let damaged = || Decline::Damaged("compressed code");
+        let mut image = vec![0; self.unpacked_size().min(MAX_UNPACKED) as usize];
+        let size = image.len();
+        let pass = || {
+            let (mut decoder, mut at) = (StreamingDecoder::new(packed).map_err(|_| damaged())?, 0);
+            Ok(move |image: &mut [u8], span: Range<usize>| {
+                let skipped = span.start.checked_sub(std::mem::replace(&mut at, span.end)).ok_or_else(damaged)?;
+                io::copy(&mut decoder.by_ref().take(skipped as u64), &mut io::sink()).map_err(|_| damaged())?;
+                let mut chunks = image.get_mut(span).ok_or_else(damaged)?.chunks_mut(CHUNK);
+                chunks.try_for_each(|chunk| decoder.read_exact(chunk)).map_err(|_| damaged())
+            })
+        };
+
+        let mut fill = pass()?;
+        fill(&mut image, 0..cubin::HEADER_SIZE)?;
+        let table = cubin::section_table_at(&image)?;
+        fill(&mut image, table..size)?;
+        drop(fill);
+
+        // The sections' names come before their code.
+        let (mut fill, mut at) = (pass()?, cubin::code_at(&image)?);
+        fill(&mut image, 0..at)?;
+        for span in cubin::other_kernels(&image, symbol)? {
+            fill(&mut image, at..span.start)?;
+            at = span.end;
+        }
+        fill(&mut image, at..size)?;
+        Ok(image)
+    }
+
     /// Unpacks the bytes that [`Code::range`] names.
     pub fn unpack<'a>(&self, packed: &'a [u8]) -> Result<Cow<'a, [u8]>> {
         let damaged = Decline::Damaged("compressed code");
@@ -84,9 +127,8 @@ impl Code {
 fn unzstd(packed: &[u8], size: u64) -> Option<Vec<u8>> {
     let mut unpacked = Vec::new();
     unpacked.try_reserve_exact(size as usize + 1).ok()?;
-    // The decoder holds all that is asked for at once, beside its window.
-    let mut decoder = ruzstd::decoding::StreamingDecoder::new(packed).ok()?.take(size + 1);
-    while decoder.by_ref().take(64 << 10).read_to_end(&mut unpacked).ok()? > 0 {}
+    let mut decoder = StreamingDecoder::new(packed).ok()?.take(size + 1);
+    while decoder.by_ref().take(CHUNK as u64).read_to_end(&mut unpacked).ok()? > 0 {}
     Some(unpacked)
 }
 

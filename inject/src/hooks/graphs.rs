@@ -2,22 +2,35 @@
 
 use std::ffi::c_void;
 use std::mem::offset_of;
+use std::time::Instant;
+
+use warpmeter_proto::Tally;
 
 use super::call::Call;
 use crate::cuda::{Graph, GraphExec, GraphNode, KernelNode, node};
+
+/// Reading a graph is overhead, but no sample, and so is not taken from the budget.
+fn tallied(call: &Call<'_>, read: impl FnOnce()) {
+    let started = Instant::now();
+    read();
+    call.monitor
+        .region()
+        .inspect(|region| region.counter.tally(Tally::OverheadNanos, started.elapsed().as_nanos() as u64));
+}
 
 /// # Safety
 /// The arguments are those of the call, as for the functions below.
 pub unsafe fn instantiate(call: &Call<'_>, exec: *mut GraphExec, graph: Graph, flags: impl FnOnce() -> u64) {
     if call.forward() {
         // SAFETY: the call succeeded, so it wrote the handle.
-        call.monitor.graphs.instantiated(call.monitor, unsafe { *exec }, graph, flags());
+        let exec = unsafe { *exec };
+        tallied(call, || call.monitor.graphs.instantiated(call.monitor, exec, graph, flags()));
     }
 }
 
 pub fn update(call: &Call<'_>, exec: GraphExec, child: Option<GraphNode>, graph: Graph) {
     if call.forward() {
-        call.monitor.graphs.updated(call.monitor, exec, child, graph);
+        tallied(call, || call.monitor.graphs.updated(call.monitor, exec, child, graph));
     }
 }
 

@@ -220,6 +220,9 @@ hooks! {
     graph_launch(exec: GraphExec, stream: Stream)
         |call| crate::launch::graph(call.monitor, exec, stream.explicit(call.per_thread), || call.forward(), || call.fulfil());
         [cuGraphLaunch; cuGraphLaunch_ptsz] [cuGraphLaunch at 0..LATEST]
+    graph_upload(exec: GraphExec, stream: Stream)
+        |call| crate::launch::upload(call.monitor, exec, stream.explicit(call.per_thread), || call.forward());
+        [cuGraphUpload; cuGraphUpload_ptsz] [cuGraphUpload at 0..LATEST]
     graph_destroy(exec: GraphExec)
         |call| call.monitor.graphs.destroy(exec, || call.forward());
         [cuGraphExecDestroy] [cuGraphExecDestroy at 0..LATEST]

@@ -24,6 +24,8 @@ pub enum Wish {
     /// A shape's very first launch, which is measured by whatever is at hand.
     First,
     Picked(Pick),
+    /// The same, for a node of one of the first graphs. It waits a moment for a small kernel's twin.
+    Awaited(Pick),
     /// One that there is no credit for, of a shape that has hardly been timed.
     Events(Pick),
 }
@@ -85,6 +87,10 @@ pub fn choose(target: &Target<'_>, wish: Wish, current: &Current) -> Option<Choi
         found
     };
     let or_events = |found: Found, pick| Some(Choice { twin: found.ready(), pick, ..Choice::default() });
+    let find_picked = |kind| match matches!(wish, Wish::Awaited(_)).then(|| find(kind, Urgency::Start)) {
+        None | Some(Found::Coming) => find(kind, Urgency::Later),
+        Some(found) => found,
+    };
     match wish {
         Wish::Exact(Exact::Counts) => match monitor
             .exact_share
@@ -105,11 +111,11 @@ pub fn choose(target: &Target<'_>, wish: Wish, current: &Current) -> Option<Choi
         }
         Wish::First => Some(Choice::default()),
         Wish::Events(pick) => Some(Choice { pick: Some(pick), ..Choice::default() }),
-        Wish::Picked(pick) if pick.measure == Measure::Time => match find(Kind::Timing, Urgency::Later) {
+        Wish::Picked(pick) | Wish::Awaited(pick) if pick.measure == Measure::Time => match find_picked(Kind::Timing) {
             Found::Coming if !is_hardly_timed(shape) => None,
             found => or_events(found, Some(pick)),
         },
-        Wish::Picked(pick) => {
+        Wish::Picked(pick) | Wish::Awaited(pick) => {
             let cost = lock(&shape.history).counting_cost();
             if cost.seconds > MOST_COST {
                 if !bars::turn_away(target, Kind::Counting) {
@@ -119,7 +125,7 @@ pub fn choose(target: &Target<'_>, wish: Wish, current: &Current) -> Option<Choi
                 return None;
             }
             let kind = if cost.partial.is_some() { Kind::Partial } else { Kind::Counting };
-            Some(Choice { twin: Some(find(kind, Urgency::Later).ready()?), pick: Some(pick), cost })
+            Some(Choice { twin: Some(find_picked(kind).ready()?), pick: Some(pick), cost })
         }
     }
 }

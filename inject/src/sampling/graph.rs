@@ -6,14 +6,14 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use warpmeter_proto::ShapeId;
 use warpmeter_sass::Kind;
 
 use super::choice::{self, Choice, Wish};
 use super::flights::{self, Flight};
-use super::shadow::{State, Succession};
+use super::shadow::{Found, Succession};
 use super::twins::Urgency;
 use super::whole::{self, Watch};
 use super::{Target, bars, budget, dock};
@@ -29,6 +29,10 @@ use crate::sampler::{Dice, MOST_COST, REVIEW, Throw, Turn, Want, pick_whole};
 const MEASURED: usize = 16;
 /// The most nodes that `--exact` measures. Each takes 64 KiB on the GPU and on the host.
 const MOST_EXACT: usize = 8192;
+/// While a process starts, a launch goes on waiting for twins this long, so that a short job has figures.
+const START_WAIT: Duration = Duration::from_millis(10);
+/// The part of the reserve that timing every launch of a new graph may draw on.
+const FIRST_CLAIM: f64 = 0.5;
 /// A node that has been changed takes so many seconds longer from then on. In the program's own
 /// executable, so few are ever changed that this adds the second share, or else one of each shape.
 const SCAR: f64 = 0.4e-6;
@@ -104,7 +108,7 @@ pub fn launch<'a>(
         None => {
             let (share, own_throw) = (monitor.budget.account().share(), Dice::of(throw).throw(0));
             let whole = pick_whole(launches, contents.pace.seconds(), share, own_throw, now);
-            let whole = whole.filter(|_| !monitor.budget.is_off());
+            let whole = whole.filter(|pick| monitor.budget.allows(if pick.weight > 1.0 { 1.0 } else { FIRST_CLAIM }));
             (pick(monitor, region, contents, launches, throw, now), whole.map(Some))
         }
     };
@@ -120,10 +124,10 @@ pub fn launch<'a>(
     flights::collect(monitor, &lane.context);
     let chosen = choose(monitor, region, lane, contents, wishes, &current);
     let wants_shadow = !chosen.is_empty() && is_in_order && contents.shadow.is_some() && succession.can_fence(lane);
-    let state = contents.shadow.as_ref().filter(|_| wants_shadow).map(|shadow| shadow.get(monitor, &lane.context));
-    let shadow = match state.as_deref() {
-        Some(State::Made(shadow, _)) => Some(*shadow),
-        Some(State::Refused) => {
+    let found = contents.shadow.as_ref().filter(|_| wants_shadow).map(|shadow| shadow.find(monitor, &lane.context));
+    let shadow = match &found {
+        Some(Found::Ready(held)) => Some(held.exec),
+        Some(Found::Refused) => {
             chosen
                 .iter()
                 .for_each(|(site, _)| give_up(region, site, "the driver does not instantiate its CUDA graph twice"));
@@ -164,6 +168,15 @@ pub fn launch<'a>(
         flight.depart(monitor, accepted && restored, each + restoring.elapsed());
     }
     monitor.budget.spend(region, started.elapsed());
+}
+
+/// An upload keeps its place among a graph's launches.
+pub fn upload(lane: &Arc<Lane>, contents: &Contents, call: impl Fn() -> bool) {
+    let mut succession = lock(&contents.pace.succession);
+    succession.begin(lane);
+    if call() {
+        succession.end(lane, false);
+    }
 }
 
 fn give_up(region: &Region, site: &Site, reason: &str) {
@@ -224,7 +237,7 @@ fn choose<'a>(
     wishes: Vec<(&'a Site, Wish)>,
     current: &Current,
 ) -> Vec<(&'a Site, Choice)> {
-    let context = &lane.context;
+    let (context, started) = (&lane.context, Instant::now());
     let choose_twin = |(site, wish): (&'a Site, Wish)| {
         let launch = Launch {
             function: site.kernel.function,
@@ -233,6 +246,10 @@ fn choose<'a>(
             cooperative: site.cooperative,
         };
         let target = Target { monitor, region, lane, kernel: &site.kernel, shape: &site.shape, launch: &launch };
+        let wish = match wish {
+            Wish::Picked(pick) if monitor.budget.is_starting() && started.elapsed() < START_WAIT => Wish::Awaited(pick),
+            other => other,
+        };
         // Events cannot time one node.
         let choice = choice::choose(&target, wish, current)?;
         if !choice.twin.as_ref()?.constants.is_empty() && contents.copies {

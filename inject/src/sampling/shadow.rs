@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::dock;
 use super::twins::Urgency;
-use crate::cuda::{Current, Event, Graph, GraphExec};
+use crate::cuda::{Current, Event, Graph, GraphExec, Relaxed};
 use crate::lock;
 use crate::monitor::{Monitor, log};
 use crate::registry::{self, Context, Handles, Lane};
@@ -19,13 +19,25 @@ const MOST_NODES: usize = 1024;
 /// One that has had this long gives way to another.
 const TURN: Duration = Duration::from_secs(4);
 
-pub enum State {
+enum State {
     Unmade,
     Ordered,
     Made(GraphExec, Arc<Context>),
     /// The driver made none.
     Refused,
     Ended,
+}
+
+pub enum Found<'a> {
+    Ready(Held<'a>),
+    Coming,
+    Refused,
+}
+
+/// An executable, which stays while this lives.
+pub struct Held<'a> {
+    pub exec: GraphExec,
+    _state: MutexGuard<'a, State>,
 }
 
 pub struct Shadow {
@@ -41,27 +53,49 @@ impl Shadow {
         Self { graph, flags, nodes, state: Mutex::new(State::Unmade) }
     }
 
-    /// Orders its executable if there is none. While the guard lives, that stays.
-    pub fn get(self: &Arc<Self>, monitor: &'static Monitor, context: &Arc<Context>) -> MutexGuard<'_, State> {
+    /// Orders its executable if there is none.
+    pub fn find(self: &Arc<Self>, monitor: &'static Monitor, context: &Arc<Context>) -> Found<'_> {
+        let look = || {
+            let state = lock(&self.state);
+            match *state {
+                State::Made(exec, _) => Some(Found::Ready(Held { exec, _state: state })),
+                State::Refused | State::Ended => Some(Found::Refused),
+                State::Unmade | State::Ordered => None,
+            }
+        };
+        if let Some(found) = look() {
+            return found;
+        }
+        self.order(monitor, context);
+        let urgency = match monitor.exact {
+            Some(_) => Urgency::Exact,
+            None if monitor.budget.is_starting() => Urgency::Start,
+            None => Urgency::Later,
+        };
+        dock::load_waiting(monitor, context, urgency);
+        look().unwrap_or(Found::Coming)
+    }
+
+    fn order(self: &Arc<Self>, monitor: &Monitor, context: &Arc<Context>) {
         let mut state = lock(&self.state);
         if matches!(*state, State::Unmade) {
             *state = State::Ordered;
+            drop(state);
             let (functions, _token) = (registry::generation(Handles::Functions), monitor.workshop.token());
-            let order = Order { shadow: Arc::clone(self), context: Arc::clone(context), functions, _token };
-            drop(state);
-            lock(&context.dock).shadows.orders.push(order);
-            state = lock(&self.state);
+            let orders = &mut lock(&context.dock).shadows.orders;
+            orders.retain(|order| !order.shadow.is(|state| matches!(state, State::Ended)));
+            orders.push(Order { shadow: Arc::clone(self), context: Arc::clone(context), functions, _token });
         }
-        if matches!(*state, State::Ordered) {
-            drop(state);
-            dock::load_waiting(monitor, context, if monitor.exact.is_some() { Urgency::Exact } else { Urgency::Later });
-            state = lock(&self.state);
-        }
-        state
+    }
+
+    /// Never waits, and says no if the state is in use.
+    fn is(&self, test: impl Fn(&State) -> bool) -> bool {
+        self.state.try_lock().is_ok_and(|state| test(&state))
     }
 
     /// The program has destroyed or changed its executable.
     pub fn end(&self) {
+        let _relaxed = Relaxed::new();
         release(&mut lock(&self.state), State::Ended);
         self.graph.destroy();
     }
@@ -99,7 +133,7 @@ impl Shadows {
     /// Instantiating allocates, and so may wait for the GPU, which must be idle.
     pub fn make(monitor: &Monitor, context: &Context, _: &Current) {
         let Self { orders, mut made } = std::mem::take(&mut lock(&context.dock).shadows);
-        made.retain(|(_, it)| it.state.try_lock().map_or(true, |state| matches!(*state, State::Made(..))));
+        made.retain(|(_, it)| !it.is(|state| !matches!(state, State::Made(..))));
         for Order { shadow, context, functions, .. } in orders {
             let mut state = lock(&shadow.state);
             if !matches!(*state, State::Ordered) {
@@ -149,7 +183,7 @@ pub struct Succession {
 impl Succession {
     /// Comes before each launch. Says whether the stream now waits for all earlier ones.
     pub fn begin(&mut self, lane: &Arc<Lane>) -> bool {
-        let has_moved = self.lane.replace(Arc::clone(lane)).is_some_and(|last| !Arc::ptr_eq(&last, lane));
+        let has_moved = self.lane.as_ref().is_some_and(|last| !Arc::ptr_eq(last, lane));
         self.has_moved |= has_moved;
         let fence = self.fence.as_ref().filter(|(_, context)| has_moved && self.is_fenced && context.is_alive());
         !has_moved || fence.is_some_and(|(event, _)| lane.stream.wait_for(*event).is_ok())
@@ -165,7 +199,8 @@ impl Succession {
     }
 
     /// Comes after each launch that the driver accepted.
-    pub fn end(&mut self, lane: &Lane, was_shadow: bool) {
+    pub fn end(&mut self, lane: &Arc<Lane>, was_shadow: bool) {
+        self.lane = Some(Arc::clone(lane));
         self.is_fenced = (was_shadow || self.has_moved)
             && self.can_fence(lane)
             && self.fence.as_ref().is_some_and(|(event, _)| event.record(lane.stream).is_ok());

@@ -105,13 +105,16 @@ impl Watch {
 
         let book = |shape, part: &Part| {
             let pick = self.pick.map(|pick| Pick { weight: pick.weight * part.nodes, ..pick });
-            region.add_time(shape, pick, (shares.of(part) * 1e9) as u64, None);
+            for _ in 0..if pick.is_some() { 1 } else { part.nodes as u64 } {
+                region.add_time(shape, pick, (shares.of(part) * 1e9) as u64, None);
+            }
         };
         let is_ambiguous = parts.iter().filter(|part| part.time.is_none() && part.nodes > 0.0).count() > 1;
+        let awaits_twin = contents.members.iter().zip(&parts).any(|(it, part)| part.time.is_none() && can_twin(it));
         for (member, part) in contents.members.iter().zip(&parts).filter(|(_, part)| !part.is_twinned) {
             let is_guess = is_ambiguous && part.time.is_none();
             // A twin will know better. And hidden kernels may run for any time.
-            if is_guess && (can_twin(member) || contents.opaque) {
+            if is_guess && (awaits_twin || contents.opaque) {
                 continue;
             }
             book(member.shape.id, part);

@@ -100,7 +100,7 @@ impl Workshop {
 
     fn extract(&self, Order { context, kernel, .. }: &Order) -> Result<Extracted, Decline> {
         let (arch, module) = kernel.arch.zip(kernel.module.as_ref()).ok_or(Decline::NotFound)?;
-        let cubins = self.cubins(module, context.gpu.capability)?;
+        let cubins = self.cubins(module, context.gpu.capability, &kernel.symbol)?;
         let mut attempts = cubins.files.iter().map(|cubin| Extracted::extract(arch, cubin, &kernel.symbol));
         let extracted =
             attempts.find(|attempt| !matches!(attempt, Err(Decline::NotFound))).ok_or(Decline::NotFound)??;
@@ -110,17 +110,22 @@ impl Workshop {
         Ok(extracted)
     }
 
-    fn cubins(&self, module: &Arc<Module>, capability: u32) -> Result<Arc<Cubins>, Decline> {
+    /// They hold at least the kernel with this symbol.
+    fn cubins(&self, module: &Arc<Module>, capability: u32, symbol: &str) -> Result<Arc<Cubins>, Decline> {
         let is_ours = |it: &&Arc<Cubins>| it.module.as_ptr() == Arc::as_ptr(module) && it.capability == capability;
         if let Some(known) = lock(&self.cubins).iter().find(is_ours) {
             return Ok(Arc::clone(known));
         }
-        // A large image takes tens of megabytes, so only one is kept.
+        // An image takes megabytes, so only one is kept.
         lock(&self.cubins).retain(|it| it.compiled);
 
         let code = module.image.code_for(capability)?;
         let compiled = code.iter().any(|(code, _)| code.format == Format::Ptx);
+        let is_whole = !code.iter().any(|(code, _)| code.is_large());
         let to_cubin = |(code, packed): (Code, Vec<u8>)| {
+            if code.is_large() {
+                return code.unpack_one(&packed, symbol);
+            }
             let bytes = code.unpack(&packed)?;
             if compiled {
                 cuda::compile(&bytes, capability, &code.options, &module.jit_options)
@@ -131,7 +136,7 @@ impl Workshop {
         let files = code.into_iter().map(to_cubin).collect::<Result<_, _>>()?;
         let cubins =
             Arc::new(Cubins { module: Arc::downgrade(module), capability, compiled, files, made: Instant::now() });
-        lock(&self.cubins).push(Arc::clone(&cubins));
+        lock(&self.cubins).extend(is_whole.then(|| Arc::clone(&cubins)));
         Ok(cubins)
     }
 }

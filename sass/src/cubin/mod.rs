@@ -12,10 +12,10 @@ use std::collections::BTreeMap;
 
 pub use attribute::Attribute;
 pub use cut::cut;
-pub use read::length;
+pub use read::{code_at, length, other_kernels, section_table_at};
 
 pub const MAGIC: [u8; 4] = *b"\x7fELF";
-const HEADER_SIZE: usize = 64;
+pub const HEADER_SIZE: usize = 64;
 const SECTION_HEADER_SIZE: u64 = 64;
 const SEGMENT_HEADER_SIZE: u64 = 56;
 const SYMBOL_SIZE: u64 = 24;

@@ -1,5 +1,7 @@
 //! A whole cubin, read in place.
 
+use std::ops::Range;
+
 use super::{
     Attribute, Body, HEADER_SIZE, Relocation, SECTION_HEADER_SIZE, SEGMENT_HEADER_SIZE, SYMBOL_SIZE, Section,
     SectionId, Symbol, SymbolId, header, kind,
@@ -25,6 +27,30 @@ pub fn length<'a>(first: impl Fn(usize) -> &'a [u8]) -> Result<usize> {
         headers.filter(|header| header.u32(4).is_ok_and(|kind| kind != kind::ZEROES && kind < kind::ATTRIBUTES));
     let ends = stored.filter_map(|header| header.u64(24).ok()?.checked_add(header.u64(32).ok()?));
     Ok(ends.fold(sections_end.max(segments_end), u64::max) as usize)
+}
+
+pub fn section_table_at(image: &[u8]) -> Result<usize> {
+    Ok(Bytes(image, "ELF header").u64(header::SECTIONS_AT)? as usize)
+}
+
+/// Where the first code is.
+pub fn code_at(image: &[u8]) -> Result<usize> {
+    let sections = File::parse(image)?.sections.into_iter();
+    Ok(sections.filter(|(section, ..)| section.is_code()).map(|(.., [at, _])| at as usize).min().unwrap_or(0))
+}
+
+/// Where the code of all kernels but one is, in order. A section whose name cannot be read is no kernel's.
+pub fn other_kernels(image: &[u8], symbol: &str) -> Result<Vec<Range<usize>>> {
+    let file = File::parse(image)?;
+    let name = |id, prefix| file.name(id).ok()?.strip_prefix(prefix);
+    // Only kernels have a bank of parameters.
+    let owners =
+        file.outlines().filter(|(id, _)| name(*id, ".nv.constant0.").is_some()).filter_map(|(_, it)| it.owner());
+    let others = owners.filter(|id| name(*id, ".text.").is_some_and(|name| name != symbol));
+    let span = |(.., [at, size]): &(_, _, [u64; 2])| *at as usize..at.saturating_add(*size) as usize;
+    let mut spans = others.map(|id| file.entry(id).map(span)).collect::<Result<Vec<_>>>()?;
+    spans.sort_unstable_by_key(|span| span.start);
+    Ok(spans)
 }
 
 fn section_headers(image: &[u8]) -> Result<impl Iterator<Item = Bytes<'_>>> {

@@ -43,6 +43,23 @@ fn every_packing_gives_the_cubin_for_the_gpu() {
 }
 
 #[test]
+fn one_kernel_can_be_unpacked_with_its_callees_and_without_the_others() {
+    let source = "__device__ __noinline__ int callee(int n) { return n * n + clock(); }
+        extern \"C\" __global__ void first(int* out) { *out = callee(*out); }
+        extern \"C\" __global__ void second(int* out) { out[1] = callee(*out); }";
+    let image = tools::compile("-fatbin -arch=sm_90 -G --compress-mode=size -Xfatbin=-compress-all", source);
+    let code = &image::code_for(&image, 90, false).unwrap()[0];
+    let packed = &image[code.range.clone()];
+    for (symbol, other) in [("first", ".text.second"), ("second", ".text.first")] {
+        let mut expected = code.unpack(packed).unwrap().into_owned();
+        let other = tools::section(&expected, other);
+        expected[other].fill(0);
+        assert!(code.unpack_one(packed, symbol).unwrap() == expected, "{symbol}");
+    }
+    assert!((0..packed.len() - 8).step_by(7).all(|length| code.unpack_one(&packed[..length], "first").is_err()));
+}
+
+#[test]
 fn without_a_cubin_the_newest_ptx_that_fits_is_taken() {
     for image in &*FATBINS {
         assert_eq!(ptx_target(image, 120, false), "sm_90");

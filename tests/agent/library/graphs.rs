@@ -26,8 +26,7 @@ fn child_graphs() {
 #[test]
 fn twins_run_in_a_second_executable_and_the_programs_own_is_never_changed() {
     let outcome = host("linked graph_left_alone").launches(COUNTS, &[("add", 40)]);
-    // At its first move to another stream, nothing yet says when the earlier launches are done.
-    assert_like(&outcome.processes()[0], json!({"kernels": [{"counted_launches": 38}]}));
+    assert_like(&outcome.processes()[0], json!({"kernels": [{"counted_launches": 40}]}));
 }
 
 #[test]

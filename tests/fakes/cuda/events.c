@@ -8,6 +8,8 @@ typedef struct CUevent_st {
     Context *context;
     /* Only its latest recording counts. */
     uint64_t recorded, reached, time;
+    /* A stream waits for the recording that was the latest then. */
+    uint64_t passed;
 } Event;
 
 static POOL(events, Event, 1024);
@@ -24,6 +26,7 @@ static CUresult state_of(Event *event) {
 static bool reach(Work *work, Stream *stream) {
     Event *event = live(&events, (void *)work->to);
     stream->clock += BIAS_NANOS;
+    if (work->value > event->passed) event->passed = work->value;
     if (work->value == event->recorded) event->reached = work->value, event->time = stream->clock;
     return true;
 }
@@ -41,7 +44,7 @@ WITH_STREAM(cuEventRecord, _ptsz, (CUevent event, CUstream handle),
     return enqueue(stream, (Work){reach, .to = (uintptr_t)event, .value = ++event->recorded});
 )
 
-static bool is_reached(Work *work, Stream *) { return ((Event *)live(&events, (void *)work->to))->reached >= work->value; }
+static bool is_reached(Work *work, Stream *) { return ((Event *)live(&events, (void *)work->to))->passed >= work->value; }
 
 WITH_STREAM(cuStreamWaitEvent, _ptsz, (CUstream handle, CUevent event, unsigned),
     Work work = {is_reached, .to = (uintptr_t)event, .value = ((Event *)live(&events, event))->recorded};

@@ -154,7 +154,12 @@ SCENARIO(graph_with_a_library) {
     gpu = start();
     CUgraph graph = pair_of("add");
     add_node(graph, kernel("ampere_sgemm_32x32_nn"));
-    replay(instantiate(graph), 200);
+    CUgraphExec executable = instantiate(graph);
+    for (int round = 0; round < 200; round++) {
+        replay(executable, 1);
+        CHECK(cuCtxSynchronize());
+        usleep(1000);
+    }
     finish(gpu.sum);
 }
 
