@@ -12,7 +12,7 @@ import numpy as np
 from . import estimator, hook
 from .agent import Process
 from .bench import Bench, Figures, Row
-from .estimator import Pair
+from .estimator import Pair, Ratio
 from .remote import Job
 from .results import COUNTED, IDLE_HOOK, LOST, PROFILER, STEP, Figure
 
@@ -41,11 +41,11 @@ PLANS = {
 }
 
 
-def tail(rank: float, most: float, pairs: list[Pair]) -> Figure:
-    ratio = estimator.percentile(rank)
+def longer(name: str, ratio: Ratio, most: float, pairs: list[Pair]) -> Figure:
     value, low, high = (100 * (it - 1) for it in (ratio(pairs), *estimator.interval(ratio, pairs)))
-    note = f"of {sum(len(on) for on, _ in pairs)} steps with sampling"
-    return Figure(f"{rank:g}th percentile, % longer", value, (low, high), most=most, note=note)
+    return Figure(
+        f"{name}, % longer", value, (low, high), most=most, note=f"of {sum(len(on) for on, _ in pairs)} steps"
+    )
 
 
 def counted_launches(process: Process) -> int:
@@ -83,10 +83,13 @@ def measure(load: str, bench: Bench) -> Figures:
     idle = job.call("run", seconds=IDLE_SECONDS)
     idle_share = (overhead_seconds(bench.agent.process()) - overhead_seconds(after)) / (idle[-1] - idle[0])
     bench.keep("steps", {"windows": windows, "before": before, "after": after})
+    lasting = job.call("beside_fresh", name=load, seconds=2, steps=steps) if load == "decode" else []
     profiler, calls = beside_profiler(job, step_seconds)
 
     # The GPU has stood idle before a window's first step, which matters where steps are short.
-    pairs = [(np.array(on[steps > 3 :]), np.array(off[steps > 3 :])) for on, off in windows]
+    pairs, beside_fresh = (
+        [(np.array(a[steps > 3 :]), np.array(b[steps > 3 :])) for a, b in it] for it in (windows, lasting)
+    )
     nanos = bench.results.value(hook.NAME, hook.AS_IN_PYTORCH)
     by_hook = 100 * calls * max(0, nanos or 0) * 1e-9
     ratios = estimator.means(pairs), *estimator.interval(estimator.means, pairs)
@@ -103,8 +106,10 @@ def measure(load: str, bench: Bench) -> Figures:
     gaps, note = (reported - high, reported - low), f"reported {reported:.2f}%"
     yield Figure("reported less lost, points", reported - lost, gaps, -0.5, 0.5, note)
     if load == "decode":
-        yield tail(99, 3, pairs)
-        yield tail(99.9, 25, pairs)
+        yield longer("99th percentile", estimator.percentile(99), 3, pairs)
+        yield longer("99.9th percentile", estimator.percentile(99.9), 25, pairs)
+        # Windows cannot show what sampling has done to a graph for good.
+        yield longer("median beside an unsampled graph", estimator.percentile(50), 1, beside_fresh)
     yield Figure(PROFILER, profiler)
 
 

@@ -7,6 +7,7 @@ import random
 import re
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,8 @@ from .switch import Switch
 
 # The driver runs some of a graph's copies and fills as kernels of its own, which no program launched.
 DRIVERS_OWN = re.compile(r"mem(cpy|set)\d")
+
+Pairs = list[tuple[list[float], list[float]]]
 
 
 class Worker:
@@ -54,18 +57,28 @@ class Worker:
         torch.cuda.synchronize()
         return times
 
-    def alternate(self, seconds: float, steps_on: int, steps_off: int) -> list[tuple[list[float], list[float]]]:
+    def alternate(self, seconds: float, steps_on: int, steps_off: int) -> Pairs:
         """The seconds of each step, for pairs of windows with sampling and without. It ends with sampling off."""
         assert self.switch
+        pairs = self._pairs(seconds, self.switch.set, {True: steps_on, False: steps_off})
+        self.switch.set(False)
+        return pairs
+
+    def beside_fresh(self, name: str, seconds: float, steps: int) -> Pairs:
+        """The same for this load and a new one like it, which has never been sampled."""
+        loads = {True: self.step, False: LOADS[name]()}
+        pairs = self._pairs(seconds, lambda side: setattr(self, "step", loads[side]), {True: steps, False: steps})
+        self.step = loads[True]
+        return pairs
+
+    def _pairs(self, seconds: float, turn_to: Callable[[bool], None], steps: dict[bool, int]) -> Pairs:
         pairs, end = [], time.monotonic() + seconds
         while time.monotonic() < end:
             pair = {}
-            for enabled in random.sample([True, False], 2):
-                self.switch.set(enabled)
-                times = self.run(steps=steps_on if enabled else steps_off)
-                pair[enabled] = [after - before for before, after in itertools.pairwise(times)]
+            for side in random.sample([True, False], 2):
+                turn_to(side)
+                pair[side] = [after - before for before, after in itertools.pairwise(self.run(steps=steps[side]))]
             pairs.append((pair[True], pair[False]))
-        self.switch.set(False)
         return pairs
 
     def profile(self, steps: int, waits: bool = True) -> dict[str, Any]:
