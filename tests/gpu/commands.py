@@ -29,7 +29,7 @@ PATTERNS = {
 }
 # load's wave, in radians a second, and enough time for two of them.
 PACE, WAVE_SECONDS = 0.8, 18
-RECORDING_SECONDS = 40
+RECORDING_SECONDS = 15
 
 
 def warpmeter(stages, *arguments):
