@@ -14,7 +14,7 @@ use crate::cuda::{self, Function, GraphExec, Size, Status, Stream};
 use crate::gate::Seat;
 use crate::monitor::Monitor;
 use crate::region::Region;
-use crate::registry::{Kernel, Lane, Shape, ShapeKey};
+use crate::registry::{Kernel, Lane, Shape, ShapeKey, sole_context};
 use crate::sampler::{Dice, Plan, Throw};
 use crate::sampling::{self, Target, Twin};
 
@@ -125,12 +125,12 @@ impl Thread {
 }
 
 #[inline]
-fn lane_key(stream: Stream) -> Option<LaneKey> {
-    Some((stream, if stream.is_default() { cuda::Context::current()? } else { cuda::Context(0) }))
+fn lane_key(stream: Stream, current: fn() -> Option<cuda::Context>) -> Option<LaneKey> {
+    Some((stream, if stream.is_default() { current()? } else { cuda::Context(0) }))
 }
 
 fn lane<'a>(monitor: &'static Monitor, lanes: &'a mut Lanes, stream: Stream) -> Option<&'a Arc<Lane>> {
-    lanes.get(lane_key(stream)?, || monitor.contexts.lane(monitor, stream, thread_number()))
+    lanes.get(lane_key(stream, cuda::Context::current)?, || monitor.contexts.lane(monitor, stream, thread_number()))
 }
 
 /// What is captured does not run, and is counted when its graph does.
@@ -148,7 +148,7 @@ pub fn pass_on(
     stream: Stream,
     original: impl FnOnce() -> Status,
 ) -> Option<Status> {
-    let (shape, lane) = (ShapeKey::of(size), lane_key(stream)?);
+    let (shape, lane) = (ShapeKey::of(size), lane_key(stream, sole_context::current)?);
     let pass_on = |thread: &RefCell<Option<Thread>>| {
         let mut thread = thread.try_borrow_mut().ok()?;
         let Thread { stripe, seat, lanes, shapes } = thread.as_mut()?;

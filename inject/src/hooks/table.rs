@@ -11,6 +11,7 @@ use crate::cuda::{
     self, Context, Device, DeviceLaunch, Function, Graph, GraphExec, GraphNode, LaunchConfig, Module, Pointers, Status,
     Stream,
 };
+use crate::registry::sole_context;
 use crate::system::loader;
 
 /// The newest version of CUDA whose signatures the table was checked against.
@@ -315,6 +316,18 @@ hooks! {
         [cuMemcpy2D_v2, cuMemcpy2DUnaligned_v2, cuMemcpy3D_v2; cuMemcpy2D_v2_ptds, cuMemcpy2DUnaligned_v2_ptds, cuMemcpy3D_v2_ptds]
         [cuMemcpy2D at 3020..LATEST, cuMemcpy2DUnaligned at 3020..LATEST, cuMemcpy3D at 3020..LATEST]
 
+    create_context(context: Any, flags: u32, device: Device)
+        |_call| sole_context::rule_out();
+        [cuCtxCreate, cuCtxCreate_v2] [cuCtxCreate at 0..11040]
+    create_context_v3(context: Any, affinities: Any, count: i32, flags: u32, device: Device)
+        |_call| sole_context::rule_out();
+        [cuCtxCreate_v3] [cuCtxCreate at 11040..12050]
+    create_context_v4(context: Any, parameters: Any, flags: u32, device: Device)
+        |_call| sole_context::rule_out();
+        [cuCtxCreate_v4] [cuCtxCreate at 12050..LATEST]
+    create_green_context(context: Any, resources: Any, device: Device, flags: u32)
+        |_call| sole_context::rule_out();
+        [cuGreenCtxCreate] [cuGreenCtxCreate at 0..LATEST]
     destroy_context(context: Context)
         |call| streams::end_context(call, context);
         [cuCtxDestroy, cuCtxDestroy_v2, cuCtxDetach] [cuCtxDestroy at 0..LATEST, cuCtxDetach at 0..LATEST]

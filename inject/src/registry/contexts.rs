@@ -120,6 +120,7 @@ impl Contexts {
             Some(_) => self.forget(monitor, handle),
             None => {}
         }
+        super::sole_context::note(handle);
         let (flights, dock, kernels, swept, spare_events) = Default::default();
         let gpu = Gpu::describe(monitor, current.device().ok()?)?;
         let context = Context { handle, id: handle.id().ok(), gpu, flights, dock, kernels, swept, spare_events };

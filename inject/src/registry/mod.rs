@@ -12,6 +12,7 @@ mod kernel;
 mod lane;
 mod modules;
 mod origin;
+pub mod sole_context;
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};

@@ -13,7 +13,7 @@ use crate::sampler::{Account, Meeting};
 
 const DEFAULT_PERCENT: f64 = 1.0;
 /// What the hook is taken to add to a launch that is not looked at.
-const HOOK_NANOS: u64 = 45;
+const HOOK_NANOS: u64 = 50;
 
 /// The wall clock, which the ranks of a job share.
 pub fn now() -> f64 {

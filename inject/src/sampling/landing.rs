@@ -16,7 +16,7 @@ use crate::registry::{Context, Kernel, Shape};
 use crate::sampler::{Cost, Measure, Pick, SHORTEST};
 
 /// The nanoseconds that a kernel takes before its first warp starts and after its last one ends.
-const LAUNCH_NANOS: u64 = 330;
+const LAUNCH_NANOS: u64 = 355;
 /// The part of a counting twin's time that is put down to its probes, where the original was never timed.
 const PROBES_PART: f64 = 0.75;
 
