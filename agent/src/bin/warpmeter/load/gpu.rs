@@ -10,7 +10,11 @@ use warpmeter::snapshot::unix_nanos;
 use super::{Clock, duty};
 use crate::cuda::{Driver, Gpu, Grid, Kernel};
 
+/// A busy spell and the rest after it. NVML seems to watch only a part of each fifth of a second, so a load by itself
+/// keeps to the short window, or to the time of `FEWEST_LAUNCHES` on a slow GPU.
 const WINDOW: Duration = Duration::from_millis(200);
+const SHORT_WINDOW: Duration = Duration::from_millis(17);
+const FEWEST_LAUNCHES: u32 = 20;
 /// The wave's speed, in radians a second.
 const PACE: f64 = 0.8;
 /// Launches are queued for about this long and then waited for, so that a wrong guess of their time costs little.
@@ -80,7 +84,7 @@ impl Work {
         }
         let mut last = clock.started;
         while clock.runs() {
-            let (start, busy) = self.next_spell(last, clock);
+            let (start, busy) = self.next_spell(last, each, clock);
             last = start;
             thread::sleep(start.saturating_duration_since(Instant::now()));
             while let Some(left) = busy.checked_sub(start.elapsed()).filter(|_| clock.runs()) {
@@ -91,11 +95,12 @@ impl Work {
         Ok(())
     }
 
-    /// When to be busy after the spell that began at `last`, and for how long.
-    fn next_spell(&self, last: Instant, clock: &Clock) -> (Instant, Duration) {
+    /// When to be busy after the spell that began at `last`, and for how long, if `each` launch takes so long.
+    fn next_spell(&self, last: Instant, each: Duration, clock: &Clock) -> (Instant, Duration) {
         let Some(turn) = self.turn else {
-            let start = Instant::now().max(last + WINDOW);
-            return (start, WINDOW.mul_f64(duty(PACE * (start - clock.started).as_secs_f64())));
+            let window = (each * FEWEST_LAUNCHES).clamp(SHORT_WINDOW, WINDOW);
+            let start = Instant::now().max(last + window);
+            return (start, window.mul_f64(duty(PACE * (start - clock.started).as_secs_f64())));
         };
         // Turns go by the wall clock, which processes share. If they overlapped, each would be timed with others' work.
         let (now, share) = (Duration::from_nanos(unix_nanos()), WINDOW / Pattern::SHOWN.len() as u32);
