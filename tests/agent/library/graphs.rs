@@ -47,23 +47,28 @@ fn updates_are_followed() {
     }
 }
 
-/// Each of the fake's kernels takes 16 us.
+/// With kernels of 500 us by the fake's clock, beside which the timers' biases are nothing. The budget is
+/// ample, so that a slow machine cannot use it up.
+fn with_long_kernels(line: &str) -> Outcome {
+    host(line).with("FAKE_CUDA_MICROS", "500").unharmed("--budget 50")
+}
+
 #[track_caller]
 fn assert_took(totals: &Value, launches: f64) {
     let seconds = totals["gpu_time_seconds"].as_f64().unwrap();
-    assert!((seconds / (launches * 16e-6) - 1.0).abs() < 0.25, "{seconds} s for {launches} launches");
+    assert!((seconds / (launches * 500e-6) - 1.0).abs() < 0.02, "{seconds} s for {launches} launches");
 }
 
 #[test]
 fn nvidias_kernels_get_what_is_left_of_their_graphs_time() {
-    let outcome = host("linked graph_with_a_library").unharmed(SAMPLING);
+    let outcome = with_long_kernels("linked graph_with_a_library");
     assert_took(outcome.kernels().find(|kernel| kernel["origin"] == "nvidia").unwrap(), 200.0);
     assert_took(&outcome.processes()[0], 600.0);
 }
 
 #[test]
 fn a_graph_with_a_conditional_body_is_timed_as_a_whole() {
-    let outcome = host("linked graph_conditional").unharmed(SAMPLING);
+    let outcome = with_long_kernels("linked graph_conditional");
     assert_eq!(outcome.launched.len(), 15);
     let kernels = json!([{"origin": "graph", "launches": 5}, {"symbol": "add", "launches": 10}]);
     let process = &outcome.processes()[0];
