@@ -7,7 +7,6 @@ mod images;
 mod interpreter;
 mod listing;
 mod partial;
-mod probes;
 mod results;
 mod structure;
 mod tools;

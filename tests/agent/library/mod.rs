@@ -18,6 +18,5 @@ mod neighbours;
 mod processes;
 mod rig;
 mod sampling;
-mod self_test;
 mod settings;
 mod twins;
