@@ -11,8 +11,8 @@ from .bench import Bench, Figures, Row
 from .remote import Job
 from .results import Figure
 
-# With six pairs, the median lies between the least and the greatest with 97% confidence.
-PAIRS = 6
+# With fewer pairs, even the least and the greatest do not hold the median with 95% confidence.
+FEWEST_PAIRS = 6
 # Long enough for all twins to be made.
 TRAINING_SECONDS = 8
 MOST_MEGABYTES = {"RSS": 40, "GPU memory": 16}
@@ -41,7 +41,8 @@ def start(bench: Bench, name: str, preloaded: bool) -> Job:
 
 
 def start_up(bench: Bench) -> Figures:
-    sides = [(pair, preloaded) for pair in range(PAIRS) for preloaded in (pair % 2 == 0, pair % 2 == 1)]
+    pairs = range(int(FEWEST_PAIRS * max(1, bench.scale)))
+    sides = [(pair, preloaded) for pair in pairs for preloaded in (pair % 2 == 0, pair % 2 == 1)]
     jobs = {(pair, preloaded): start(bench, str(pair), preloaded) for pair, preloaded in sides}
     for job in jobs.values():
         job.await_imports()
@@ -51,9 +52,11 @@ def start_up(bench: Bench) -> Figures:
     for side, job in jobs.items():
         seconds[side] = job.call("load", name="training", steps=1)
         job.close()
-    added = [1e3 * (seconds[pair, True] - seconds[pair, False]) for pair in range(PAIRS)]
-    note = f"to {statistics.median(seconds[pair, False] for pair in range(PAIRS)):.2f} s"
-    yield Figure("start-up, ms more", statistics.median(added), (min(added), max(added)), most=100, note=note)
+    added = sorted(1e3 * (seconds[pair, True] - seconds[pair, False]) for pair in pairs)
+    # The median's interval spans the square root of the count on each side.
+    cut = max(0, int(len(added) / 2 - len(added) ** 0.5))
+    note = f"to {statistics.median(seconds[pair, False] for pair in pairs):.2f} s"
+    yield Figure("start-up, ms more", statistics.median(added), (added[cut], added[-1 - cut]), most=100, note=note)
 
 
 def memory(bench: Bench) -> Figures:
