@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 
 use crate::control::{Answer, Change};
 use crate::health::Judge;
+use crate::self_test::Starter;
 use crate::snapshot::{AnomalyLog, Detail, FileOutput, SCHEMA, Snapshot, unix_nanos};
 use crate::sources::Meter;
 use crate::sources::gpus::Gpus;
@@ -35,6 +36,8 @@ pub struct Aggregator {
     processes: Processes,
     /// That of the listener and the processes.
     meter: Meter,
+    /// With a listener.
+    self_test: Option<Starter>,
     workloads: Workloads,
     gpus: Gpus,
     host: HostSources,
@@ -58,6 +61,7 @@ impl Aggregator {
         meter.measure(|_| {});
         Ok(Self {
             processes: Processes::new(listener.as_ref().and_then(Listener::handover_file), host.most_mapped),
+            self_test: listener.is_some().then(|| Starter::new(host)),
             listener,
             meter,
             workloads: Workloads::new(host),
@@ -115,11 +119,20 @@ impl Aggregator {
         if let Some(judge) = &mut self.judge {
             judge.judge(&mut self.now, self.clock.origin.elapsed());
         }
+        if let Some(self_test) = &mut self.self_test {
+            self.processes.new_gpus(|gpu| self_test.meet(gpu));
+            self_test.news().into_iter().for_each(|verdicts| self.processes.set_verdicts(verdicts));
+        }
         self.processes.settle(&mut self.gpus);
         if let Some(listener) = &mut self.listener {
             listener.change(|change, only| self.processes.change(change, only));
         }
         ticks
+    }
+
+    /// Starts the self-test now if this host may need it, and not only when a process does.
+    pub fn test_gpus_early(&mut self) {
+        self.self_test.iter_mut().for_each(|self_test| _ = self_test.start_if_new());
     }
 
     fn answer(&mut self, detail: Detail) {

@@ -48,6 +48,8 @@ pub struct Host {
     pub thresholds: Thresholds,
     /// The most regions that stay mapped. Each further one is mapped for each reading, and holds one more descriptor.
     pub most_mapped: usize,
+    /// The `warpmeter` command, which runs the self-test of GPUs that need one.
+    pub command: Option<PathBuf>,
 }
 
 impl Default for Host {
@@ -63,6 +65,7 @@ impl Default for Host {
             scope: Scope::Full,
             thresholds: Thresholds::default(),
             most_mapped: usize::MAX,
+            command: None,
         }
     }
 }

@@ -23,6 +23,7 @@ pub mod names;
 pub mod places;
 pub mod preload;
 pub mod report;
+pub mod self_test;
 pub mod sinks;
 pub mod small_file;
 pub mod snapshot;

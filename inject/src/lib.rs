@@ -10,10 +10,11 @@
 //! lock is held across a call that can wait for the GPU, the gate aside. And nothing happens, not
 //! even a thread's start, until the program uses CUDA.
 //!
-//! `unsafe` is in `hooks` (the program's pointers), `cuda` (the driver) and `system` (libc).
+//! `unsafe` is in `hooks` (the program's pointers), `cuda` (the driver), `cupti` (the counters) and `system` (libc).
 
 mod cache;
 mod cuda;
+pub mod cupti;
 mod gate;
 mod hooks;
 mod launch;

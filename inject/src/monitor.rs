@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use warpmeter_proto::{Exact, Settings, env};
+use warpmeter_proto::{Exact, Settings, Verdicts, env};
 
 use crate::gate::Gate;
 use crate::region::Region;
@@ -16,8 +16,6 @@ use crate::system::process::{self, say};
 const LOG: &str = "WARPMETER_LOG";
 /// Set to `1`, it allows twins under MPS, where one client's fault ends the others.
 const MPS: &str = "WARPMETER_MPS";
-/// For tests: `--exact` then runs partial twins, which probe this share of the blocks.
-const PARTIAL: &str = "WARPMETER_TEST_PARTIAL";
 
 static MONITOR: OnceLock<Option<Monitor>> = OnceLock::new();
 
@@ -90,7 +88,7 @@ impl Monitor {
         Some(Self {
             active: process::flag_cleared_by_fork(in_forked_child)?,
             exact: parsed(env::EXACT, str::parse),
-            exact_share: parsed(PARTIAL, |text| text.parse().map_err(|_| "it is no number".into())),
+            exact_share: parsed(env::PARTIAL, |text| text.parse().map_err(|_| "it is no number".into())),
             logs: is_set(LOG),
             twins_under_mps: is_set(MPS),
             modules: Modules::default(),
@@ -99,6 +97,7 @@ impl Monitor {
             gate: Gate::default(),
             budget: Budget::new(Settings {
                 budget: parsed(env::BUDGET, Settings::parse_budget),
+                verdicts: Verdicts::inherited(),
                 ..Settings::default()
             }),
             faults: Faults::new(),

@@ -17,3 +17,7 @@ pub const USER_SOCKET: &str = "WARPMETER_USER_SOCKET";
 pub const RUN_SOCKET: &str = "WARPMETER_RUN_SOCKET";
 /// `1` when that `run` exports the program's metrics, so that no other aggregator does.
 pub const RUN_EXPORTS: &str = "WARPMETER_RUN_EXPORTS";
+/// The self-test's verdicts, which `run` gives its program so that the first launches have them.
+pub const VERDICTS: &str = "WARPMETER_VERDICTS";
+/// For tests: `--exact` then runs partial twins, which probe this share of the blocks.
+pub const PARTIAL: &str = "WARPMETER_TEST_PARTIAL";

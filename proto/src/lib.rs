@@ -19,6 +19,7 @@ mod reader;
 mod records;
 mod samples;
 mod settings;
+mod verdicts;
 mod writer;
 
 pub use counter::{LaunchCounter, Stripe};
@@ -28,4 +29,5 @@ pub use reader::{OpenError, Reader};
 pub use records::{Device, Kernel, Limiter, Origin, Process, Shape, Tally};
 pub use samples::{Counts, Samples, Weighting};
 pub use settings::{Exact, Metrics, Settings};
+pub use verdicts::{DriverFile, Subject, Verdicts};
 pub use writer::{DeviceId, KernelId, ShapeId, Writer};

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use crate::Verdicts;
+
 /// The twin that `--exact` runs for every launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exact {
@@ -64,6 +66,8 @@ pub struct Settings {
     pub metrics: Option<Metrics>,
     /// Parts of the names of kernels that get no twin.
     pub skip: Option<Vec<String>>,
+    /// What an aggregator knows. It is no wish, so `warpmeter set` can neither change nor show it.
+    pub verdicts: Verdicts,
 }
 
 impl Settings {
@@ -115,6 +119,7 @@ impl Settings {
                     settings.metrics = Some(Metrics { counts: has("counts"), timing: has("timing") });
                 }
                 "skip" => settings.skip = items(value).map(unescape).collect(),
+                "verdicts" => settings.verdicts = Verdicts::from_word(value),
                 _ => {}
             }
         }
@@ -135,6 +140,7 @@ impl Settings {
             budget: self.budget.or(weaker.budget),
             metrics: [self.metrics, weaker.metrics].into_iter().flatten().reduce(both),
             skip: [&self.skip, &weaker.skip].into_iter().flatten().cloned().reduce(either),
+            verdicts: self.verdicts.over(&weaker.verdicts),
         }
     }
 
@@ -179,7 +185,8 @@ impl Settings {
 impl fmt::Display for Settings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("settings")?;
-        self.words(escape).iter().try_for_each(|word| write!(f, " {word}"))
+        self.words(escape).iter().try_for_each(|word| write!(f, " {word}"))?;
+        if self.verdicts.is_empty() { Ok(()) } else { write!(f, " verdicts={}", self.verdicts) }
     }
 }
 

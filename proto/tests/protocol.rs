@@ -267,3 +267,29 @@ fn the_longest_settings_of_two_parties_fit_in_a_line() {
     };
     assert!(longest("a").over(&longest("b")).to_string().len() < warpmeter_proto::handshake::MAX_LINE);
 }
+
+#[test]
+fn verdicts_travel_with_settings_and_hold_for_one_model_under_one_driver() {
+    use warpmeter_proto::{DriverFile, Subject, Verdicts};
+    let subject = |gpu, path: &str, bytes| Subject::new(gpu, 80, &DriverFile { path: path.into(), bytes });
+    let (a100, a30) = (subject("A100", "/lib/libcuda.so.580.1", 9), subject("A30", "/lib/libcuda.so.580.1", 9));
+    let told = Settings { verdicts: [(a100, true), (a30, false)].into_iter().collect(), ..Settings::default() };
+    let heard = Settings::default().over(&Settings::from_line(&told.to_string())).verdicts;
+    assert_eq!([a100, a30].map(|it| heard.passed(it)), [Some(true), Some(false)]);
+    assert_eq!(heard.passed(subject("A100 MIG 1g.5gb", "/in/a/container/libcuda.so.580.1", 9)), Some(true));
+    for other in [subject("A100", "/lib/libcuda.so.580.2", 9), subject("A100", "/lib/libcuda.so.580.1", 10)] {
+        assert_eq!(heard.passed(other), None);
+    }
+    assert!(Verdicts::from_word("1:maybe,x:passed,,2").is_empty());
+
+    let mut wishes = Settings::default();
+    wishes.update(&told);
+    assert!(wishes.verdicts.is_empty() && told.assignments().is_empty());
+
+    let longest = Settings {
+        skip: Some(vec!["x".repeat(2 * Settings::MAX_SKIP)]),
+        verdicts: (0..100).map(|bytes| (subject("A100", "libcuda.so", bytes), true)).collect(),
+        ..Settings::from_line("enabled=false budget=0.123456789 metrics=counts,timing")
+    };
+    assert!(longest.to_string().len() < warpmeter_proto::handshake::MAX_LINE);
+}

@@ -49,6 +49,7 @@ impl Monitor {
         nvml: Option<PathBuf>,
         interval: f64,
         stand_in: bool,
+        command: Option<PathBuf>,
     ) -> PyResult<Self> {
         if !(0.05..=3600.0).contains(&interval) {
             return Err(PyValueError::new_err("the interval should be from 0.05 to 3600 seconds"));
@@ -59,6 +60,7 @@ impl Monitor {
             sysfs: sysfs.unwrap_or(usual.sysfs.clone()),
             nvml: nvml.unwrap_or(usual.nvml.clone()),
             interval: Duration::from_secs_f64(interval),
+            command,
             ..usual
         };
         if let Some(bad) = [&host.procfs, &host.sysfs].into_iter().find(|folder| !folder.is_dir()) {

@@ -3,6 +3,8 @@
 import contextlib
 import json
 import os
+import pathlib
+import shutil
 import warnings
 import weakref
 from collections.abc import Iterable, Iterator
@@ -13,6 +15,13 @@ from ._decode import decode
 from ._types import Changed, Gains, Process, Snapshot
 
 Path = str | os.PathLike[str]
+
+
+def _command() -> str | None:
+    """The wheel's own `warpmeter`, which runs the self-test: in `bin` beside the package, or beside its `lib`."""
+    packages = pathlib.Path(__file__).parent.parent
+    folders = (folder / "bin" for folder in (packages, *packages.parents[2:3]))
+    return shutil.which("warpmeter", path=os.pathsep.join(map(str, folders)))
 
 
 class NotMeasuredWarning(RuntimeWarning):
@@ -52,7 +61,7 @@ class Monitor:
             return given or os.environ.get(f"WARPMETER_{name}") or None
 
         places = place(socket, "SOCKET"), place(procfs, "PROCFS"), place(sysfs, "SYSFS"), place(nvml, "NVML")
-        self._native = _native.Monitor(*places, interval, stand_in)
+        self._native = _native.Monitor(*places, interval, stand_in, _command())
         # It also runs at exit, before NVML is unloaded under the aggregator's threads.
         self._close = weakref.finalize(self, self._native.close)
 

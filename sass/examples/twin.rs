@@ -5,7 +5,7 @@
 use std::error::Error;
 use std::path::Path;
 
-use warpmeter_sass::{Arch, Kernel, Kind};
+use warpmeter_sass::{Arch, Kernel, Kind, image};
 
 fn main() -> Result<(), Box<dyn Error>> {
     let arguments: Vec<_> = std::env::args().collect();
@@ -13,7 +13,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         return Err("usage: twin FILE.cubin FOLDER MAX_REGISTERS KERNEL...".into());
     };
     let (cubin, max_registers) = (std::fs::read(file)?, max_registers.parse()?);
-    let arch = Arch::of(90).ok_or("no tables for sm_90")?;
+    let arch = image::built_for(&cubin).and_then(Arch::of).ok_or("it is no cubin of a known architecture")?;
     for (number, symbol) in symbols.iter().enumerate() {
         let kernel = Kernel::extract(arch, &cubin, symbol);
         for kind in [Kind::Counting, Kind::Timing, Kind::Partial] {

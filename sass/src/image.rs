@@ -146,6 +146,11 @@ pub fn length<'a>(first: impl Fn(usize) -> &'a [u8]) -> Result<Option<usize>> {
     }
 }
 
+/// The compute capability that a cubin was built for.
+pub fn built_for(cubin: &[u8]) -> Option<u32> {
+    cubin.first_chunk().filter(|_| cubin.starts_with(&cubin::MAGIC)).map(cubin::built_for)
+}
+
 fn fatbin_span(header: Bytes<'_>) -> Result<Range<u64>> {
     let start = u64::from(header.u16(6)?);
     Ok(start..start.checked_add(header.u64(8)?).ok_or(header.damaged())?)

@@ -16,7 +16,8 @@ use crate::places;
 pub const EXISTS: bool = cfg!(any(target_arch = "x86_64", target_arch = "aarch64"));
 pub const FILE_NAME: &str = "libwarpmeter.so";
 const BYTES: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libwarpmeter.so"));
-const HASH: &str = env!("WARPMETER_LIBRARY_HASH");
+/// Names this build of it.
+pub(crate) const HASH: &str = env!("WARPMETER_LIBRARY_HASH");
 
 /// Writes the library out, unless it is there, and returns its path. Each build has a folder of
 /// its own, so an upgrade leaves the file of running jobs alone.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
-use warpmeter_proto::{Reader, Settings};
+use warpmeter_proto::{Device, Reader, Settings, Verdicts};
 
 use super::Meter;
 use super::connection::Connection;
@@ -56,6 +56,8 @@ struct Entry {
     region: Region,
     holdings: Holdings,
     wishes: Wishes,
+    /// How many of its GPUs [`Processes::new_gpus`] has given.
+    gpus_met: usize,
     live: Option<Live>,
     hung_up: Option<u64>,
     ended: Option<u64>,
@@ -64,6 +66,10 @@ struct Entry {
 impl Entry {
     fn seconds_since(&self, start: u64) -> f64 {
         seconds(self.ended.unwrap_or_else(unix_nanos).saturating_sub(start) as f64)
+    }
+
+    fn settings(&self, verdicts: &Verdicts) -> Settings {
+        Settings { verdicts: verdicts.clone(), ..self.wishes.joined() }
     }
 
     fn key(&self) -> Key {
@@ -140,6 +146,7 @@ pub struct Processes {
     entries: Vec<Entry>,
     last_instance: u64,
     standing: Standing,
+    verdicts: Verdicts,
     overflow: Overflow,
     handover: Handover,
     most_mapped: usize,
@@ -181,7 +188,7 @@ impl Processes {
         entry.ended = matches!(pidfd, Some(Err(Errno::SRCH))).then(unix_nanos);
         entry.hung_up = None;
         entry.exported_elsewhere = offer.exported_elsewhere;
-        let (mut stream, settings) = (Connection::new(stream), entry.wishes.joined());
+        let (mut stream, settings) = (Connection::new(stream), entry.settings(&self.verdicts));
         if settings != Settings::default() {
             stream.tell(&settings);
         }
@@ -217,6 +224,7 @@ impl Processes {
             region,
             holdings: Holdings::default(),
             wishes: self.standing.of_user(peer.uid),
+            gpus_met: 0,
             live: None,
             hung_up: None,
             ended: None,
@@ -237,7 +245,7 @@ impl Processes {
             entry.wishes.change(settings, only.is_some());
             if let Some(stream) = entry.live.as_mut().and_then(|live| live.stream.as_mut()) {
                 let (name, joined) = (entry.region.name.to_string(), entry.wishes.joined());
-                stream.tell(&joined);
+                stream.tell(&Settings { verdicts: self.verdicts.clone(), ..joined.clone() });
                 processes.push(ChangedProcess { pid: entry.peer.pid, name, settings: joined.to_string() });
             }
         }
@@ -251,6 +259,30 @@ impl Processes {
             }
         }
         Ok(Changed { all_users: only.is_none(), processes })
+    }
+
+    /// Tells them to every process, and to those that come later.
+    pub fn set_verdicts(&mut self, verdicts: Verdicts) {
+        if verdicts == self.verdicts {
+            return;
+        }
+        for entry in &mut self.entries {
+            let settings = entry.settings(&verdicts);
+            entry.live.iter_mut().flat_map(|live| &mut live.stream).for_each(|stream| stream.tell(&settings));
+        }
+        self.verdicts = verdicts;
+    }
+
+    /// Gives each GPU that a process has begun to use. A region that would have to be mapped for it gives only its first.
+    pub fn new_gpus(&mut self, mut meet: impl FnMut(&Device)) {
+        for Entry { live, gpus_met, .. } in &mut self.entries {
+            let Some(live) = live.as_ref().filter(|live| live.view.is_mapped() || *gpus_met == 0) else { continue };
+            live.view.read(|reader| {
+                let count = reader.device_count().max(*gpus_met);
+                (*gpus_met..count).filter_map(|index| reader.device(index)).for_each(|gpu| meet(&gpu));
+                *gpus_met = count;
+            });
+        }
     }
 
     pub fn watch(&self, watch: &mut Watch) {

@@ -5,7 +5,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicUsize, fence};
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard};
 
-use warpmeter_proto::{Device, DeviceId};
+use warpmeter_proto::{Device, DeviceId, DriverFile, Subject};
+use warpmeter_sass::Arch;
 
 use super::{Handles, Kernel, Lane};
 use crate::cuda::{self, Current, DeviceAttribute, Event, Function, Stream};
@@ -22,6 +23,8 @@ pub struct Gpu {
     pub blocks_per_sm: u32,
     pub registers_per_sm: u32,
     pub under_mps: bool,
+    /// What the self-test must have passed on, if twins need one here and the driver's file is known.
+    pub subject: Option<Subject>,
 }
 
 impl Gpu {
@@ -30,7 +33,10 @@ impl Gpu {
         let capability =
             attribute(DeviceAttribute::CapabilityMajor)? * 10 + attribute(DeviceAttribute::CapabilityMinor)?;
         let device = Device { uuid: ordinal.uuid().ok()?, name: ordinal.name().unwrap_or_default(), capability };
+        let driver =
+            Arch::of(capability).filter(|arch| arch.needs_self_test).and_then(|_| DriverFile::of_this_process());
         Some(Self {
+            subject: driver.map(|driver| Subject::new(&device.name, capability, &driver)),
             id: monitor.region()?.device(&device)?,
             ordinal,
             capability,

@@ -1,4 +1,4 @@
-//! What keeps a twin from running that could: the settings, and earlier faults.
+//! What keeps a twin from running that could: the settings, earlier faults, and a GPU that is not yet trusted.
 
 use warpmeter_sass::Kind;
 
@@ -14,10 +14,14 @@ pub fn allows(monitor: &Monitor, kind: Kind) -> bool {
 pub fn turn_away(target: &Target<'_>, kind: Kind) -> bool {
     let Target { monitor, region, kernel, .. } = *target;
     // A kernel that can have no twin keeps the reason for that.
-    if kernel.arch.is_none() {
-        return false;
-    }
-    let reason = if let Some(reason) = monitor.faults.reason_against(kernel) {
+    let Some(arch) = kernel.arch else { return false };
+    let verdict = || target.lane.context.gpu.subject.and_then(|it| monitor.budget.settings().verdicts.passed(it));
+    let passed = if arch.needs_self_test { verdict() } else { Some(true) };
+    let reason = if passed.is_none() {
+        Some("its GPU and driver have yet to pass the self-test, which `warpmeter doctor` runs")
+    } else if passed == Some(false) {
+        Some("its GPU and driver failed the self-test, and `warpmeter doctor` says how")
+    } else if let Some(reason) = monitor.faults.reason_against(kernel) {
         Some(reason)
     } else if monitor.budget.settings().skips(&kernel.symbol) {
         Some("it was left alone, as `warpmeter set skip=` asked")

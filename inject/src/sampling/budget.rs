@@ -56,7 +56,8 @@ impl Budget {
         let (new, mut settings) = (self.own.over(theirs), self.settings());
         let enabled = new.enabled != Some(false);
         self.account().set(now(), new.budget.unwrap_or(DEFAULT_PERCENT) / 100.0, !enabled);
-        self.version.fetch_add((new.metrics != settings.metrics || new.skip != settings.skip).into(), Relaxed);
+        let bars_differ = new.metrics != settings.metrics || new.skip != settings.skip;
+        self.version.fetch_add((bars_differ || new.verdicts != settings.verdicts).into(), Relaxed);
         self.enabled.store(enabled, Relaxed);
         std::mem::replace(&mut *settings, new) != *settings
     }

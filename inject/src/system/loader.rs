@@ -69,7 +69,7 @@ pub fn symbol_in(library: &CStr, name: &CStr) -> Option<usize> {
 
 /// The same for a library that may need loading. Its symbols stay out of the program's sight.
 pub fn symbol_from(library: &CStr, name: &CStr) -> Option<usize> {
-    // SAFETY: `library` is a C string, and names a library that the driver loads in the same way.
+    // SAFETY: `library` is a C string, and names one of NVIDIA's libraries, which are made to be loaded so.
     found(unsafe { libc::dlopen(library.as_ptr(), libc::RTLD_LAZY | libc::RTLD_LOCAL) })?;
     symbol_in(library, name)
 }

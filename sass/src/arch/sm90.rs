@@ -9,13 +9,16 @@ use crate::isa::Flow::{
     Branch, Call, CallAbsolute, Converge, EndCollective, Exit, Jump, JumpUniform, Return, ReturnAddress,
     SetConvergence, WarpSync,
 };
-use crate::isa::{Addressing, Effect, Field, Opcode, op};
+use crate::isa::{Addressing, Dialect, Effect, Field, Opcode, dialect, field, op};
 
 pub static SM90: Arch = Arch {
     capability: 90,
-    opcodes: OPCODES,
+    opcodes: &[OPCODES],
+    dialect: &HOPPER,
+    needs_self_test: false,
     schedulers: 4,
     registers_per_sm: 65536,
+    has_prologue: false,
     stack_top: 0x28,
     constants_address: 0xd0,
     parameters: 0x210,
@@ -26,12 +29,26 @@ pub static SM90: Arch = Arch {
     matrix_latency: 45,
 };
 
+pub const HOPPER: Dialect = Dialect {
+    distance_low: Field(16, 8),
+    constant_forms: &[],
+    uniform_zero: 63,
+    memory_order: Field(77, 4),
+    unordered: [0, 4],
+    min: dialect::VIMNMX,
+    reduce: 0x0C10_E53F,
+    all_lanes: &[(field::UNIFORM, 1), (field::A, 0x7F)],
+    adds_and_clamps: true,
+    branches_if_any: true,
+    sums_lanes: true,
+};
+
 /// Bytes for each lane, by the value of the type field. Zero is no valid type.
 const PLAIN_SIZES: (Field, &[u8]) = (Field(73, 3), &[1, 1, 2, 2, 4, 8, 16]);
 const INTEGER_SIZES: (Field, &[u8]) = (Field(73, 3), &[4, 4, 8, 8, 16]);
-const FLOAT_SIZES: (Field, &[u8]) = (Field(73, 4), &[4, 8, 16, 4, 8, 16, 0, 0, 0, 4, 8, 16, 4, 8, 16, 8]);
+pub const FLOAT_SIZES: (Field, &[u8]) = (Field(73, 4), &[4, 8, 16, 4, 8, 16, 0, 0, 0, 4, 8, 16, 4, 8, 16, 8]);
 
-const GLOBAL_STORE: Addressing = Addressing {
+pub const GLOBAL_STORE: Addressing = Addressing {
     effect: Effect::Write,
     generic: false,
     sizes: PLAIN_SIZES,
@@ -42,22 +59,22 @@ const GLOBAL_STORE: Addressing = Addressing {
     wide: Field(90, 1),
     predicate: None,
 };
-const GLOBAL_LOAD: Addressing =
+pub const GLOBAL_LOAD: Addressing =
     Addressing { effect: Effect::Read, uniform: Field(32, 6), predicate: Some((Field(64, 4), 7)), ..GLOBAL_STORE };
-const GENERIC_STORE: Addressing = Addressing { generic: true, plain_offset: Field(32, 32), ..GLOBAL_STORE };
-const GENERIC_LOAD: Addressing = Addressing { generic: true, plain_offset: Field(32, 32), ..GLOBAL_LOAD };
-const REDUCTION: Addressing = Addressing { sizes: INTEGER_SIZES, descriptor: Field(71, 1), ..GLOBAL_STORE };
+pub const GENERIC_STORE: Addressing = Addressing { generic: true, plain_offset: Field(32, 32), ..GLOBAL_STORE };
+pub const GENERIC_LOAD: Addressing = Addressing { generic: true, plain_offset: Field(32, 32), ..GLOBAL_LOAD };
+pub const REDUCTION: Addressing = Addressing { sizes: INTEGER_SIZES, descriptor: Field(71, 1), ..GLOBAL_STORE };
 const FLOAT_REDUCTION: Addressing = Addressing { sizes: FLOAT_SIZES, ..REDUCTION };
-const ATOMIC: Addressing = Addressing { effect: Effect::Exchange, wide: Field(70, 1), ..REDUCTION };
+pub const ATOMIC: Addressing = Addressing { effect: Effect::Exchange, wide: Field(70, 1), ..REDUCTION };
 const FLOAT_ATOMIC: Addressing = Addressing { sizes: FLOAT_SIZES, ..ATOMIC };
 const GENERIC_ATOMIC: Addressing = Addressing { generic: true, ..ATOMIC };
 const GENERIC_FLOAT_ATOMIC: Addressing = Addressing { generic: true, ..FLOAT_ATOMIC };
-const ASYNC_COPY: Addressing =
+pub const ASYNC_COPY: Addressing =
     Addressing { offset: Field(32, 12), wide: Field(70, 1), predicate: Some((Field(87, 4), 0)), ..GLOBAL_STORE };
 
 /// Left out, and so declined: graphics and debugger instructions, absolute jumps, multicast loads,
 /// and the forms that take an operand straight from a constant bank, which ptxas never emits here.
-const OPCODES: &[Opcode] = &[
+pub const OPCODES: &[Opcode] = &[
     op(0x001, "PMTRIG", &[4], Fixed),
     op(0x002, "MOV", &[1, 4, 14], Fixed),
     op(0x003, "P2R", &[1, 4, 14], Fixed),

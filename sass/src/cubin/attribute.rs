@@ -63,6 +63,7 @@ const TABLE: &[(u8, Content)] = &[
     (REGISTERS, Content::OfSymbol),
     (0x31, Content::Offsets(1)), // warp-wide instructions
     (JUMP_TARGETS, Content::Jumps),
+    (0x35, Content::Plain),      // a workaround that the compiler applied
     (0x36, Content::Plain),      // workarounds that the compiler applied
     (0x37, Content::Plain),      // CUDA version
     (0x38, Content::Plain),      // number of memory barriers
@@ -88,7 +89,7 @@ const TABLE: &[(u8, Content)] = &[
 ];
 
 /// The format of a record whose value follows it. Other formats hold 16 bits.
-const SIZED: u8 = 4;
+pub(super) const SIZED: u8 = 4;
 const HALF_WORD: u8 = 3;
 /// A record gives its size in 16 bits.
 const MOST_WORDS: usize = u16::MAX as usize / 4;

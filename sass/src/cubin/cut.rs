@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::read::File;
+use super::target::PORTABLE_SECTIONS;
 use super::{Body, Cubin, Section, SectionId, SymbolId, attribute, flag, kind};
 use crate::decline::{Decline, Result};
 
@@ -31,12 +32,13 @@ pub fn cut(image: &[u8], symbol: &str) -> Result<(Cubin, SectionId)> {
     let mut wanted = vec![0, entry, file.name_tables[0], file.name_tables[1]];
     for (id, section) in file.outlines().skip(1) {
         let structural = matches!(section.kind, kind::SYMBOLS | kind::ATTRIBUTES);
+        let is_among =
+            |prefixes: &[&str]| file.name(id).is_ok_and(|name| prefixes.iter().any(|it| name.starts_with(it)));
         match section.owner() {
+            _ if section.flags & flag::PORTABLE != 0 && is_among(&PORTABLE_SECTIONS) => {}
             Some(owner) if section.kind != kind::NOTE => served.entry(owner).or_default().push(id),
             _ if section.is_code() => {}
-            _ if structural || KEPT.iter().any(|prefix| file.name(id).is_ok_and(|name| name.starts_with(prefix))) => {
-                wanted.push(id)
-            }
+            _ if structural || is_among(&KEPT) => wanted.push(id),
             _ if section.flags & flag::LOADED != 0 && file.size(id)? != 0 => {
                 return Err(Decline::Unsupported("its module has a kind of memory that a twin cannot share"));
             }

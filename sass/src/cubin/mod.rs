@@ -6,6 +6,7 @@
 pub mod attribute;
 mod cut;
 mod read;
+mod target;
 mod write;
 
 use std::collections::BTreeMap;
@@ -13,6 +14,7 @@ use std::collections::BTreeMap;
 pub use attribute::Attribute;
 pub use cut::cut;
 pub use read::{code_at, length, other_kernels, section_table_at};
+pub use target::built_for;
 
 pub const MAGIC: [u8; 4] = *b"\x7fELF";
 pub const HEADER_SIZE: usize = 64;
@@ -23,6 +25,8 @@ const SYMBOL_SIZE: u64 = 24;
 /// Offsets in the file's header.
 mod header {
     pub const ABI_VERSION: usize = 8;
+    /// The compute capability is the first byte of the flags or, from version 8 on, the second.
+    pub const FLAGS: usize = 0x30;
     /// From version 8 on, the top byte of the flags is the number of the section that names the target.
     pub const TARGET_NOTE: usize = 0x33;
     pub const SEGMENTS_AT: u64 = 0x20;
@@ -50,6 +54,8 @@ mod flag {
     pub const CODE: u64 = 4;
     /// Its `info` is the number of the section that it belongs to.
     pub const BELONGS: u64 = 0x40;
+    /// It is part of the kernels' portable form.
+    pub const PORTABLE: u64 = 0x1000_0000;
 }
 
 /// In a code section's `info`, the bits that number its function. Old files keep the register
@@ -64,6 +70,8 @@ pub mod relocation {
     pub const LOW_HALF: u32 = 0x38;
     pub const HIGH_HALF: u32 = 0x39;
     pub const CALL_TARGET: u32 = 0x4b;
+    /// The same before Hopper.
+    pub const OLD_CALL_TARGET: u32 = 0x3a;
 }
 
 pub type SectionId = u32;

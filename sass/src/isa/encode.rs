@@ -1,7 +1,7 @@
 //! The instructions that probes are made of. [`super::Sequence`] gives them their stalls and waits.
 
-use super::decode::BRANCH_MODE;
-use super::{Field, Place, Predicate, Register, Word, field};
+use super::decode::{BRANCH_MODE, IMMEDIATE_FORM, REGISTER_FORM};
+use super::{Dialect, Field, Place, Predicate, Register, Word, field};
 
 const RZ: Register = Register::ZERO;
 const PT: Predicate = Predicate::TRUE;
@@ -191,19 +191,27 @@ pub fn multiply_add_wide(d: Register, a: Register, factor: u32, c: Register) -> 
     op.set(field::IMMEDIATE, factor).reading_wide(field::C, c, 2)
 }
 
+fn minimum(Dialect { min: (opcode, modifiers), .. }: &Dialect, form: u64, d: Register, a: Register) -> Op {
+    Op::new(*opcode, *modifiers).set(field::FORM, form).writing(d).reading(field::A, a)
+}
+
 /// `d = min(a, b)`, without a sign.
-pub fn min(d: Register, a: Register, b: Register) -> Op {
-    Op::new(0x248, 0x03FE_0000).writing(d).reading(field::A, a).reading(field::B, b)
+pub fn min(dialect: &Dialect, d: Register, a: Register, b: Register) -> Op {
+    minimum(dialect, REGISTER_FORM, d, a).reading(field::B, b)
 }
 
 /// `d = min(a, limit)`, without a sign.
-pub fn clamp(d: Register, a: Register, limit: u32) -> Op {
-    Op::new(0x848, 0x03FE_0000).writing(d).reading(field::A, a).set(field::IMMEDIATE, limit)
+pub fn clamp(dialect: &Dialect, d: Register, a: Register, limit: u32) -> Op {
+    minimum(dialect, IMMEDIATE_FORM, d, a).set(field::IMMEDIATE, limit)
 }
 
 /// `d = min(a - 1, 0)`: for `a` from 0 to `i32::MAX`, -1 if it is zero and else 0.
-pub fn minus_one_if_zero(d: Register, a: Register) -> Op {
-    Op::new(0x846, 0x0380_0100).writing(d).reading(field::A, a).set(field::IMMEDIATE, u32::MAX).reading(field::C, RZ)
+pub fn minus_one_if_zero(dialect: &Dialect, d: Register, a: Register) -> Vec<Op> {
+    if !dialect.adds_and_clamps {
+        return vec![clamp(dialect, d, a, 1), add(d, d, -1)];
+    }
+    let op = Op::new(0x846, 0x0380_0100).writing(d).reading(field::A, a);
+    vec![op.set(field::IMMEDIATE, u32::MAX).reading(field::C, RZ)]
 }
 
 const LOP3: u64 = 0x078E_0000;
@@ -253,6 +261,11 @@ pub fn ballot(d: Register, p: Predicate) -> Op {
     Op::new(0x806, 0xE_0100).writing(d).testing(field::PREDICATE_IN, p)
 }
 
+/// Sets `d` in all active lanes if `p` holds in any of them.
+pub fn any_lane(d: Predicate, p: Predicate) -> Op {
+    ballot(RZ, p).setting(d)
+}
+
 /// The active lanes whose `a` equals this lane's.
 pub fn lanes_alike(d: Register, a: Register) -> Op {
     Op::new(0x3A1, 0xE_8000).writing(d).reading(field::A, a).done(Done::Written)
@@ -263,25 +276,26 @@ pub fn sum_lanes(uniform: u8, a: Register) -> Op {
     Op::new(0x3C4, 0xC000).writing_uniform(uniform).reading(field::A, a).done(Done::Written)
 }
 
-fn mask_of(predicates: [Predicate; 2]) -> u32 {
+fn mask_of(predicates: &[Predicate]) -> u32 {
     predicates.iter().fold(0, |mask, predicate| mask | 1 << predicate.number())
 }
 
-pub fn save_predicates(d: Register, predicates: [Predicate; 2]) -> Op {
-    let mut op = Op::new(0x803, 0).writing(d).reading(field::A, RZ).set(field::IMMEDIATE, mask_of(predicates));
+pub fn save_predicates<const N: usize>(d: Register, predicates: [Predicate; N]) -> Op {
+    let mut op = Op::new(0x803, 0).writing(d).reading(field::A, RZ).set(field::IMMEDIATE, mask_of(&predicates));
     op.reads.extend(predicates.map(Place::from));
     op
 }
 
-pub fn restore_predicates(predicates: [Predicate; 2], a: Register) -> Op {
-    let mut op = Op::new(0x804, 0).reading(field::A, a).set(field::IMMEDIATE, mask_of(predicates));
+pub fn restore_predicates<const N: usize>(predicates: [Predicate; N], a: Register) -> Op {
+    let mut op = Op::new(0x804, 0).reading(field::A, a).set(field::IMMEDIATE, mask_of(&predicates));
     op.writes.extend(predicates.map(Place::from));
     op
 }
 
-/// Whether the pair `address`, plus `offset`, points into global memory.
-pub fn is_global(p: Predicate, address: Register, offset: i32) -> Op {
-    let op = Op::new(0x3AA, 0x100).setting(p).writing(RZ).reading_wide(field::A, address, 2);
+/// Whether the pair `address`, plus the pair `uniform` and `offset`, points into global memory.
+pub fn is_global(p: Predicate, address: Register, uniform: Option<u8>, offset: i32) -> Op {
+    let op = uniform.map_or(Op::new(0x3AA, 0x100), |uniform| Op::new(0x9AA, 0x400_0100).reading_uniform(uniform));
+    let op = op.setting(p).writing(RZ).reading_wide(field::A, address, 2);
     op.set(field::MEMORY_OFFSET, offset as u32).done(Done::Written)
 }
 
@@ -309,9 +323,9 @@ pub fn store_stack(offset: u32, first: Register, registers: u8) -> Op {
 }
 
 /// Atomically combines the pair `value` into the 64-bit word number `word` after `address`.
-pub fn reduce(how: Reduction, address: Register, word: u32, value: Register) -> Op {
+pub fn reduce(dialect: &Dialect, how: Reduction, address: Register, word: u32, value: Register) -> Op {
     const HOW: Field = Field(87, 3);
-    let op = Op::new(0x98E, 0x0C10_E53F).set(HOW, how as u8).reading_wide(field::A, address, 2);
+    let op = Op::new(0x98E, dialect.reduce).set(HOW, how as u8).reading_wide(field::A, address, 2);
     op.reading_wide(field::B, value, 2).set(field::MEMORY_OFFSET, word * 8).done(Done::Read)
 }
 
@@ -323,25 +337,29 @@ pub fn exit() -> Op {
 #[derive(Clone, Copy)]
 pub enum Taken {
     Always,
-    /// All active lanes, if both predicates hold in any one of them.
+    /// All active lanes, if a predicate holds that is the same in all of them.
+    IfAll(Predicate),
+    /// All active lanes, if both predicates hold in any one of them. It needs [`Dialect::branches_if_any`].
     IfAny([Predicate; 2]),
     /// All active lanes, if the warp has others that have not ended.
     IfOthersLive,
 }
 
 /// A branch that never splits the warp. Its distance is set later.
-pub fn branch(taken: Taken) -> Op {
+pub fn branch(dialect: &Dialect, taken: Taken) -> Op {
     const TOGETHER: u8 = 1;
     const IF_DIVERGED: u8 = 2;
     const ANY: Field = Field(84, 1);
-    /// The complement of the uniform zero register.
-    const ALL_LANES: u8 = 0x7F;
     let op = Op::new(0x947, 0).testing(field::PREDICATE_IN, PT);
     match taken {
         Taken::Always => op,
+        Taken::IfAll(guard) if dialect.branches_if_any => branch(dialect, Taken::IfAny([guard, PT])),
+        Taken::IfAll(guard) => op.when(guard),
         Taken::IfAny([guard, second]) => {
             op.when(guard).testing(field::PREDICATE_IN, second).set(BRANCH_MODE, TOGETHER).set(ANY, true)
         }
-        Taken::IfOthersLive => op.set(BRANCH_MODE, IF_DIVERGED).set(field::UNIFORM, true).set(field::A, ALL_LANES),
+        Taken::IfOthersLive => {
+            dialect.all_lanes.iter().fold(op.set(BRANCH_MODE, IF_DIVERGED), |op, (field, value)| op.set(*field, *value))
+        }
     }
 }

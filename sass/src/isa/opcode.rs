@@ -15,6 +15,11 @@ pub const fn op(number: u16, name: &'static str, forms: &'static [u8], class: Cl
     Opcode { number, name, forms, class }
 }
 
+/// Takes away a row of an older architecture's table.
+pub const fn absent(number: u16) -> Opcode {
+    op(number, "", &[], Class::Fixed)
+}
+
 /// What a twin must know of an instruction: above all, when it is done with its operands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
@@ -24,6 +29,8 @@ pub enum Class {
     Matrix,
     /// As `Fixed`, and reads a constant bank.
     Constant,
+    /// Fills uniform registers from a constant bank. Where this exists, probes borrow none of those.
+    UniformConstant,
     /// Writes its result late, and can be given a scoreboard that says when.
     Load,
     /// As `Load`, and reads a constant bank.
@@ -34,8 +41,12 @@ pub enum Class {
     Late,
     /// The same, with uniform registers as its only operands.
     LateUniform,
+    /// As `Matrix` on some chips, and as `Late` on others that run the same code.
+    LateMatrix,
     /// A warpgroup's matrix product: no scoreboard says when it is done.
     Warpgroup,
+    /// Puts a value aside in the register that keeps a parted lane's place, or takes it back.
+    Stash,
     /// Changes how many registers the warp owns.
     Registers,
     /// Waits for other warps. Lanes that arrived apart may leave together.
@@ -59,6 +70,8 @@ pub enum Flow {
     Exit,
     /// Puts the address of another instruction in a register.
     ReturnAddress,
+    /// Puts its own address in a register. The code up to the next call makes the return address of that.
+    OwnAddress,
     /// Notes the lanes that a later `Converge` waits for.
     SetConvergence,
     Converge,

@@ -1,7 +1,7 @@
 //! Puts instructions in a row, with the stalls and waits that the hardware leaves to the compiler.
 
 use super::encode::{self, Done, Op, Taken};
-use super::{Place, Predicate, Word, field};
+use super::{Dialect, Place, Predicate, Word, field};
 use crate::arch::Arch;
 
 const LONGEST_STALL: u32 = 15;
@@ -33,6 +33,10 @@ impl Sequence {
 
     pub fn new(arch: &'static Arch, scoreboards: [u8; 2]) -> Self {
         Self { arch, words: Vec::new(), now: 0, ready: Vec::new(), late: Vec::new(), scoreboards, waits: 0 }
+    }
+
+    pub fn dialect(&self) -> &'static Dialect {
+        self.arch.dialect
     }
 
     /// Makes the next instruction wait for scoreboards of the surrounding code.
@@ -89,7 +93,7 @@ impl Sequence {
     /// A branch to where [`Sequence::land`] is called.
     pub fn branch_forward(&mut self, taken: Taken) -> Label {
         let source = self.label();
-        self.push(encode::branch(taken));
+        self.push(encode::branch(self.arch.dialect, taken));
         self.pause(Self::BRANCH_STALL - 1);
         source
     }
@@ -118,7 +122,7 @@ impl Sequence {
 
     fn aim(&mut self, source: usize, target: usize) {
         let distance = (target as i64 - source as i64 - 1) * Word::BYTES as i64;
-        self.words[source] = self.words[source].with_branch_distance(distance);
+        self.words[source] = self.words[source].with_branch_distance(self.arch.dialect, distance);
     }
 
     fn settle(&mut self) {

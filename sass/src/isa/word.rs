@@ -4,6 +4,11 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Field(pub u32, pub u32);
 
+impl Field {
+    /// One that an instruction lacks. It reads as zero.
+    pub const NONE: Self = Self(0, 0);
+}
+
 pub mod field {
     use super::Field;
 
@@ -53,7 +58,7 @@ impl Word {
     }
 
     pub fn signed(self, field: Field) -> i64 {
-        (self.get(field) << (64 - field.1)) as i64 >> (64 - field.1)
+        self.get(field).checked_shl(64 - field.1).map_or(0, |top| top as i64 >> (64 - field.1))
     }
 
     pub fn has(self, field: Field) -> bool {
@@ -103,8 +108,8 @@ pub struct Register(pub u8);
 impl Register {
     pub const ZERO: Self = Self(255);
     pub const STACK: Self = Self(1);
-    /// The zero among the uniform registers.
-    pub const UNIFORM_ZERO: u8 = 63;
+    /// No probe borrows a uniform register from this one up.
+    pub const UNIFORM_LIMIT: u8 = 63;
 
     /// The register `n` places up. The zero register is zero at any width.
     #[must_use]

@@ -14,9 +14,10 @@ pub struct Function {
     /// The instruction that each one names, if any. It may be the one past the end.
     pub targets: Vec<Option<usize>>,
     /// For the last instruction of each basic block that can run, the block's length. A collective
-    /// region must stay in one piece, so its first instruction stands for it.
+    /// region must stay in one piece, so its first instruction stands for it. So must a call and
+    /// the making of its return address.
     pub block_ends: Vec<Option<u32>>,
-    /// The calls that go to the driver's functions.
+    /// The calls that go to the driver's functions, each by the instruction that stands for it.
     pub driver_calls: Vec<usize>,
     /// Whether data holds offsets into this section: return addresses or jump tables.
     pub has_addresses: bool,
@@ -66,6 +67,7 @@ impl Function {
         function.check_calls(cubin)?;
         let starts = function.block_starts(cubin)?;
         function.measure_blocks(&starts)?;
+        function.check_stashes()?;
         Ok(function)
     }
 
@@ -114,8 +116,14 @@ impl Function {
             let (at, symbol) = (self.index(entry.offset)?, cubin.symbols.get(&entry.symbol));
             let symbol = symbol.ok_or(Decline::Damaged("symbol number"))?;
             match entry.kind {
-                relocation::CALL_TARGET if symbol.section == 0 => self.driver_calls.push(at),
-                relocation::CALL_TARGET if symbol.is_function() && entry.addend.unwrap_or(0) == 0 => known[at] = true,
+                relocation::CALL_TARGET | relocation::OLD_CALL_TARGET if symbol.section == 0 => {
+                    self.driver_calls.push(at)
+                }
+                relocation::CALL_TARGET | relocation::OLD_CALL_TARGET
+                    if symbol.is_function() && entry.addend.unwrap_or(0) == 0 =>
+                {
+                    known[at] = true
+                }
                 relocation::LOW_HALF | relocation::HIGH_HALF if !symbol.is_function() => {}
                 // A return address. Any other address of code could outlive the twin.
                 relocation::LOW_HALF | relocation::HIGH_HALF
@@ -170,7 +178,7 @@ impl Function {
                 _ => {}
             }
             starts[i + 1] = match instruction.class() {
-                Class::Control(Flow::SetConvergence | Flow::ReturnAddress) => false,
+                Class::Control(Flow::SetConvergence | Flow::ReturnAddress | Flow::OwnAddress) => false,
                 Class::Control(_) | Class::Barrier => true,
                 _ => false,
             };
@@ -195,7 +203,6 @@ impl Function {
 
     fn measure_blocks(&mut self, starts: &[bool]) -> Result<()> {
         let odd_region = Decline::Unsupported("it has an unusual collective region");
-        let is_trap = |i: &usize| self.targets[*i] == Some(*i) && !self.code[*i].is_conditional();
         self.block_ends = vec![None; self.code.len()];
         let mut start = 0;
         while start < self.code.len() {
@@ -209,12 +216,38 @@ impl Function {
                     return Err(odd_region);
                 }
             }
+            let is_trap = |i: &usize| self.targets[*i] == Some(*i) && !self.code[*i].is_conditional();
             // A section is padded with a branch to itself and then NOPs.
             let padding = is_trap(&start)
                 || (start.checked_sub(1).filter(is_trap).is_some() && self.code[start].opcode.name == "NOP");
+            let probed = self.keep_call_whole(start, probed)?;
             self.block_ends[probed] = (!padding).then_some((last + 1 - start) as u32);
             start = last + 1;
         }
         Ok(())
+    }
+
+    /// A probe might overwrite a value that is put aside, so none may come before it is taken back.
+    fn check_stashes(&self) -> Result<()> {
+        let stashes: Vec<_> = (0..self.code.len()).filter(|i| self.code[*i].class() == Class::Stash).collect();
+        let is_unprobed = |i: usize| self.block_ends[i].is_none() && self.code[i].access().is_none();
+        let is_whole = |pair: &[usize]| matches!(pair, [first, last] if (first + 1..=*last).all(is_unprobed));
+        let all_whole = stashes.chunks(2).all(is_whole);
+        all_whole.then_some(()).ok_or(Decline::Unsupported("it keeps a value where a probe might overwrite it"))
+    }
+
+    /// Where the probe of a block goes. A return address that is made of an instruction's own, by
+    /// adding the distance to the end of the block, is right only with no probe in between.
+    fn keep_call_whole(&mut self, start: usize, end: usize) -> Result<usize> {
+        let Some(first) = (start..=end).find(|i| self.code[*i].flow() == Some(Flow::OwnAddress)) else {
+            return Ok(end);
+        };
+        if self.code[end].flow() != Some(Flow::CallAbsolute)
+            || self.code[first..end].iter().any(|it| it.access().is_some())
+        {
+            return Err(Decline::Unsupported("it uses the address of its own code in an unknown way"));
+        }
+        self.driver_calls.iter_mut().filter(|call| **call == end).for_each(|call| *call = first);
+        Ok(first)
     }
 }

@@ -5,7 +5,7 @@
 //! gives a scoreboard to every late instruction that may use a borrowed place, and a probe waits
 //! for all of those. A place is never borrowed if such an instruction cannot be given one.
 
-use crate::isa::{ALL_SCOREBOARDS, Class, Effect, Field, Instruction, Place, Register, SCOREBOARDS, Word, field};
+use crate::isa::{ALL_SCOREBOARDS, Class, Effect, Field, Instruction, Place, SCOREBOARDS, Word, field};
 
 /// What it takes to borrow each place, anywhere in a kernel.
 pub struct InFlight {
@@ -26,13 +26,12 @@ enum Cover {
 fn cover(instruction: &Instruction) -> Cover {
     let word = instruction.word;
     let has = |field| word.scoreboard(field).is_some();
-    let has_result = word.register(field::DESTINATION) != Register::ZERO;
     let needed = match instruction.class() {
         Class::Warpgroup => return Cover::None,
         _ if has(field::WRITE_SCOREBOARD) => return Cover::Own,
         Class::Store => field::READ_SCOREBOARD,
         Class::Memory(addressing) if addressing.effect == Effect::Write => field::READ_SCOREBOARD,
-        Class::Load | Class::LoadConstant | Class::Memory(_) if has_result => field::WRITE_SCOREBOARD,
+        Class::Load | Class::LoadConstant | Class::Memory(_) if instruction.has_result() => field::WRITE_SCOREBOARD,
         Class::Load | Class::LoadConstant | Class::Memory(_) => field::READ_SCOREBOARD,
         _ => return Cover::None,
     };

@@ -4,7 +4,7 @@
 //! landings   one branch for each original instruction, at its original offset, to its copy
 //! entry      the entry probe
 //! body       the instructions, with their probes in line
-//! exits      the probes of conditional exits, which seldom run
+//! exits      the probes of conditional exits, which seldom run, where a branch can lead to them
 //! unprobed   in a partial twin, the original code: see unprobed.rs
 //! ```
 //!
@@ -15,7 +15,7 @@ use super::{Needs, Probes, Site};
 use crate::cubin::{Body, Cubin};
 use crate::decline::Result;
 use crate::isa::encode::{self, Taken};
-use crate::isa::{Flow, Sequence, Word, field};
+use crate::isa::{Dialect, Flow, Sequence, Word, field};
 use crate::kernel::{Function, InFlight, Kernel};
 
 /// The instruction cache reads ahead, so this many NOPs end a section, and more to align it.
@@ -25,6 +25,7 @@ const LINE: usize = 8;
 
 /// The new code, and where each original instruction went.
 struct Layout {
+    dialect: &'static Dialect,
     words: Vec<Word>,
     /// Where lanes that jump to an instruction must go: to its first probe.
     starts: Vec<usize>,
@@ -50,7 +51,7 @@ impl Layout {
     }
 
     fn aim(&mut self, source: usize, target: usize) {
-        self.words[source] = self.words[source].with_branch_distance(distance(source, target));
+        self.words[source] = self.words[source].with_branch_distance(self.dialect, distance(source, target));
     }
 }
 
@@ -71,7 +72,8 @@ pub(super) fn rewrite(
     let jump = branch(Taken::Always, 0u8);
 
     let landings = entry_index(function);
-    let mut layout = Layout { words: vec![jump; landings], starts: Vec::new(), places: Vec::new() };
+    let mut layout =
+        Layout { dialect: kernel.arch.dialect, words: vec![jump; landings], starts: Vec::new(), places: Vec::new() };
     if number == 0 {
         layout.add(probes.entry());
     }
@@ -85,7 +87,7 @@ pub(super) fn rewrite(
         layout.starts.push(layout.words.len());
         layout.add(probes.before(site)?);
         match instruction.flow() {
-            Some(Flow::Exit) if instruction.is_conditional() => {
+            Some(Flow::Exit) if instruction.is_conditional() && layout.dialect.branches_if_any => {
                 layout.add(vec![branch(Taken::IfAny(instruction.conditions()), instruction.word.waits())]);
                 exits.push((layout.words.len() - 1, probes.at_exit(site)?));
             }
@@ -94,7 +96,7 @@ pub(super) fn rewrite(
         }
         layout.places.push(layout.words.len());
         // With room on the stack, the entry probe has set the stack pointer already.
-        let replaced = needs.stack && number == 0 && index == 0;
+        let replaced = number == 0 && needs.stack.is_some_and(|stack| stack.set_at == index);
         let stall = instruction.word.get(field::STALL) as u32;
         layout.words.push(if replaced {
             encode::nop().word.with_stall(stall.max(1))
@@ -117,8 +119,7 @@ pub(super) fn rewrite(
         let Some(target) = function.targets[index] else { continue };
         let (source, target) =
             (layout.places[index], if instruction.is_indirect() { target } else { layout.starts[target] });
-        let moved = crate::isa::Instruction { word: layout.words[source], ..*instruction };
-        layout.words[source] = moved.with_distance(distance(source, target));
+        layout.words[source] = instruction.with_word(layout.words[source]).with_distance(distance(source, target));
     }
     store(function, &layout, cubin)
 }

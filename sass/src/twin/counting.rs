@@ -1,6 +1,6 @@
 //! The counting twin.
 //!
-//! Each lane counts in registers, and the counts are summed and sent when lanes exit. What counts
+//! Each lane counts in registers, and the counts are sent when lanes exit. What counts
 //! once for a warp goes to its *leader*, the lowest active lane. A lane adds at most one to a
 //! counter for each of its instructions, so its count of instructions bounds all the others.
 //!
@@ -95,7 +95,8 @@ pub(super) struct Counting<'a> {
     storage: Storage,
     /// These are borrowed in any case.
     predicates: [Predicate; 2],
-    uniform: u8,
+    /// For sums over the warp, where those are made.
+    uniform: Option<u8>,
     /// The counters that this kernel can raise.
     counters: Vec<Counter>,
     idle_scoreboards: Vec<Vec<u8>>,
@@ -106,11 +107,9 @@ pub(super) struct Counting<'a> {
 impl<'a> Counting<'a> {
     pub fn plan(kernel: &'a Kernel, in_flight: &'a InFlight, max_registers: u32) -> Result<(Self, Needs)> {
         let predicates: [_; 2] = scratch::predicates(in_flight)?;
-        let uniform = (4..Register::UNIFORM_ZERO)
-            .rev()
-            .find(|it| in_flight.waits([Place::uniform(*it)]).is_some())
-            .ok_or(NONE_FREE)?;
-        let mut borrowed = vec![predicates[0].into(), predicates[1].into(), Place::uniform(uniform)];
+        let idle = (4..Register::UNIFORM_LIMIT).rev().find(|it| in_flight.waits([Place::uniform(*it)]).is_some());
+        let uniform = kernel.arch.dialect.sums_lanes.then(|| idle.ok_or(NONE_FREE)).transpose()?;
+        let mut borrowed: Vec<_> = predicates.map(Place::from).into_iter().chain(uniform.map(Place::uniform)).collect();
 
         let first_unused = scratch::first_unused(kernel);
         let own = first_unused.map(|first| first.next_multiple_of(2));
@@ -130,7 +129,8 @@ impl<'a> Counting<'a> {
         if kernel.instructions().any(is_branch) {
             counters.extend([Counter::Branches, Counter::DivergentBranches]);
         }
-        let needs = Needs { registers, borrowed, stack: matches!(storage, Storage::Borrowed(..)) };
+        let stack = if let Storage::Borrowed(_, stack) = storage { Some(stack) } else { None };
+        let needs = Needs { registers, borrowed, stack };
         let idle_scoreboards =
             kernel.functions.iter().map(|function| InFlight::idle_scoreboards(&function.code)).collect();
         let settling_time = scratch::settling_time(kernel);
@@ -230,7 +230,7 @@ impl<'a> Counting<'a> {
             code.extend(narrow(access.predicate));
         }
         if access.generic {
-            code.push(encode::is_global(first, access.base, access.offset));
+            code.push(encode::is_global(first, access.base, access.uniform, access.offset));
             code.extend(narrow(first));
         }
         if access.predicate != PT || access.generic || guard.number() == first.number() {
@@ -258,11 +258,12 @@ impl<'a> Counting<'a> {
     }
 
     /// Sums the counters over the active lanes, sends the sums and clears the counters.
-    fn flush(&self, code: &mut Sequence, registers: Registers) {
+    fn flush_warp(&self, code: &mut Sequence, registers: Registers, uniform: u8) {
+        let dialect = code.dialect();
         let [value, high, saved, address, _] = registers.temporaries();
         let (lower, [follower, more]) = (registers.lower_lanes(), self.predicates);
         let threads = registers.counter(Counter::ThreadInstructions);
-        let send = |counter: Counter| encode::reduce(Reduction::Add, address, counter as u32, value);
+        let send = |counter: Counter| encode::reduce(dialect, Reduction::Add, address, counter as u32, value);
 
         code.push(encode::save_predicates(saved, self.predicates));
         code.extend(scratch::record_address(self.kernel, address, value));
@@ -270,7 +271,7 @@ impl<'a> Counting<'a> {
             encode::ballot(value, PT),
             encode::compare(more, threads, Comparison::AtLeast, SATURATED, PT),
             encode::any_bit(follower, A & B, [value, lower, RZ]),
-            encode::from_uniform(lower, self.uniform),
+            encode::from_uniform(lower, uniform),
             encode::mov(value, 1),
             encode::mov(high, 0),
             send(Counter::Spoiled).when(more),
@@ -279,18 +280,52 @@ impl<'a> Counting<'a> {
         for counter in &self.counters {
             let count = registers.counter(*counter);
             code.extend([
-                encode::clamp(value, count, LANE_SHARE),
+                encode::clamp(dialect, value, count, LANE_SHARE),
                 encode::multiply_add(count, value, -1, count),
-                encode::sum_lanes(self.uniform, value),
-                encode::from_uniform(value, self.uniform),
+                encode::sum_lanes(uniform, value),
+                encode::from_uniform(value, uniform),
                 send(*counter).when(!follower),
             ]);
         }
         code.push(encode::compare(more, threads, Comparison::NotEqual, 0, PT));
         code.branch_back(Taken::IfAny([more, PT]), again);
-        code.extend([encode::to_uniform(self.uniform, lower), encode::restore_predicates(self.predicates, saved)]);
+        code.extend([encode::to_uniform(uniform, lower), encode::restore_predicates(self.predicates, saved)]);
         code.pause(self.kernel.arch.uniform_latency);
         code.push(encode::special(lower, Special::LowerLanes));
+    }
+
+    /// Each active lane sends those of its counters that hold anything, and clears them, if
+    /// `conditions` hold in any lane.
+    fn flush_lanes(&self, code: &mut Sequence, registers: Registers, conditions: [Predicate; 2]) {
+        let [value, high, saved, address, _] = registers.temporaries();
+        let (dialect, [sends, _]) = (code.dialect(), self.predicates);
+        let send =
+            |counter: Counter| encode::reduce(dialect, Reduction::Add, address, counter as u32, value).when(sends);
+
+        code.push(encode::save_predicates(saved, self.predicates));
+        let skip = (conditions != [PT; 2]).then(|| {
+            code.extend([encode::ballot(value, conditions[0]), encode::ballot(high, conditions[1])]);
+            code.push(encode::any_bit(sends, A & B, [value, high, RZ]));
+            code.branch_forward(Taken::IfAll(!sends))
+        });
+        code.extend(scratch::record_address(self.kernel, address, value));
+        code.extend([
+            encode::compare(sends, registers.counter(Counter::Spoiled), Comparison::AtLeast, SATURATED, PT),
+            encode::mov(value, 1),
+            encode::mov(high, 0),
+            send(Counter::Spoiled),
+        ]);
+        for counter in &self.counters {
+            let count = registers.counter(*counter);
+            code.extend([
+                encode::compare(sends, count, Comparison::NotEqual, 0, PT),
+                encode::add(value, count, 0),
+                encode::mov(count, 0),
+                send(*counter),
+            ]);
+        }
+        skip.into_iter().for_each(|skip| code.land(skip));
+        code.push(encode::restore_predicates(self.predicates, saved));
     }
 }
 
@@ -307,7 +342,7 @@ fn is_branch(instruction: &Instruction) -> bool {
 /// last. This counts the issues after the first.
 fn count_targets(code: &mut Sequence, registers: Registers, target: Register, is_branch: bool) {
     let [alike, leader, repeat, ..] = registers.temporaries();
-    let lower = registers.lower_lanes();
+    let (dialect, lower) = (code.dialect(), registers.lower_lanes());
     let raise = |counter, minus_one| {
         encode::multiply_add(registers.counter(counter), minus_one, -1, registers.counter(counter))
     };
@@ -317,9 +352,10 @@ fn count_targets(code: &mut Sequence, registers: Registers, target: Register, is
         encode::multiply_add(repeat, leader, -1, RZ),
         encode::logic(leader, A & B & C, [leader, repeat, alike]),
         encode::logic(repeat, A & B, [alike, lower, RZ]),
-        // Now -1 in the lanes that do not go the leader's way, and in the first lane of each way.
-        encode::minus_one_if_zero(leader, leader),
-        encode::minus_one_if_zero(repeat, repeat),
+    ]);
+    // Now -1 in the lanes that do not go the leader's way, and in the first lane of each way.
+    code.extend([leader, repeat].into_iter().flat_map(|it| encode::minus_one_if_zero(dialect, it, it)));
+    code.extend([
         raise(Counter::ThreadInstructions, leader),
         encode::logic(repeat, A & B, [repeat, leader, RZ]),
         raise(Counter::WarpInstructions, repeat),
@@ -335,6 +371,7 @@ fn count_block(code: &mut Sequence, registers: Registers, length: u32, last: &In
     let [threads, warps, branches, divergent] =
         [Counter::ThreadInstructions, Counter::WarpInstructions, Counter::Branches, Counter::DivergentBranches]
             .map(|it| registers.counter(it));
+    let dialect = code.dialect();
     let may_diverge = is_branch(last) && last.may_diverge() && last.target_register().is_none();
 
     if last.synchronizes_warp() {
@@ -342,8 +379,8 @@ fn count_block(code: &mut Sequence, registers: Registers, length: u32, last: &In
         let apart = code.branch_forward(Taken::IfOthersLive);
         let together = code.branch_forward(Taken::Always);
         code.land(apart);
-        code.extend([encode::minus_one_if_zero(leader, registers.lower_lanes()), encode::add(threads, threads, 1)]);
-        code.push(encode::multiply_add(warps, leader, -1, warps));
+        code.extend(encode::minus_one_if_zero(dialect, leader, registers.lower_lanes()));
+        code.extend([encode::add(threads, threads, 1), encode::multiply_add(warps, leader, -1, warps)]);
         code.land(together);
     }
     if let Some(target) = last.target_register() {
@@ -359,21 +396,22 @@ fn count_block(code: &mut Sequence, registers: Registers, length: u32, last: &In
     }
     code.extend([
         encode::logic(leader, A & B, [active, registers.lower_lanes(), RZ]),
-        encode::clamp(threads, threads, SATURATED),
+        encode::clamp(dialect, threads, threads, SATURATED),
     ]);
     if may_diverge {
         // The smaller of the two masks is zero unless lanes go both ways.
-        code.extend([encode::logic(active, A ^ B, [active, taken, RZ]), encode::minus_one_if_zero(leader, leader)]);
-        code.extend([encode::min(taken, taken, active), encode::multiply_add(active, leader, -1, RZ)]);
+        code.push(encode::logic(active, A ^ B, [active, taken, RZ]));
+        code.extend(encode::minus_one_if_zero(dialect, leader, leader));
+        code.extend([encode::min(dialect, taken, taken, active), encode::multiply_add(active, leader, -1, RZ)]);
     } else {
-        code.push(encode::minus_one_if_zero(leader, leader));
+        code.extend(encode::minus_one_if_zero(dialect, leader, leader));
     }
     code.push(encode::multiply_add(warps, leader, -(length as i32), warps));
     if is_branch(last) {
         code.push(encode::multiply_add(branches, leader, -1, branches));
     }
     if may_diverge {
-        code.extend([encode::min(taken, taken, active), encode::multiply_add(divergent, taken, 1, divergent)]);
+        code.extend([encode::min(dialect, taken, taken, active), encode::multiply_add(divergent, taken, 1, divergent)]);
     }
 }
 
@@ -432,7 +470,13 @@ impl Probes for Counting<'_> {
         let mut code = Sequence::new(self.kernel.arch, [0, 1]);
         self.await_predicates(&mut code)?;
         code.wait(ALL_SCOREBOARDS);
-        self.with_groups(&mut code, site, &Group::ALL, RZ, |code, registers| self.flush(code, registers))?;
+        let instruction = self.instruction(site);
+        let may_stay = instruction.flow() == Some(Flow::Exit) && !code.dialect().branches_if_any;
+        let conditions = if may_stay { instruction.conditions() } else { [PT; 2] };
+        self.with_groups(&mut code, site, &Group::ALL, RZ, |code, registers| match self.uniform {
+            Some(uniform) => self.flush_warp(code, registers, uniform),
+            None => self.flush_lanes(code, registers, conditions),
+        })?;
         Ok(code.finish())
     }
 }

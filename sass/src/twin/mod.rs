@@ -70,7 +70,8 @@ trait Probes {
     /// Runs first in each thread, when no register holds anything.
     fn entry(&self) -> Vec<Word>;
     fn before(&self, site: Site) -> Result<Vec<Word>>;
-    /// Runs in all active lanes before an `EXIT` that at least one of them takes.
+    /// Runs in all active lanes before an `EXIT` that at least one of them takes. Without
+    /// [`crate::isa::Dialect::branches_if_any`], it also runs before one that none takes.
     fn at_exit(&self, site: Site) -> Result<Vec<Word>>;
 }
 
@@ -79,8 +80,8 @@ struct Needs {
     registers: u32,
     /// The places that they touch and the kernel may use too.
     borrowed: Vec<Place>,
-    /// Whether they use room on the stack.
-    stack: bool,
+    /// If they use room on the stack.
+    stack: Option<Stack>,
 }
 
 pub(crate) fn build(kernel: &Kernel, kind: Kind, max_registers: u32) -> Result<Twin> {
@@ -109,7 +110,7 @@ pub(crate) fn build(kernel: &Kernel, kind: Kind, max_registers: u32) -> Result<T
         cubin,
         variables: kernel.variables.clone(),
         registers: needs.registers,
-        borrows: needs.stack,
+        borrows: needs.stack.is_some(),
         parameters: kernel.parameters.count,
         results_offset: kernel.parameters.added_at as usize,
         why_spoiled: if kernel.calls_driver {
@@ -123,7 +124,7 @@ pub(crate) fn build(kernel: &Kernel, kind: Kind, max_registers: u32) -> Result<T
 /// Tells the driver of the registers and the stack that the probes need.
 fn declare(kernel: &Kernel, needs: &Needs, cubin: &mut Cubin) -> Result<()> {
     let entry = &kernel.functions[0];
-    let room = if needs.stack { Stack::ROOM } else { 0 };
+    let room = if needs.stack.is_some() { Stack::ROOM } else { 0 };
     for it in cubin.attributes_mut(None).ok_or(Decline::Damaged("attributes"))? {
         match (it.code, it.words.as_mut_slice()) {
             (attribute::REGISTERS, [symbol, count]) if kernel.functions.iter().any(|it| it.symbol == *symbol) => {

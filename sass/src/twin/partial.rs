@@ -52,7 +52,7 @@ pub(super) fn choose(kernel: &Kernel) -> Vec<Word> {
         ]);
     }
     code.push(encode::compare_registers(SKIP, limit, Comparison::Below, hash));
-    code.branch_forward(Taken::IfAny([SKIP, Predicate::TRUE]));
+    code.branch_forward(Taken::IfAll(SKIP));
     code.finish()
 }
 
@@ -70,7 +70,7 @@ fn tally(kernel: &Kernel) -> Vec<Word> {
         encode::any_bit(SKIP, A | B | C, [x, y, z]),
         encode::mov(value, 1),
         encode::mov(high, 0),
-        encode::reduce(Reduction::Add, address, PROBED_BLOCKS as u32, value).when(!SKIP),
+        encode::reduce(kernel.arch.dialect, Reduction::Add, address, PROBED_BLOCKS as u32, value).when(!SKIP),
     ]);
     code.finish()
 }

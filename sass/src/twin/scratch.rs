@@ -71,5 +71,9 @@ pub fn make_room(kernel: &Kernel) -> [Op; 2] {
 
 /// Cycles after which no instruction without a scoreboard is still at work.
 pub fn settling_time(kernel: &Kernel) -> u32 {
-    if kernel.has(Class::Matrix) { kernel.arch.matrix_latency } else { kernel.arch.longest_latency }
+    if kernel.has(Class::Matrix) || kernel.has(Class::LateMatrix) {
+        kernel.arch.matrix_latency
+    } else {
+        kernel.arch.longest_latency
+    }
 }

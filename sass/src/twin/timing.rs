@@ -15,6 +15,9 @@ use crate::results::{COUNT_SHIFT, LONG_LIFE, Timer};
 const RZ: Register = Register::ZERO;
 const PT: Predicate = Predicate::TRUE;
 
+/// Where a borrowed register waits, in the room on the stack: after the start.
+const SHELF: u32 = 4;
+
 /// Where a thread keeps its start.
 #[derive(Clone, Copy)]
 enum Start {
@@ -27,7 +30,7 @@ pub(super) struct Timing<'a> {
     start: Start,
     /// The scoreboard of the start's late arrival in its register.
     start_scoreboard: u8,
-    /// Nothing is saved: only lanes that are about to end use these.
+    /// A report saves nothing: only lanes that are about to end use these.
     quads: [Register; 3],
     predicate: Predicate,
     waits: u8,
@@ -39,7 +42,9 @@ impl<'a> Timing<'a> {
         // Registers that the kernel does not use need no waiting for.
         let registers = scratch::affordable(kernel, max_registers);
         let highest = registers - RESERVED - 1;
-        let unused = scratch::first_unused(kernel).is_some_and(|first| first <= highest) && !kernel.calls_driver;
+        // A vote needs one more, below it.
+        let lowest = highest - u32::from(!kernel.arch.dialect.branches_if_any);
+        let unused = scratch::first_unused(kernel).is_some_and(|first| first <= lowest) && !kernel.calls_driver;
         let start =
             if unused { Start::Register(Register(highest as u8)) } else { Start::Stack(scratch::stack(kernel)?) };
         let quads = scratch::quads(kernel, in_flight, registers - u32::from(unused))?;
@@ -48,7 +53,98 @@ impl<'a> Timing<'a> {
         let waits = in_flight.waits(borrowed.iter().copied()).ok_or(scratch::NONE_FREE)?;
         let (start_scoreboard, settling_time) = (in_flight.spare, scratch::settling_time(kernel));
         let timing = Self { kernel, start, start_scoreboard, quads, predicate, waits, settling_time };
-        Ok((timing, Needs { registers, borrowed, stack: !unused }))
+        let stack = if let Start::Stack(stack) = start { Some(stack) } else { None };
+        Ok((timing, Needs { registers, borrowed, stack }))
+    }
+
+    /// Adds `report` for the case that all active lanes meet `conditions`, and the warp has no others.
+    fn if_last(&self, code: &mut Sequence, site: Site, conditions: &[Predicate], report: impl FnOnce(&mut Sequence)) {
+        if !code.dialect().branches_if_any && !conditions.is_empty() {
+            return self.if_last_by_vote(code, site, conditions, report);
+        }
+        let mut skips: Vec<_> = conditions.iter().map(|it| code.branch_forward(Taken::IfAny([!*it, PT]))).collect();
+        skips.push(code.branch_forward(Taken::IfOthersLive));
+        report(code);
+        skips.into_iter().for_each(|skip| code.land(skip));
+    }
+
+    /// The same where only a vote can tell. Lanes that stay get back the predicate that it takes.
+    fn if_last_by_vote(
+        &self,
+        code: &mut Sequence,
+        site: Site,
+        conditions: &[Predicate],
+        report: impl FnOnce(&mut Sequence),
+    ) {
+        let (saved, shelf) = match self.start {
+            Start::Register(start) => (Register(start.0 - 1), None),
+            Start::Stack(stack) => (self.quads[0], Some(stack.room(site.function, site.index) + SHELF)),
+        };
+        code.pause(self.settling_time);
+        code.wait(self.waits);
+        code.extend(shelf.map(|shelf| encode::store_stack(shelf, saved, 1)));
+        code.push(encode::save_predicates(saved, [self.predicate]));
+        let mut skips = Vec::new();
+        for condition in conditions {
+            code.push(encode::any_lane(self.predicate, !*condition));
+            skips.push(code.branch_forward(Taken::IfAll(self.predicate)));
+            code.push(encode::restore_predicates([self.predicate], saved));
+        }
+        skips.push(code.branch_forward(Taken::IfOthersLive));
+        report(code);
+        skips.into_iter().for_each(|skip| code.land(skip));
+        code.push(encode::restore_predicates([self.predicate], saved));
+        code.extend(shelf.map(|shelf| encode::load_stack(saved, 1, shelf)));
+    }
+
+    /// Reports the warp's lifetime, and ends it.
+    fn report(&self, code: &mut Sequence, site: Site) {
+        let (dialect, [address, now, lifetime], skip) = (code.dialect(), self.quads, self.predicate);
+        let (temporary, not_start, loaded, other) = (address.plus(2), now.plus(2), lifetime.plus(2), lifetime.plus(3));
+        code.pause(self.settling_time - Sequence::BRANCH_STALL);
+        code.wait(self.waits | 1 << self.start_scoreboard);
+
+        let mask_at = self.kernel.parameters.added_constant() + 8;
+        code.extend([encode::special(other, Special::Slot), encode::load_constant(temporary, 1, mask_at)]);
+        let start = match self.start {
+            Start::Register(register) => register,
+            Start::Stack(stack) => {
+                code.push(encode::load_stack(loaded, 1, stack.room(site.function, site.index)));
+                loaded
+            }
+        };
+        code.extend([
+            encode::nanoseconds(now),
+            encode::multiply_add(lifetime, start, -1, now),
+            encode::compare(skip, lifetime, Comparison::Below, LONG_LIFE, PT),
+            // The start's bits pick one slot in sixteen, and another a moment later.
+            encode::any_bit(skip, (A ^ B) & C, [start, other, temporary]).when(skip),
+            encode::exit().when(skip),
+        ]);
+        code.pause(Sequence::BRANCH_STALL);
+
+        let report = |how, word: Timer, value| encode::reduce(dialect, how, address, word as u32, value).when(!skip);
+        code.push(encode::special(other, Special::LowerLanes));
+        code.extend(scratch::record_address(self.kernel, address, temporary));
+        code.extend([
+            encode::ballot(temporary, PT),
+            encode::logic(not_start, !A, [now, RZ, RZ]),
+            encode::logic(not_start.plus(1), !A, [now.plus(1), RZ, RZ]),
+            encode::any_bit(skip, A & B, [temporary, other, RZ]),
+            encode::multiply_add_wide(not_start, lifetime, 1, not_start),
+            encode::and(other, lifetime, !(LONG_LIFE - 1)),
+            encode::mov(lifetime.plus(1), 1 << (COUNT_SHIFT - 32)),
+            encode::clamp(dialect, other, other, 1),
+            // A warp ends only when its stores have left the queue. This one leaves it after them,
+            // and its registers are not overwritten before that.
+            report(Reduction::Max, Timer::NotFirstStart, not_start),
+            encode::nanoseconds(not_start),
+            encode::multiply_add_wide(temporary, other, 8, address),
+            encode::multiply_add(lifetime, start, -1, not_start),
+            report(Reduction::Max, Timer::LastEnd, not_start),
+            encode::reduce(dialect, Reduction::Add, temporary, Timer::ShortLives as u32, lifetime).when(!skip),
+        ]);
+        code.exit();
     }
 }
 
@@ -77,61 +173,10 @@ impl Probes for Timing<'_> {
 
     fn at_exit(&self, site: Site) -> Result<Vec<Word>> {
         let exit = &self.kernel.functions[site.function].code[site.index];
-        let ([address, now, lifetime], skip) = (self.quads, self.predicate);
-        let (temporary, not_start, loaded, other) = (address.plus(2), now.plus(2), lifetime.plus(2), lifetime.plus(3));
+        let conditions: Vec<_> = exit.conditions().into_iter().filter(|condition| *condition != PT).collect();
         let mut code = Sequence::new(self.kernel.arch, [0, 1]);
-
-        // Only the last lanes of a warp go on, and they end here.
         code.wait(exit.word.waits());
-        let conditions = exit.conditions().into_iter().filter(|condition| *condition != PT);
-        let mut skips: Vec<_> =
-            conditions.map(|condition| code.branch_forward(Taken::IfAny([!condition, PT]))).collect();
-        skips.push(code.branch_forward(Taken::IfOthersLive));
-        code.pause(self.settling_time - Sequence::BRANCH_STALL);
-        code.wait(self.waits | 1 << self.start_scoreboard);
-
-        let mask_at = self.kernel.parameters.added_constant() + 8;
-        code.extend([encode::special(other, Special::Slot), encode::load_constant(temporary, 1, mask_at)]);
-        let start = match self.start {
-            Start::Register(register) => register,
-            Start::Stack(stack) => {
-                code.push(encode::load_stack(loaded, 1, stack.room(site.function, site.index)));
-                loaded
-            }
-        };
-        code.extend([
-            encode::nanoseconds(now),
-            encode::multiply_add(lifetime, start, -1, now),
-            encode::compare(skip, lifetime, Comparison::Below, LONG_LIFE, PT),
-            // The start's bits pick one slot in sixteen, and another a moment later.
-            encode::any_bit(skip, (A ^ B) & C, [start, other, temporary]).when(skip),
-            encode::exit().when(skip),
-        ]);
-        code.pause(Sequence::BRANCH_STALL);
-
-        let report = |how, word: Timer, value| encode::reduce(how, address, word as u32, value).when(!skip);
-        code.push(encode::special(other, Special::LowerLanes));
-        code.extend(scratch::record_address(self.kernel, address, temporary));
-        code.extend([
-            encode::ballot(temporary, PT),
-            encode::logic(not_start, !A, [now, RZ, RZ]),
-            encode::logic(not_start.plus(1), !A, [now.plus(1), RZ, RZ]),
-            encode::any_bit(skip, A & B, [temporary, other, RZ]),
-            encode::multiply_add_wide(not_start, lifetime, 1, not_start),
-            encode::and(other, lifetime, !(LONG_LIFE - 1)),
-            encode::mov(lifetime.plus(1), 1 << (COUNT_SHIFT - 32)),
-            encode::clamp(other, other, 1),
-            // A warp ends only when its stores have left the queue. This one leaves it after them,
-            // and its registers are not overwritten before that.
-            report(Reduction::Max, Timer::NotFirstStart, not_start),
-            encode::nanoseconds(not_start),
-            encode::multiply_add_wide(temporary, other, 8, address),
-            encode::multiply_add(lifetime, start, -1, not_start),
-            report(Reduction::Max, Timer::LastEnd, not_start),
-            encode::reduce(Reduction::Add, temporary, Timer::ShortLives as u32, lifetime).when(!skip),
-        ]);
-        code.exit();
-        skips.into_iter().for_each(|skip| code.land(skip));
+        self.if_last(&mut code, site, &conditions, |code| self.report(code, site));
         Ok(code.finish())
     }
 }

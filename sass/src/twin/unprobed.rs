@@ -25,7 +25,7 @@ pub(super) fn append(kernel: &Kernel, branch: usize, cubin: &mut Cubin) -> Resul
     let (start, source) = (code.len(), assemble::entry_index(function) + branch);
     let word = &mut code.as_chunks_mut().0[source];
     let distance = assemble::distance(source, start / Word::BYTES);
-    *word = Word(u128::from_le_bytes(*word)).with_branch_distance(distance).0.to_le_bytes();
+    *word = Word(u128::from_le_bytes(*word)).with_branch_distance(kernel.arch.dialect, distance).0.to_le_bytes();
     code.extend(original.sections[&id].bytes());
 
     let end = code.len() as u64;

@@ -2,7 +2,7 @@
 
 use warpmeter_sass::{Decline, Kind};
 
-use crate::tools::{self, cubin, extract};
+use crate::tools::{self, HOPPER, cubin, extract, extract_for};
 
 /// The reference cubin, with bytes of a section replaced.
 fn edited(section: &str, offset: usize, bytes: &[u8]) -> Vec<u8> {
@@ -75,4 +75,49 @@ fn addresses_that_would_outlive_the_twin_and_calls_that_leave_it() {
     ] {
         assert_eq!(extract(image, symbol).unwrap_err().to_string(), reason);
     }
+}
+
+#[test]
+fn the_address_of_a_constant_variable_on_each_family() {
+    let source = "__constant__ int table[4]; extern \"C\" __global__ void keeps(const int** out) { *out = table; }";
+    for capability in [75, 86, 100, 120] {
+        let cubin = tools::compile(&format!("-cubin -arch=sm_{capability}"), source);
+        let reason = extract_for(capability, &cubin, "keeps").unwrap_err();
+        assert_eq!(reason.to_string(), "it takes the address of a __constant__ variable", "sm_{capability}");
+    }
+}
+
+#[test]
+fn a_cubin_that_the_gpu_does_not_run_as_it_stands() {
+    let build = |capability: u32, kind: &str| {
+        let source = format!("extern \"C\" __global__ void squares({kind}* out) {{ *out *= *out; }}");
+        tools::compile(&format!("-cubin -arch=sm_{capability}"), &source)
+    };
+    let twin =
+        |capability, cubin: &[u8]| extract_for(capability, cubin, "squares")?.twin(Kind::Counting, 255)?.link(|_| None);
+    let ampere = build(86, "double");
+    assert!(twin(89, &ampere).is_ok());
+    for capability in [80, HOPPER] {
+        assert_eq!(twin(capability, &ampere), Err(Decline::NoCode(capability)));
+    }
+
+    // The two differ in double precision alone.
+    let reason = twin(103, &build(100, "double")).unwrap_err().to_string();
+    assert_eq!(reason, "it was built for another GPU, and the driver makes other code of it");
+    for (older, newer) in [(100, 103), (120, 121)] {
+        let [relabelled, own] = [older, newer].map(|built_for| twin(newer, &build(built_for, "float")).unwrap());
+        let differing: Vec<_> = (0..own.len()).filter(|at| own[*at] != relabelled[*at]).collect();
+        // These say how it was made.
+        let notes = [".note.nv.tkinfo", ".note.nv.cuinfo"].map(|name| tools::section(&own, name));
+        assert!(differing.iter().all(|at| notes.iter().any(|note| note.contains(at))), "{differing:?}");
+    }
+}
+
+#[test]
+fn arithmetic_that_comes_later_than_the_table_says() {
+    let source = "extern \"C\" __global__ void squares(double* out) { *out *= *out; }";
+    let mut cubin = tools::compile("-cubin -arch=sm_103", source);
+    const CAPABILITY: usize = 0x31;
+    cubin[CAPABILITY] = 100;
+    assert!(matches!(extract_for(100, &cubin, "squares"), Err(Decline::Instruction { opcode: 0x228, .. })));
 }

@@ -125,8 +125,9 @@ impl Thread {
             ("LOP3.LUT", [d, a, b, c, table, "!PT"]) => self.write(line, d, self.logic([a, b, c], table)),
             ("LOP3.LUT", [p, "RZ", a, b, c, table, "!PT"]) => self.write(line, p, self.logic([a, b, c], table).min(1)),
             ("ISETP.LT.U32.AND", [p, "PT", a, b, "PT"]) => self.write(line, p, (self.read(a) < self.read(b)).into()),
-            ("REDG.E.ADD.64.STRONG.GPU", [address, value]) => {
-                let (base, offset) = address.trim_matches(['[', ']']).split_once(".64+URZ+").unwrap();
+            ("RED.E.ADD.64.STRONG.GPU" | "REDG.E.ADD.64.STRONG.GPU", [address, value]) => {
+                let (base, offset) = address.trim_matches(['[', ']']).rsplit_once('+').unwrap();
+                let base = base.trim_end_matches(".64+URZ");
                 self.added.push((self.read_pair(base) + u64::from(self.read(offset)), self.read_pair(value)));
                 let late = [base, value].into_iter().flat_map(pair);
                 self.in_flight.extend(late.map(|name| (name, line.scoreboards()[1], self.now)));

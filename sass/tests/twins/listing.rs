@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::tools;
+use crate::tools::{self, HOPPER, Original};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Line {
     /// The instruction, without its label, its relocations and its reuse flags.
     pub text: String,
@@ -48,8 +48,9 @@ impl Line {
     }
 
     /// The bytes from the next instruction to the base of a jump, if they are few.
-    pub fn branch_distance(&self) -> i64 {
-        (self.low as i64 >> 34 << 8 | (self.low >> 16 & 0xFF) as i64) * 4
+    pub fn branch_distance(&self, capability: u32) -> i64 {
+        let high = self.low as i64 >> 34;
+        4 * if capability < HOPPER { high } else { high << 8 | (self.low >> 16 & 0xFF) as i64 }
     }
 }
 
@@ -73,6 +74,45 @@ pub fn disassemble(cubin: &[u8]) -> BTreeMap<String, Section> {
     let text = tools::inspect("nvdisasm", &["-c", "-hex"], cubin);
     let sections = text.split(".section\t.text.").skip(1);
     sections.map(|section| (section.split(',').next().unwrap().to_owned(), parse(section))).collect()
+}
+
+/// The same for the twins of one cubin. nvdisasm takes most of a second to start, so for most it gets
+/// the code of all at once, without the files around it.
+pub fn disassemble_all(original: &Original, cubins: &[Vec<u8>]) -> Vec<BTreeMap<String, Section>> {
+    if original.runs_on_hardware {
+        return cubins.iter().map(|cubin| disassemble(cubin)).collect();
+    }
+    let capability = original.capability;
+    let files: Vec<_> = cubins.iter().map(|cubin| tools::sections(cubin)).collect();
+    let code = files.iter().flatten().filter(|(name, _)| name.starts_with(".text.")).map(|(_, code)| *code);
+    let flags = ["-hex", "--no-dataflow", "--binary", &format!("SM{}", tools::target(capability))];
+    let mut lines = parse(&tools::inspect("nvdisasm", &flags, &Vec::from_iter(code).concat())).lines.into_iter();
+
+    let mut start = 0;
+    let mut take = |file: &[(&str, &[u8])], symbol: &str, length: usize| {
+        let lines = lines.by_ref().take(length).map(|line| resolve(line, start)).collect();
+        start += length;
+        let is_kernel = file.iter().any(|(name, _)| name.strip_prefix(".nv.constant0.") == Some(symbol));
+        (symbol.to_owned(), Section { lines, is_kernel })
+    };
+    let of_file = |file: &Vec<(&str, &[u8])>| {
+        let code = file.iter().filter_map(|(name, code)| Some((name.strip_prefix(".text.")?, code.len() / 16)));
+        code.map(|(symbol, length)| take(file, symbol, length)).collect()
+    };
+    files.iter().map(of_file).collect()
+}
+
+/// Without a file there are no labels, and a line ends with an address. Its section starts at line `start`.
+fn resolve(mut line: Line, start: usize) -> Line {
+    let naming = ["BRA", "BSSY", "CALL", "RET.REL", "LEPC", "WARPSYNC.COLLECTIVE"];
+    if naming.iter().any(|it| line.mnemonic().starts_with(it))
+        && let Some((text, address)) = line.text.rsplit_once(" 0x")
+    {
+        let index = usize::from_str_radix(address, 16).unwrap() / 16;
+        line.target = (!text.contains(".ABS")).then(|| index - start);
+        line.text.truncate(text.len());
+    }
+    line
 }
 
 fn parse(text: &str) -> Section {

@@ -7,6 +7,7 @@ mod images;
 mod interpreter;
 mod listing;
 mod partial;
+mod probes;
 mod results;
 mod structure;
 mod tools;

@@ -5,13 +5,14 @@ use std::sync::LazyLock;
 use warpmeter_sass::{Kind, results};
 
 use crate::interpreter::Thread;
-use crate::listing::{self, Line, Section};
+use crate::listing::{self, Line};
 use crate::structure;
-use crate::tools::{self, ADDRESS, CORPUS};
+use crate::tools::{self, ADDRESS, HOPPER, ORIGINALS, Original};
 
 struct Case {
     name: String,
-    original: Vec<Line>,
+    capability: u32,
+    original: &'static [Line],
     counting: &'static [Line],
     partial: Vec<Line>,
     /// The highest register that it may use.
@@ -21,21 +22,36 @@ struct Case {
 }
 
 impl Case {
-    fn new(cubin: &[u8], symbol: &str, original: &[Line], most: u32) -> Option<Self> {
-        const PARAMETERS: u32 = 0x210;
-        let kernel = tools::extract(cubin, symbol).unwrap();
-        let counting = kernel.twin(Kind::Counting, most).ok()?;
-        let partial = kernel.twin(Kind::Partial, most).unwrap_or_else(|reason| panic!("{symbol}: {reason}"));
-        assert_eq!((partial.registers, partial.borrows), (counting.registers, counting.borrows));
-        let mut sections = listing::disassemble(&partial.link(|_| Some(ADDRESS)).unwrap());
-        Some(Self {
-            name: format!("{symbol}, at most {most} registers"),
-            original: original.to_vec(),
-            counting: structure::counting_twin(symbol, most).unwrap(),
-            partial: sections.remove(symbol).unwrap().lines,
-            highest_register: partial.registers - 3,
-            argument_at: PARAMETERS + partial.results_offset as u32,
-        })
+    /// Those of each kernel that has a counting twin, with all the registers it wants and with none to spare.
+    fn all_of(original: &'static Original) -> Vec<Self> {
+        let (capability, mut made, mut cubins) = (original.capability, Vec::new(), Vec::new());
+        let parameters = match capability {
+            ..HOPPER => 0x160,
+            HOPPER => 0x210,
+            _ => 0x380,
+        };
+        for (symbol, kernel) in original.kernels() {
+            for most in [255, 0] {
+                let Ok(counting) = kernel.twin(Kind::Counting, most) else { continue };
+                let name = format!("{symbol} for sm_{capability}, at most {most} registers");
+                let partial = kernel.twin(Kind::Partial, most).unwrap_or_else(|reason| panic!("{name}: {reason}"));
+                assert_eq!((partial.registers, partial.borrows), (counting.registers, counting.borrows));
+                cubins.push(partial.link(|_| Some(ADDRESS)).unwrap());
+                made.push(Self {
+                    name,
+                    capability,
+                    original: &original.sections[symbol].lines,
+                    counting: structure::counting_twin(capability, symbol, most).unwrap(),
+                    partial: Vec::new(),
+                    highest_register: partial.registers - 3,
+                    argument_at: parameters + partial.results_offset as u32,
+                });
+            }
+        }
+        for (case, mut sections) in made.iter_mut().zip(listing::disassemble_all(original, &cubins)) {
+            case.partial = sections.pop_first().unwrap().1.lines;
+        }
+        made
     }
 
     /// Where the unprobed copy starts.
@@ -46,23 +62,14 @@ impl Case {
     /// The instructions that the counting twin does not have, up to the wait for their atomic.
     fn choice(&self) -> std::ops::Range<usize> {
         let start = if self.partial[0].is("BRA") { self.original.len() } else { 0 };
-        start..start + self.partial[start..].iter().position(|line| line.is("REDG")).unwrap() + 2
+        start..start + self.partial[start..].iter().position(|line| line.mnemonic().starts_with("RED")).unwrap() + 2
     }
 }
 
-/// Every kernel that has a counting twin, with all the registers it wants and with none to spare.
 static CASES: LazyLock<Vec<Case>> = LazyLock::new(|| {
-    let of_cubin = |cubin: &[u8]| {
-        let of_kernel =
-            |(symbol, it): (String, Section)| [255, 0].map(|most| Case::new(cubin, &symbol, &it.lines, most));
-        listing::disassemble(cubin).into_iter().flat_map(of_kernel).flatten().collect::<Vec<_>>()
-    };
-    let cases: Vec<_> = std::thread::scope(|scope| {
-        let cubins = CORPUS.iter().filter(|(name, _)| *name != "linked");
-        let workers: Vec<_> = cubins.map(|(_, cubin)| scope.spawn(|| of_cubin(cubin))).collect();
-        workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
-    });
-    assert!(cases.len() > 60, "{}", cases.len());
+    let originals = ORIGINALS.iter().filter(|original| !original.sections.contains_key("linked_call"));
+    let cases = tools::in_parallel(&Vec::from_iter(originals), |original| Case::all_of(original));
+    assert!(cases.len() > 60 * tools::capabilities().len(), "{}", cases.len());
     cases
 });
 
@@ -102,11 +109,16 @@ fn a_jump_adds_its_offset_to_the_start_of_its_own_half() {
     for case in &*CASES {
         for (place, line) in case.partial.iter().enumerate().filter(|(_, line)| line.is("BRX")) {
             let half = if place < case.copy() { 0 } else { case.copy() };
-            assert_eq!((place as i64 + 1) * 16 + line.branch_distance(), half as i64 * 16, "{}", case.name);
+            assert_eq!(
+                (place as i64 + 1) * 16 + line.branch_distance(case.capability),
+                half as i64 * 16,
+                "{}",
+                case.name
+            );
             checked += 1;
         }
     }
-    assert!(checked >= 4, "{checked}");
+    assert!(checked >= 4 * tools::capabilities().len(), "{checked}");
 }
 
 #[test]
@@ -117,7 +129,7 @@ fn the_entry_makes_the_hosts_choice_and_counts_each_probed_block_once() {
     for case in &*CASES {
         let used = case.partial[case.choice()].iter().flat_map(Line::registers).max().unwrap();
         assert!(used <= case.highest_register, "{}", case.name);
-        for _ in 0..100 {
+        for _ in 0..if case.capability == HOPPER { 100 } else { 10 } {
             let block = [31, 16, 16].map(|bits| random.u32(..1 << bits) >> random.u32(..=bits));
             let index = [0; 3].map(|_| random.u32(..2) * random.u32(..3));
             let (share, salt, sm) = (random.f64(), random.u32(..), random.u32(..132));

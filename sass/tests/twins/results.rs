@@ -59,5 +59,5 @@ fn registers_are_shared_out_by_scheduler_in_eights() {
         [64, 48, 36, 32, 12, 9, 8, 1].map(|warps| arch.registers_for(warps)),
         [32, 40, 56, 64, 168, 168, 255, 255]
     );
-    assert!(Arch::of(80).is_none());
+    assert!(Arch::of(70).is_none());
 }

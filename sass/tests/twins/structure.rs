@@ -1,87 +1,88 @@
 //! Every twin of the corpus decodes, keeps its original's instructions, and branches where it should.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
-use warpmeter_sass::{Kind, Twin};
+use warpmeter_sass::{Decline, Kind, Twin};
 
 use crate::listing::{self, Line, Section};
-use crate::tools::{self, ADDRESS, CORPUS};
+use crate::tools::{self, ADDRESS, HOPPER, ORIGINALS, Original};
 
-struct Case {
-    name: String,
-    kind: Kind,
+pub struct Case {
+    pub name: String,
+    pub capability: u32,
+    pub kind: Kind,
     twin: Twin,
     original_registers: u32,
-    /// For each section of the twin: the original's lines, and the twin's.
-    sections: BTreeMap<String, (Vec<Line>, Vec<Line>)>,
+    sections: BTreeMap<String, Rewritten>,
 }
 
-/// The counting and timing twins of every kernel, with all the registers they want and with none to spare.
-static CASES: LazyLock<Vec<Case>> = LazyLock::new(|| {
-    let of_cubin = |cubin: &[u8]| {
-        let originals = listing::disassemble(cubin);
-        let kernels = originals.iter().filter(|(_, section)| section.is_kernel);
-        let variants = [Kind::Counting, Kind::Timing].into_iter().flat_map(|kind| [(kind, 255), (kind, 0)]);
-        let cases = kernels
-            .flat_map(|(symbol, _)| variants.clone().filter_map(|variant| case(cubin, &originals, symbol, variant)));
-        cases.collect::<Vec<_>>()
-    };
-    std::thread::scope(|scope| {
-        let workers: Vec<_> = CORPUS.iter().map(|(_, cubin)| scope.spawn(|| of_cubin(cubin))).collect();
-        workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
-    })
-});
+/// A section's original lines, the twin's, and where each original is there.
+type Rewritten = (&'static [Line], Vec<Line>, Vec<usize>);
 
-fn case(cubin: &[u8], originals: &BTreeMap<String, Section>, symbol: &str, (kind, most): (Kind, u32)) -> Option<Case> {
-    let kernel = tools::extract(cubin, symbol).unwrap_or_else(|reason| panic!("{symbol}: {reason}"));
-    let twin = match kernel.twin(kind, most) {
-        Err(reason) if most == 0 && symbol == "recursion" => {
-            assert!(reason.to_string().contains("its stack has no fixed size"), "{reason}");
-            return None;
+/// The counting and timing twins of every kernel, with all the registers they want and with none to spare.
+static CASES: LazyLock<Vec<Case>> = LazyLock::new(|| tools::in_parallel(&Vec::from_iter(&*ORIGINALS), |it| cases(it)));
+
+fn cases(original: &'static Original) -> Vec<Case> {
+    let (capability, mut made) = (original.capability, Vec::new());
+    for (symbol, kernel) in original.kernels() {
+        for (kind, most) in [Kind::Counting, Kind::Timing].into_iter().flat_map(|kind| [(kind, 255), (kind, 0)]) {
+            let name = name(capability, symbol, kind, most);
+            match kernel.twin(kind, most) {
+                Err(reason) if most == 0 && symbol == "recursion" => {
+                    assert!(reason.to_string().contains("its stack has no fixed size"), "{reason}");
+                }
+                Err(reason) => panic!("{name}: {reason}"),
+                Ok(twin) => {
+                    let (original_registers, sections) = (kernel.registers(), BTreeMap::new());
+                    made.push((symbol, Case { name, capability, kind, twin, original_registers, sections }));
+                }
+            }
         }
-        made => made.unwrap_or_else(|reason| panic!("{symbol}: {reason}")),
-    };
-    let sections = listing::disassemble(&twin.link(|_| Some(ADDRESS)).unwrap());
-    assert_eq!(sections.iter().filter(|(_, it)| it.is_kernel).map(|(name, _)| name).collect::<Vec<_>>(), [symbol]);
-    Some(Case {
-        name: name(symbol, kind, most),
-        kind,
-        twin,
-        original_registers: kernel.registers(),
-        sections: sections
-            .into_iter()
-            .map(|(name, it)| (name.clone(), (originals[&name].lines.clone(), it.lines)))
-            .collect(),
-    })
+    }
+    let cubins = Vec::from_iter(made.iter().map(|(_, case)| case.twin.link(|_| Some(ADDRESS)).unwrap()));
+    for ((symbol, case), sections) in made.iter_mut().zip(listing::disassemble_all(original, &cubins)) {
+        assert_eq!(Vec::from_iter(sections.iter().filter(|(_, it)| it.is_kernel).map(|(name, _)| name)), [symbol]);
+        for (name, Section { lines, .. }) in sections {
+            let own = &original.sections[&name].lines[..];
+            let places = find_places(&case.name, own, &lines);
+            case.sections.insert(name, (own, lines, places));
+        }
+    }
+    made.into_iter().map(|(_, case)| case).collect()
 }
 
 /// The lines of a kernel's counting twin, if it has one.
-pub fn counting_twin(symbol: &str, most: u32) -> Option<&'static [Line]> {
-    let name = name(symbol, Kind::Counting, most);
+pub fn counting_twin(capability: u32, symbol: &str, most: u32) -> Option<&'static [Line]> {
+    let name = name(capability, symbol, Kind::Counting, most);
     CASES.iter().find(|case| case.name == name).map(|case| &case.sections[symbol].1[..])
 }
 
-fn name(symbol: &str, kind: Kind, most: u32) -> String {
-    format!("{symbol}, {kind:?}, at most {most} registers")
+fn name(capability: u32, symbol: &str, kind: Kind, most: u32) -> String {
+    format!("{symbol} for sm_{capability}, {kind:?}, at most {most} registers")
+}
+
+fn find_places(name: &str, original: &[Line], twin: &[Line]) -> Vec<usize> {
+    let mut next = landings(original, twin);
+    let mut find = |(index, line): (usize, &Line)| {
+        // Where a relocation was, the twin has an address.
+        let same = |it: &Line| it.text == line.text || line.text.ends_with(',') && it.text.starts_with(&line.text);
+        // A twin that lowers its stack sets the stack pointer by itself.
+        let sets_stack = |it: &Line| {
+            let stand_in = if index == 0 { "LDC R1," } else { "NOP" };
+            line.text.contains(" R1, ") && line.text.ends_with("c[0x0][0x28]") && it.text.starts_with(stand_in)
+        };
+        let skipped = twin[next..].iter().position(|it| same(it) || sets_stack(it));
+        next += 1 + skipped.unwrap_or_else(|| panic!("{name}: `{}` is missing", line.text));
+        next - 1
+    };
+    original.iter().enumerate().map(&mut find).collect()
 }
 
 /// Calls `check` with each section's original lines, its twin's, and where each original is there.
-fn for_each_section(mut check: impl FnMut(&Case, &[Line], &[Line], &[usize])) {
+pub fn for_each_section(mut check: impl FnMut(&Case, &[Line], &[Line], &[usize])) {
     for case in &*CASES {
-        for (original, twin) in case.sections.values() {
-            let mut next = landings(original, twin);
-            let mut find = |line: &Line| {
-                // Where a relocation was, the twin has an address.
-                let same =
-                    |it: &Line| it.text == line.text || line.text.ends_with(',') && it.text.starts_with(&line.text);
-                let skipped = twin[next..].iter().position(same);
-                next += 1 + skipped.unwrap_or_else(|| panic!("{}: `{}` is missing", case.name, line.text));
-                next - 1
-            };
-            let places: Vec<_> = original.iter().map(&mut find).collect();
-            check(case, original, twin, &places);
-        }
+        case.sections.values().for_each(|(original, twin, places)| check(case, original, twin, places));
     }
 }
 
@@ -97,18 +98,64 @@ fn lands_on(target: Option<usize>, index: usize, places: &[usize]) -> bool {
 
 #[test]
 fn the_corpus_holds_each_kind_of_instruction_that_twins_handle() {
-    let lines = || CASES.iter().flat_map(|case| case.sections.values()).flat_map(|(original, _)| original);
-    let kinds =
-        "LDG STG LD ST ATOMG REDG LDGSTS UBLKCP BRX CALL RET BSSY LEPC WARPSYNC ENDCOLLECTIVE USETMAXREG HGMMA TLD";
-    for kind in kinds.split(' ') {
-        assert!(lines().any(|line| line.is(kind)), "no kernel has {kind}");
-    }
-    for kind in [Kind::Counting, Kind::Timing] {
-        for borrows in [false, true] {
-            assert!(CASES.iter().any(|case| case.kind == kind && case.twin.borrows == borrows), "{kind:?}, {borrows}");
+    // The first and the last architecture that has them, and how their mnemonics start.
+    let kinds = [
+        (75, 121, "LDG. STG. LD. ST. ATOMG. ATOMG.E.CAS ATOM.E.ADD ATOM.E.CAS RED LDL STL LDS STS ATOMS LDSM HMMA TLD"),
+        (75, 121, "BRA BRX BRXU CALL.REL CALL.ABS RET.REL RET.ABS BSSY BSYNC BREAK BMOV LEPC WARPSYNC BAR EXIT YIELD"),
+        (80, 121, "LDGSTS BRA.DIV"),
+        (90, 121, "REDG.E.ADD.F32x4 ATOMG.E.EXCH.128 UBLKCP WARPSYNC.COLLECTIVE ENDCOLLECTIVE USETMAXREG"),
+        (90, 90, "HGMMA"),
+        (100, 121, "LDG.E.ENL2.256 STG.E.ENL2.256 LDCU BRA.U"),
+        (110, 110, "RPCMOV"),
+    ];
+    for capability in tools::capabilities() {
+        let cases = || CASES.iter().filter(|case| case.capability == capability);
+        let originals = ORIGINALS.iter().filter(|it| it.capability == capability).flat_map(|it| it.sections.values());
+        let found: BTreeSet<_> = originals.flat_map(|it| &it.lines).map(Line::mnemonic).collect();
+        let wanted = kinds.iter().filter(|(first, last, _)| (first..=last).contains(&&capability));
+        let mut missing: Vec<_> = wanted.flat_map(|(.., kinds)| kinds.split(' ')).collect();
+        missing.retain(|kind| !found.iter().any(|it| it.starts_with(kind)));
+        assert!(missing.is_empty(), "no kernel for sm_{capability} has {missing:?}");
+        for kind in [Kind::Counting, Kind::Timing] {
+            for borrows in [false, true] {
+                assert!(cases().any(|case| case.kind == kind && case.twin.borrows == borrows), "{kind:?}, {borrows}");
+            }
         }
+        assert!(cases().any(|case| case.sections.len() > 1), "no kernel calls a separately compiled function");
     }
-    assert!(CASES.iter().any(|case| case.sections.len() > 1), "no kernel calls a separately compiled function");
+}
+
+#[test]
+fn a_whole_file_reads_as_its_code_alone_does() {
+    let others = Vec::from_iter(ORIGINALS.iter().filter(|it| it.capability != HOPPER));
+    let compared = tools::in_parallel(&others, |original| {
+        let symbol = if original.sections.contains_key("linked_call") { "linked_call" } else { "jump_table" };
+        let twin = tools::extract_for(original.capability, &original.cubin, symbol).unwrap().twin(Kind::Counting, 255);
+        let twin = twin.unwrap().link(|_| Some(ADDRESS)).unwrap();
+        assert!(tools::sections(&twin).iter().all(|(name, _)| !name.contains("merc")), "it has a portable form");
+        let whole = listing::disassemble(&twin).remove(symbol).unwrap();
+        let alone = counting_twin(original.capability, symbol, 255).unwrap();
+        assert!(whole.is_kernel && whole.lines.len() == alone.len());
+        // A relocation shows as a label in one, and as a zero in the other.
+        for (whole, alone) in whole.lines.iter().zip(alone).filter(|(whole, alone)| whole != alone) {
+            assert_eq!(format!("{} 0x0", whole.text), alone.text, "{symbol} for sm_{}", original.capability);
+        }
+        vec![symbol]
+    });
+    assert_eq!(compared.len(), 2 * tools::capabilities().iter().filter(|it| **it != HOPPER).count());
+}
+
+#[test]
+fn nothing_comes_between_a_call_and_the_address_that_its_return_is_made_of() {
+    let mut checked = 0;
+    for_each_section(|case, original, _, places| {
+        for first in (0..original.len()).filter(|it| original[*it].is("LEPC") && original[*it].target.is_none()) {
+            let call = (first..).find(|it| original[*it].is("CALL")).unwrap();
+            assert_eq!(places[call] - places[first], call - first, "{}", case.name);
+            checked += 1;
+        }
+    });
+    assert_eq!(checked > 0, tools::capabilities().iter().any(|it| *it < HOPPER));
 }
 
 #[test]
@@ -156,7 +203,7 @@ fn the_probes_own_branches_skip_no_instruction_and_repeat_none() {
         let progress = |place: usize| places.partition_point(|it| *it < place);
         let body = landings(original, twin)..*places.last().unwrap();
         for (place, line) in
-            twin.iter().enumerate().filter(|(place, _)| body.contains(place) && !places.contains(place))
+            twin.iter().enumerate().filter(|(place, _)| body.contains(place) && places.binary_search(place).is_err())
         {
             let Some(mut target) = line.target else { continue };
             if !body.contains(&target) {
@@ -165,24 +212,6 @@ fn the_probes_own_branches_skip_no_instruction_and_repeat_none() {
             // The timing probe ends with an EXIT of its own, which can be taken for the original.
             let slack = usize::from(original[progress(place)].is("EXIT"));
             assert!((0..=slack).contains(&progress(target).wrapping_sub(progress(place))), "{}: {place}", case.name);
-        }
-    });
-}
-
-#[test]
-fn a_counting_twin_probes_each_global_and_generic_access() {
-    for_each_section(|case, original, twin, places| {
-        let accesses = ["LDG", "STG", "LD", "ST", "ATOMG", "ATOM", "REDG", "LDGSTS"];
-        for index in (1..original.len())
-            .filter(|it| case.kind == Kind::Counting && accesses.iter().any(|kind| original[*it].is(kind)))
-        {
-            let (line, probe) = (&original[index], &twin[places[index - 1] + 1..places[index]]);
-            assert!(probe.iter().any(|it| it.is("MATCH")), "{}: `{}`", case.name, line.text);
-            let generic = ["LD", "ST", "ATOM"].iter().any(|kind| line.is(kind));
-            assert_eq!(probe.iter().any(|it| it.is("QSPC")), generic, "{}: `{}`", case.name, line.text);
-            let address = line.text.rsplit_once("[R").map(|(_, rest)| rest.split(['.', '+', ']']).next().unwrap());
-            let key = probe.iter().find(|it| it.is("IMAD")).unwrap();
-            assert_eq!(key.text.rsplit_once(" R").map(|(_, low)| low), address, "{}: `{}`", case.name, line.text);
         }
     });
 }
@@ -202,7 +231,7 @@ fn twins_stay_within_the_registers_that_they_declare() {
 fn probes_with_registers_of_their_own_write_no_others() {
     for_each_section(|case, _, twin, places| {
         let own = case.kind == Kind::Counting && !case.twin.borrows;
-        for (_, line) in twin.iter().enumerate().filter(|(place, _)| own && !places.contains(place)) {
+        for (_, line) in twin.iter().enumerate().filter(|(place, _)| own && places.binary_search(place).is_err()) {
             let destination = line.text.split_once(line.mnemonic()).unwrap().1.split(',').next().unwrap().trim();
             let written = destination.strip_prefix('R').and_then(|number| number.parse::<u32>().ok());
             assert!(written.is_none_or(|it| it >= case.original_registers - 2), "{}: `{}`", case.name, line.text);
@@ -214,11 +243,13 @@ fn probes_with_registers_of_their_own_write_no_others() {
 fn late_instructions_on_borrowed_registers_have_a_scoreboard() {
     let mut given = 0;
     for_each_section(|case, original, twin, places| {
-        let shelves =
-            twin.iter().enumerate().filter(|(place, line)| line.mnemonic() == "STL.128" && !places.contains(place));
+        let shelves = twin
+            .iter()
+            .enumerate()
+            .filter(|(place, line)| line.mnemonic() == "STL.128" && places.binary_search(place).is_err());
         let quads: Vec<_> = shelves.map(|(_, line)| line.registers().last().unwrap() / 4).collect();
         for (line, place) in original.iter().zip(places) {
-            let late = ["LDG", "STG", "LDS", "STS", "LDC", "LDGSTS", "REDG", "SHFL", "MUFU", "ST", "STL"]
+            let late = ["LDG", "STG", "LDS", "STS", "LDC", "LDGSTS", "RED", "REDG", "SHFL", "MUFU", "ST", "STL"]
                 .iter()
                 .any(|it| line.is(it));
             if late && line.registers().any(|register| quads.contains(&(register / 4))) {
@@ -252,6 +283,22 @@ fn a_twin_shares_the_originals_variables() {
     bank.sort_unstable();
     assert_eq!(bank, [ADDRESS + 8, ADDRESS + 16]);
     assert!(!tools::inspect("cuobjdump", &["-elf"], &linked).contains(".nv.global"), "it has copies of its own");
+}
+
+#[test]
+fn each_architecture_finds_the_variables_that_a_kernel_reads() {
+    let mut checked = 0;
+    for original in ORIGINALS.iter().filter(|original| original.sections.contains_key("stateful")) {
+        let twin = |symbol| tools::extract_for(original.capability, &original.cubin, symbol)?.twin(Kind::Timing, 255);
+        let (stateful, plain) = (twin("stateful").unwrap(), twin("stride1").unwrap());
+        assert!(stateful.constants().iter().any(|it| it.name == "increment") && plain.constants().is_empty());
+        for missing in ["total", "launches"] {
+            let link = |twin: &Twin| twin.link(|variable| (variable.name != missing).then_some(ADDRESS)).err();
+            assert_eq!([&stateful, &plain].map(link), [Some(Decline::Variable(missing.into())), None]);
+        }
+        checked += 1;
+    }
+    assert_eq!(checked, tools::capabilities().len());
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! NVIDIA's compiler and disassembler, and the corpus that they build.
 
+use std::collections::BTreeMap;
+use std::ffi::CStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
@@ -7,6 +9,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use warpmeter_sass::{Arch, Decline, Kernel};
 
+use crate::listing::{self, Section};
+
+pub const HOPPER: u32 = 90;
 /// Where every variable is said to be.
 pub const ADDRESS: u64 = 0x7123_4567_8900;
 
@@ -57,28 +62,114 @@ pub fn compile(flags: &str, source: &str) -> Vec<u8> {
     bytes
 }
 
-/// The kernels that the GPU suite runs.
+/// The architectures to check: all, or those that WARPMETER_TEST_ARCHS lists, as in `75,120`.
+pub fn capabilities() -> Vec<u32> {
+    let listed = std::env::var("WARPMETER_TEST_ARCHS").unwrap_or("75,80,86,87,89,90,100,103,110,120,121".into());
+    listed.split(',').map(|capability| capability.parse().unwrap()).collect()
+}
+
+/// The target that has all of an architecture's instructions.
+pub fn target(capability: u32) -> String {
+    format!("{capability}{}", if capability >= HOPPER { "a" } else { "" })
+}
+
+/// Maps each item on a thread of its own.
+pub fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> Vec<R> + Sync) -> Vec<R> {
+    std::thread::scope(|scope| {
+        let workers: Vec<_> = items.iter().map(|item| scope.spawn(|| work(item))).collect();
+        workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
+    })
+}
+
+fn source(name: &str) -> PathBuf {
+    root().join(if name == "forms" { "sass/tests/twins" } else { "tests/gpu/kernels" }).join(name).with_extension("cu")
+}
+
+fn linking() -> String {
+    format!("-rdc=true -dlink {}", source("linked_callee").display())
+}
+
+/// For Hopper: the kernels that the GPU suite runs, and those of forms.cu.
 pub static CORPUS: LazyLock<Vec<(&str, Vec<u8>)>> = LazyLock::new(|| {
-    let kernels = root().join("tests/gpu/kernels");
-    let callee = format!("-cubin -arch=sm_90 -rdc=true -dlink {}", kernels.join("linked_callee.cu").display());
+    let (plain, specific) = ("-cubin -arch=sm_90", "-cubin -gencode=arch=compute_90a,code=sm_90a");
     let builds = [
-        ("reference", "-cubin -arch=sm_90"),
-        ("memory", "-cubin -arch=sm_90"),
-        ("control", "-cubin -arch=sm_90"),
-        ("resources", "-cubin -arch=sm_90"),
-        ("hopper", "-cubin -arch=sm_90"),
-        ("wgmma", "-cubin -gencode=arch=compute_90a,code=sm_90a"),
-        ("linked", &callee),
+        ("reference", plain),
+        ("memory", plain),
+        ("control", plain),
+        ("resources", plain),
+        ("hopper", plain),
+        ("wgmma", specific),
+        ("forms", specific),
+        ("linked", &format!("{plain} {}", linking())),
     ];
-    builds.map(|(name, flags)| (name, nvcc(flags, &kernels.join(name).with_extension("cu")))).into()
+    builds.map(|(name, flags)| (name, nvcc(flags, &source(name)))).into()
 });
+
+/// A cubin, and what nvdisasm says of it.
+pub struct Original {
+    pub capability: u32,
+    pub cubin: Vec<u8>,
+    /// Whether the GPU suite runs its kernels.
+    pub runs_on_hardware: bool,
+    pub sections: BTreeMap<String, Section>,
+}
+
+/// The same kernels for every architecture that has what they need.
+pub static ORIGINALS: LazyLock<Vec<Original>> = LazyLock::new(|| {
+    in_parallel(&capabilities(), |&capability| {
+        let cubins = if capability == HOPPER {
+            CORPUS.iter().map(|(_, cubin)| cubin.clone()).collect()
+        } else {
+            // The compiler is slow to start, so it gets all that it can at once.
+            let flags = format!("-cubin -gencode=arch=compute_{0},code=sm_{0}", target(capability));
+            let names = ["reference", "memory", "control", "resources", "forms"].into_iter();
+            let names = names.chain((capability > HOPPER).then_some("hopper"));
+            let all = String::from_iter(names.map(|name| format!("#include {:?}\n", source(name))));
+            vec![compile(&flags, &all), nvcc(&format!("{flags} {}", linking()), &source("linked"))]
+        };
+        let read = |cubin: Vec<u8>| {
+            let runs_on_hardware = capability == HOPPER && cubin != self::cubin("forms");
+            Original { capability, runs_on_hardware, sections: listing::disassemble(&cubin), cubin }
+        };
+        cubins.into_iter().map(read).collect()
+    })
+});
+
+impl Original {
+    pub fn kernels(&self) -> impl Iterator<Item = (&str, Kernel)> {
+        // From sm_120 on, the driver makes bulk copies within a cluster.
+        let calls_driver = |symbol: &str| symbol == "bulk_copy" && self.capability >= 120;
+        self.sections.iter().filter(move |(symbol, section)| section.is_kernel && !calls_driver(symbol)).map(
+            |(symbol, _)| {
+                let kernel = extract_for(self.capability, &self.cubin, symbol);
+                (&**symbol, kernel.unwrap_or_else(|reason| panic!("{symbol} for sm_{}: {reason}", self.capability)))
+            },
+        )
+    }
+}
 
 pub fn cubin(name: &str) -> &'static [u8] {
     &CORPUS.iter().find(|(known, _)| *known == name).unwrap().1
 }
 
 pub fn extract(cubin: &[u8], symbol: &str) -> Result<Kernel, Decline> {
-    Kernel::extract(Arch::of(90).unwrap(), cubin, symbol)
+    extract_for(HOPPER, cubin, symbol)
+}
+
+pub fn extract_for(capability: u32, cubin: &[u8], symbol: &str) -> Result<Kernel, Decline> {
+    Kernel::extract(Arch::of(capability).unwrap(), cubin, symbol)
+}
+
+/// A cubin's sections, each with its name.
+pub fn sections(cubin: &[u8]) -> Vec<(&str, &[u8])> {
+    const ZEROES: usize = 8;
+    let number =
+        |at: usize, bytes| cubin[at..at + bytes].iter().rev().fold(0, |sum, byte| sum << 8 | usize::from(*byte));
+    let header = |index: usize| number(0x28, 8) + index * 64;
+    let body = |at| if number(at + 4, 4) == ZEROES { &[] } else { &cubin[number(at + 24, 8)..][..number(at + 32, 8)] };
+    let names = body(header(number(0x3E, 2)));
+    let name = |at| CStr::from_bytes_until_nul(&names[number(at, 4)..]).unwrap().to_str().unwrap();
+    (0..number(0x3C, 2)).map(header).map(|at| (name(at), body(at))).collect()
 }
 
 /// Where a section's bytes lie in a cubin, by cuobjdump's table of sections.

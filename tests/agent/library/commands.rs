@@ -1,5 +1,6 @@
 //! `load`, `demo` and `doctor` on the fake driver, which runs none of their machine code.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
@@ -9,10 +10,11 @@ use serde_json::{Value, json};
 
 use super::built::built;
 use super::rig::launched;
+use super::self_test::on_gpu;
 use crate::receiver::Receiver;
 use crate::support::*;
 
-const KERNELS: &str = "agent/src/bin/warpmeter/kernels.ptx";
+pub const KERNELS: &str = "agent/src/bin/warpmeter/kernels.ptx";
 
 static CUBIN: LazyLock<PathBuf> = LazyLock::new(|| {
     let mut ptxas = Command::new(cuda().join("bin/ptxas"));
@@ -20,7 +22,7 @@ static CUBIN: LazyLock<PathBuf> = LazyLock::new(|| {
     built("own.cubin")
 });
 
-fn with_driver(sandbox: &Sandbox, arguments: &str) -> Command {
+pub fn with_driver(sandbox: &Sandbox, arguments: &str) -> Command {
     let mut command = sandbox.warpmeter(arguments);
     command
         .env("LD_LIBRARY_PATH", built(""))
@@ -37,7 +39,7 @@ fn without_gpu(sandbox: &Sandbox, arguments: &str) -> Command {
 }
 
 /// Checks of `doctor --json` by their names, and its exit status.
-fn examine(command: &mut Command) -> (Value, Option<i32>) {
+pub fn examine(command: &mut Command) -> (Value, Option<i32>) {
     let output = command.output().unwrap();
     let findings: Value = serde_json::from_slice(&output.stdout).unwrap();
     assert_eq!(findings["ok"], output.status.success());
@@ -133,12 +135,17 @@ fn demo_with_a_gpu_measures_each_pattern_and_leaves_none_running() {
 fn doctor_passes_a_sound_host() {
     let sandbox = Sandbox::new();
     sandbox.gpus(&format!("gpu=1 {H200}"));
-    let shown = stdout_of(&mut with_driver(&sandbox, "doctor"));
+    let shown = stdout_of(&mut on_gpu(90, &sandbox, "doctor"));
     assert_has(&shown, "ok    counting twin  221,184 sectors, 49,152 ideal ones and 6,144 divergent branches");
-    assert_has(&shown, "10 passed, 0 failed, 0 warnings, 1 skipped");
+    assert_has(&shown, "11 passed, 0 failed, 0 warnings, 1 skipped");
+    let roles = BTreeSet::from_iter(launched(&sandbox).into_iter().map(|it| (it.symbol, it.role)));
+    for role in ["original", "counting", "timing", "partial"] {
+        assert!(roles.contains(&("case_async_copy_crowded".into(), role.into())), "{role}");
+    }
+    assert!(roles.contains(&("scattered".into(), "original".into())), "nothing competed");
 
     let (checks, status) =
-        examine(with_driver(&sandbox, "doctor --json").env("FAKE_CUDA_GPUS", "80").env("WARPMETER_DISABLE", "1"));
+        examine(with_driver(&sandbox, "doctor --json").env("FAKE_CUDA_GPUS", "70").env("WARPMETER_DISABLE", "1"));
     let wanted = json!({"GPUs": {"status": "warning"}, "settings": {"status": "warning"}, "launches": {"status": "ok"},
         "counting twin": {"status": "skipped"}});
     assert_like(&checks, wanted);
@@ -151,10 +158,11 @@ fn doctor_finds_twins_that_are_wrong() {
         ("miscounting", "it counted 49,152 sectors, and there are 221,184"),
         ("harmful", "thread 0 gave 51"),
         ("unloadable", "It did not run"),
+        ("harmful_if_crowded", "case_calls_crowded gave another output than its original"),
     ] {
         let sandbox = Sandbox::new();
         sandbox.gpus("gpu=1");
-        let (checks, status) = examine(with_driver(&sandbox, "doctor --json").env("FAKE_CUDA_TWINS", defect));
+        let (checks, status) = examine(on_gpu(90, &sandbox, "doctor --json").env("FAKE_CUDA_TWINS", defect));
         assert_has(checks["counting twin"]["detail"].as_str().unwrap(), why);
         assert_eq!((status, &checks["counting twin"]["status"]), (Some(1), &json!("failed")));
     }

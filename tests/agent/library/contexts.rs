@@ -20,9 +20,9 @@ fn devices_are_known_by_uuid_whatever_their_order() {
 
 #[test]
 fn another_architecture_is_timed_and_says_why_it_has_no_counts() {
-    let outcome = host("linked every_device").with("FAKE_CUDA_GPUS", "80,90").launches(COUNTS, &[("add", 3)]);
+    let outcome = host("linked every_device").with("FAKE_CUDA_GPUS", "70,90").launches(COUNTS, &[("add", 3)]);
     assert_like(on_gpu(&outcome, 1), json!({"launches": 1, "timed_launches": 1, "warp_instructions": null}));
-    assert_has(on_gpu(&outcome, 1)["not_counted"].as_str().unwrap(), "sm_80");
+    assert_has(on_gpu(&outcome, 1)["not_counted"].as_str().unwrap(), "sm_70");
     assert_like(on_gpu(&outcome, 2), counts(2));
 }
 

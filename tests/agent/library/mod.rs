@@ -18,5 +18,6 @@ mod neighbours;
 mod processes;
 mod rig;
 mod sampling;
+mod self_test;
 mod settings;
 mod twins;

@@ -9,7 +9,8 @@
  *   FAKE_CUDA_MICROS each kernel takes this long, by the wall clock too
  *   FAKE_CUDA_LOG    a file that gets a line for each launch: see launches.c
  *   FAKE_CUDA_TWINS  what goes wrong with twins: "unloadable", "unlaunchable", "spoiled" or "faulty",
- *                    and for the kernel of `doctor`, "miscounting" or "harmful"
+ *                    and for the kernels of `doctor`, "miscounting" or "harmful", or for one of them alone,
+ *                    "careless" or "harmful_if_crowded"
  */
 #pragma once
 
@@ -23,7 +24,7 @@
 
 #pragma GCC visibility push(hidden)
 
-enum { MAX_PARAMETERS = 8, MAX_ARGUMENT_BYTES = 128, MAX_SYMBOLS = 16, MAX_NODES = 16 };
+enum { MAX_PARAMETERS = 8, MAX_ARGUMENT_BYTES = 128, MAX_SYMBOLS = 48, MAX_NODES = 16 };
 
 /* driver.c */
 

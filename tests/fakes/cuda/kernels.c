@@ -51,6 +51,25 @@ static bool known_counts(const Launch *launch) {
     return true;
 }
 
+/* The other kernels of the self-test, by the start of their names: each warp's sectors, ideal ones and splits. */
+static const struct Case {
+    const char *name;
+    uint64_t sectors, ideal, splits;
+} CASES[] = {
+    {"case_strided", 36, 8, 0},     {"case_widths", 31, 31, 0},   {"case_offsets", 11, 10, 0},
+    {"case_predicated", 9, 7, 0},   {"case_atomics", 24, 24, 0},  {"case_generic", 8, 8, 0},
+    {"case_exits", 4, 4, 0},        {"case_diverging", 4, 4, 3},  {"case_polling", 4004, 4004, 0},
+    {"case_jump_table", 5, 5, 3},   {"case_calls", 4, 4, 1},      {"case_exchanges", 4, 4, 1},
+    {"case_matrix", 8, 8, 0},       {"case_variables", 12, 12, 0}, {"case_async_copy", 20, 20, 0},
+    {NULL, 0, 0, 0},
+};
+
+static const struct Case *case_of(const char *name) {
+    const struct Case *it = CASES;
+    while (it->name && strncmp(it->name, name, strlen(it->name))) it++;
+    return it->name ? it : NULL;
+}
+
 static bool nothing(const Launch *) { return true; }
 
 static bool await_sum(const Launch *launch) { return TARGET(uint64_t, 0) != 0; }
@@ -109,9 +128,13 @@ static void report(const Launch *launch, uint64_t start) {
         raise_to(&record[LAST_END], start + nanos_of(launch));
         return;
     }
+    const struct Case *known = case_of(code->name);
+    bool is_careless = twins_are("careless") && !strcmp(code->name, "case_atomics");
+    const uint64_t *of_case =
+        known ? (uint64_t[]){10, 320, known->sectors - is_careless, known->ideal, 5, known->splits} : NULL;
     bool is_known = source_of(code->name)->run == known_counts && !twins_are("miscounting");
     for (int i = 0; i < SPOILED; i++)
-        record[i] += (is_known ? KNOWN_COUNTS : COUNTS_PER_WARP)[i] * probed_blocks(launch) * in_a_block;
+        record[i] += (is_known ? KNOWN_COUNTS : of_case ?: COUNTS_PER_WARP)[i] * probed_blocks(launch) * in_a_block;
     record[SPOILED] += twins_are("spoiled");
     if (code->role == PARTIAL_TWIN) record[PROBED_BLOCKS] += probed_blocks(launch);
 }
@@ -120,6 +143,8 @@ bool run_kernel(const Launch *launch, uint64_t *clock) {
     const Code *code = ((Function *)live(&functions, launch->function))->code;
     if (code->role != ORIGINAL && twins_are("faulty")) return crash(launch);
     if (!source_of(code->name)->run(launch)) return false;
+    if (code->role != ORIGINAL && twins_are("harmful_if_crowded") && !strcmp(code->name, "case_calls_crowded"))
+        TARGET(uint64_t, 0)++;
     if (code->role != ORIGINAL) report(launch, *clock);
     *clock += nanos_of(launch);
     return true;

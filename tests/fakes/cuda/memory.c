@@ -71,6 +71,13 @@ WITH_STREAM(cuMemcpyDtoHAsync_v2, _ptsz, (void *to, CUdeviceptr from, size_t byt
     return enqueue(stream_of(stream, per_thread), (Work){copy, .to = (uintptr_t)to, .from = from, .bytes = bytes});
 )
 
+WITH_STREAM(cuMemcpyHtoD_v2, _ptds, (CUdeviceptr to, const void *from, size_t bytes),
+    Stream *stream = stream_of(NULL, per_thread);
+    WAIT_UNTIL(!stream->first);
+    memcpy(memory_at(to, bytes), from, bytes);
+    return stream->context->fault;
+)
+
 WITH_STREAM(cuMemcpyDtoH_v2, _ptds, (void *to, CUdeviceptr from, size_t bytes),
     Stream *stream = stream_of(NULL, per_thread);
     WAIT_UNTIL(!stream->first);

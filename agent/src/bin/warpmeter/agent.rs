@@ -66,6 +66,7 @@ pub fn run(options: &Options) -> Result<()> {
     }
     crate::allow_many_files();
     let mut aggregator = Aggregator::start(Some(listener), &host)?;
+    aggregator.test_gpus_early();
     aggregator.warm_up(Duration::ZERO);
     crate::say(format!("listening on {}", socket.display()));
     sinks.scrapes.iter().flat_map(|scrapes| scrapes.server.urls()).for_each(|url| crate::say(format!("serving {url}")));

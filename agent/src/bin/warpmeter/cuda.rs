@@ -2,20 +2,25 @@
 
 use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
 use std::marker::PhantomData;
+use std::path::PathBuf;
 use std::ptr::null_mut;
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result, bail, ensure};
 use libloading::Library;
 use serde::{Deserialize, Serialize};
+use warpmeter::self_test;
+use warpmeter_proto::DriverFile;
 
 const LIBRARY: &str = "libcuda.so.1";
-/// Every kernel of ours. Each takes a buffer of [`WORDS`] and a count of rounds, and touches nothing else.
+/// The kernels of `load`, and the first of the self-test. Each takes a buffer of [`WORDS`] and a count of rounds, and touches nothing else.
 const KERNELS: &str = include_str!("kernels.ptx");
 /// 64 MiB, which is more than any cache holds. The kernels mask their indices to it.
 const WORDS: usize = 1 << 24;
 
 const CAPABILITY_MAJOR: c_int = 75;
 const CAPABILITY_MINOR: c_int = 76;
+const COMPUTE_MODE: c_int = 20;
+const MPS_ENABLED: c_int = 133;
 /// A thread that waits for the GPU sleeps, where it would otherwise spin.
 const BLOCKING_SYNC: c_uint = 4;
 
@@ -40,13 +45,22 @@ pub struct Gpu {
     pub ordinal: c_int,
     pub name: String,
     /// 90 for 9.0.
-    pub capability: c_int,
+    pub capability: u32,
+    /// Whether only one process at a time may use it.
+    pub is_exclusive: bool,
+    pub under_mps: bool,
+    /// The path and the size of the driver's file.
+    driver: Option<(PathBuf, u64)>,
     device: c_int,
 }
 
 impl Gpu {
+    pub fn driver(&self) -> Option<DriverFile> {
+        self.driver.clone().map(|(path, bytes)| DriverFile { path, bytes })
+    }
+
     pub fn has_twins(&self) -> bool {
-        self.capability == 90
+        self_test::has_twins(self.capability)
     }
 }
 
@@ -57,6 +71,8 @@ pub struct Grid {
     pub threads: u32,
     pub shared_bytes: u32,
 }
+
+pub struct Module(Handle);
 
 /// One kernel and its buffer, in a context that is current on the thread that made it.
 pub struct Kernel {
@@ -113,27 +129,46 @@ impl Driver {
             call!(self, cuDeviceGetAttribute(&raw mut value => *mut c_int, key => c_int, device => c_int))
                 .map(|()| value)
         };
-        let capability = attribute(CAPABILITY_MAJOR)? * 10 + attribute(CAPABILITY_MINOR)?;
-        Ok(Gpu { ordinal, name: CStr::from_bytes_until_nul(&name)?.to_string_lossy().into_owned(), capability, device })
+        let capability = (attribute(CAPABILITY_MAJOR)? * 10 + attribute(CAPABILITY_MINOR)?).try_into()?;
+        let [is_exclusive, under_mps] = [COMPUTE_MODE, MPS_ENABLED].map(|key| attribute(key).is_ok_and(|it| it != 0));
+        let driver = DriverFile::of_this_process().map(|file| (file.path, file.bytes));
+        let name = CStr::from_bytes_until_nul(&name)?.to_string_lossy().into_owned();
+        Ok(Gpu { ordinal, name, capability, is_exclusive, under_mps, driver, device })
     }
 
     /// Compiles a kernel of kernels.ptx, and gives it a buffer in which every word is `word`.
     pub fn kernel(&'static self, gpu: &Gpu, name: &str, word: u32) -> Result<Kernel> {
-        let (code, name) = (CString::new(KERNELS)?, CString::new(name)?);
-        let (mut context, mut module, mut function, mut buffer) = (null_mut(), null_mut(), null_mut(), 0);
+        let (mut context, mut buffer) = (null_mut(), 0);
         call!(self, cuDevicePrimaryCtxSetFlags_v2(gpu.device => c_int, BLOCKING_SYNC => c_uint))?;
         call!(self, cuDevicePrimaryCtxRetain(&raw mut context => *mut Handle, gpu.device => c_int))?;
         call!(self, cuCtxSetCurrent(context => Handle))?;
-        call!(self, cuModuleLoadData(&raw mut module => *mut Handle, code.as_ptr() => *const c_char))?;
-        call!(self, cuModuleGetFunction(&raw mut function => *mut Handle, module => Handle, name.as_ptr() => *const c_char))?;
+        let function = self.function(&self.module(KERNELS)?, name)?;
         call!(self, cuMemAlloc_v2(&raw mut buffer => *mut u64, WORDS * 4 => usize))?;
         call!(self, cuMemsetD32Async(buffer => u64, word => c_uint, WORDS => usize, null_mut() => Handle))?;
         let kernel = Kernel { driver: self, function, buffer, bound_to_its_thread: PhantomData };
         kernel.wait().map(|()| kernel)
     }
+
+    /// Compiles PTX for the current context.
+    pub fn module(&self, ptx: &str) -> Result<Module> {
+        let (code, mut module) = (CString::new(ptx)?, null_mut());
+        call!(self, cuModuleLoadData(&raw mut module => *mut Handle, code.as_ptr() => *const c_char))?;
+        Ok(Module(module))
+    }
+
+    fn function(&self, module: &Module, name: &str) -> Result<Handle> {
+        let (name, mut function) = (CString::new(name)?, null_mut());
+        call!(self, cuModuleGetFunction(&raw mut function => *mut Handle, module.0 => Handle, name.as_ptr() => *const c_char))?;
+        Ok(function)
+    }
 }
 
 impl Kernel {
+    /// Another kernel, with the same parameters and the same buffer.
+    pub fn sibling(&self, module: &Module, name: &str) -> Result<Self> {
+        Ok(Self { function: self.driver.function(module, name)?, ..*self })
+    }
+
     pub fn launch(&self, grid: Grid, mut rounds: u32) -> Result<()> {
         let mut buffer = self.buffer;
         let mut arguments: [Handle; 2] = [(&raw mut buffer).cast(), (&raw mut rounds).cast()];
@@ -148,6 +183,13 @@ impl Kernel {
 
     pub fn wait(&self) -> Result<()> {
         call!(self.driver, cuCtxSynchronize())
+    }
+
+    /// Puts words in the buffer, from the one with the index `first`.
+    pub fn write(&self, first: usize, words: &[u32]) -> Result<()> {
+        ensure!(first + words.len() <= WORDS, "the buffer is too small");
+        let (to, bytes) = (self.buffer + 4 * first as u64, size_of_val(words));
+        call!(self.driver, cuMemcpyHtoD_v2(to => u64, words.as_ptr() => *const u32, bytes => usize))
     }
 
     /// The buffer's first words.

@@ -11,6 +11,7 @@ use anyhow::{Context, Result, bail};
 use clap::Args;
 use rustix::fs::{MemfdFlags, memfd_create};
 use warpmeter::preload::library;
+use warpmeter::self_test::Starter;
 use warpmeter::sinks::text;
 use warpmeter::{Detail, Feed, places, report};
 
@@ -59,6 +60,11 @@ fn show_sample(options: &Options, why: &str) -> Result<()> {
 }
 
 fn show_live(options: &Options) -> Result<()> {
+    // The loads would otherwise have no counts while the self-test runs.
+    let mut self_test = Starter::new(&options.host.host(options.screen.period())?);
+    if self_test.start_if_new() {
+        self_test.wait();
+    }
     let mut loads = Vec::new();
     for (turn, pattern) in Pattern::SHOWN.into_iter().enumerate() {
         loads.push(Load::start(options, pattern, turn)?);

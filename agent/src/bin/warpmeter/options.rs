@@ -93,7 +93,7 @@ impl HostOptions {
     }
 
     pub fn host(&self, interval: Duration) -> Result<Host> {
-        let mut host = Host { interval, ..Host::default() };
+        let mut host = Host { interval, command: std::env::current_exe().ok(), ..Host::default() };
         for (flag, given, folder) in
             [("--procfs", &self.procfs, &mut host.procfs), ("--sysfs", &self.sysfs, &mut host.sysfs)]
         {

@@ -11,11 +11,12 @@ use anyhow::{Context, Result};
 use clap::Args;
 use warpmeter::preload::variables;
 use warpmeter::report::Report;
+use warpmeter::self_test::Starter;
 use warpmeter::sinks::otlp::Exporter;
 use warpmeter::sinks::text;
 use warpmeter::sources::socket::{Access, Listener};
 use warpmeter::{Aggregator, Host, Scope, places};
-use warpmeter_proto::{Exact, Settings, env};
+use warpmeter_proto::{Exact, Settings, Verdicts, env};
 
 use crate::options::{HostOptions, LibraryOption, OtlpOption};
 use crate::saved::Outputs;
@@ -60,8 +61,10 @@ pub fn run(options: &Options) -> Result<i32> {
 }
 
 fn measure(options: &Options) -> Result<ExitStatus> {
+    let mut host = Host { scope: Scope::Job, ..options.host.host(NVML_INTERVAL)? };
+    // Until the signals are taken, Ctrl+C ends the test and us at once.
+    let verdicts = test_gpus(options, &mut host);
     let signals = Signals::take(signals::forwarded().chain([libc::SIGCHLD]))?;
-    let host = Host { scope: Scope::Job, ..options.host.host(NVML_INTERVAL)? };
     let mut exporter = options.otlp.exporter()?;
     options.outputs.check()?;
     let (_folder, socket) = places::run_socket()?;
@@ -76,6 +79,7 @@ fn measure(options: &Options) -> Result<ExitStatus> {
     }
     let started = Instant::now();
     let mut command = command(options, &socket, exporter.is_some())?;
+    command.envs((!verdicts.is_empty()).then(|| (env::VERDICTS, verdicts.to_string())));
     signals.restore_in(&mut command);
     let mut child = match command.spawn() {
         Ok(child) => child,
@@ -98,6 +102,19 @@ fn measure(options: &Options) -> Result<ExitStatus> {
         exporter.finish().inspect(|message| say(message));
     }
     Ok(status)
+}
+
+/// The test comes before the program, so that it takes none of that one's memory and time.
+fn test_gpus(options: &Options, host: &mut Host) -> Verdicts {
+    host.command.take_if(|_| options.budget == Some(0.0) && options.exact.is_none());
+    let mut self_test = Starter::new(host);
+    if self_test.start_if_new() {
+        // One that came to no verdict is not tried again beside the program.
+        host.command = None;
+        say("testing this host's GPUs first, as is done once for each driver");
+        self_test.wait();
+    }
+    Verdicts::inherited().over(&self_test.news().unwrap_or_default())
 }
 
 fn command(options: &Options, socket: &Path, exports: bool) -> Result<Command> {

@@ -149,6 +149,11 @@ pub fn keep_statuses() {
     set_ignored(SIGCHLD, false);
 }
 
+/// A parent that reads its signals from a descriptor leaves them blocked in its children.
+pub fn unblock_all() {
+    mask(libc::SIG_SETMASK, &set_of([]));
+}
+
 /// Has the kernel kill the child if we end first, however that happens. Start it from the main thread.
 pub fn end_with_us(command: &mut Command) {
     // SAFETY: the closure makes one system call, which is safe between fork and exec.

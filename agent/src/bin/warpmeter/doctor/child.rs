@@ -1,9 +1,9 @@
 //! What `doctor` does in a child, because a sick driver can hang or crash whoever calls it.
 
 use std::fs::{self, File};
-use std::io::{Read, Seek};
+use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -21,12 +21,18 @@ pub enum Probe {
     Driver,
     /// Fails unless the first file of LD_PRELOAD is loaded.
     Library,
-    /// Runs the kernel whose counts are known.
-    Kernel,
+    /// Prints the PTX of the self-test's cases.
+    Source,
+    /// Runs the self-test's kernels, and prints a digest of each one's output.
+    Kernels,
+    /// Keeps a GPU busy.
+    Compete,
+    /// Runs the self-test on the GPUs that need it and have no verdict, and prints all records.
+    Untested,
 }
 
 impl Probe {
-    pub fn perform(self) -> Result<()> {
+    pub fn perform(self, options: &super::Options) -> Result<()> {
         match self {
             Self::Driver => {
                 let driver = Driver::load()?;
@@ -39,12 +45,15 @@ impl Probe {
                 ensure!(maps.contains(&*library.to_string_lossy()), "the loader did not take it");
                 Ok(())
             }
-            Self::Kernel => super::twins::launch(),
+            Self::Source => crate::print(super::cases::source(u32::MAX).as_bytes()),
+            Self::Kernels => super::program::run(options.gpu),
+            Self::Compete => super::program::compete(options.gpu),
+            Self::Untested => super::verdicts::test_the_untested(&options.library),
         }
     }
 
     pub fn arguments(self) -> [&'static str; 3] {
-        ["doctor", "--probe", ["driver", "library", "kernel"][self as usize]]
+        ["doctor", "--probe", ["driver", "library", "source", "kernels", "compete", "untested"][self as usize]]
     }
 }
 
@@ -59,30 +68,61 @@ pub fn ourselves() -> Result<Command> {
 
 /// Its stdout, or why it failed.
 pub fn output(command: &mut Command) -> Result<String> {
-    let file = || memfd_create("output", MemfdFlags::CLOEXEC).map(File::from);
-    let (stdout, stderr) = (file()?, file()?);
-    command.process_group(0).stdin(Stdio::null()).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
-    crate::signals::end_with_us(command);
-    let (mut child, started) = (command.spawn()?, Instant::now());
-    let status = loop {
-        match child.try_wait()? {
-            Some(status) => break status,
-            None if started.elapsed() < PATIENCE => std::thread::sleep(Duration::from_millis(10)),
-            None => {
-                // It is not waited for: a process that is stuck in the driver may never end.
-                kill_process_group(Pid::from_child(&child), Signal::KILL)?;
-                bail!("it gave no answer in {} s", PATIENCE.as_secs());
-            }
-        }
-    };
-    let text = |mut file: File| {
-        let mut bytes = Vec::new();
-        file.rewind().and_then(|()| file.read_to_end(&mut bytes)).map(|_| String::from_utf8_lossy(&bytes).into_owned())
-    };
-    if !status.success() {
-        let stderr = text(stderr)?;
-        let why = stderr.lines().find_map(|line| line.strip_prefix("warpmeter: ")).filter(|_| status.code().is_some());
-        bail!("{}", why.map_or_else(|| format!("it ended with {status}"), str::to_owned));
+    Running::start(command)?.until(|_| false)
+}
+
+/// A child in a process group of its own, which is killed when this is dropped.
+pub struct Running {
+    child: Child,
+    stdout: File,
+    stderr: File,
+}
+
+impl Running {
+    pub fn start(command: &mut Command) -> Result<Self> {
+        let file = || memfd_create("output", MemfdFlags::CLOEXEC).map(File::from);
+        let (stdout, stderr) = (file()?, file()?);
+        command.process_group(0).stdin(Stdio::null()).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
+        crate::signals::end_with_us(command);
+        Ok(Self { child: command.spawn()?, stdout, stderr })
     }
-    Ok(text(stdout)?)
+
+    /// Its stdout, once it has ended well or `is_enough` says so of the number of bytes there.
+    pub fn until(&mut self, is_enough: impl Fn(u64) -> bool) -> Result<String> {
+        let started = Instant::now();
+        loop {
+            match self.child.try_wait()? {
+                Some(status) if !status.success() => bail!("{}", self.complaint(status)?),
+                None if !is_enough(self.stdout.metadata()?.len()) => {}
+                _ => return text(&self.stdout),
+            }
+            ensure!(started.elapsed() < PATIENCE, "it gave no answer in {} s", PATIENCE.as_secs());
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        !matches!(self.child.try_wait(), Ok(None))
+    }
+
+    fn complaint(&self, status: ExitStatus) -> Result<String> {
+        let stderr = text(&self.stderr)?;
+        let why = stderr.lines().find_map(|line| line.strip_prefix("warpmeter: ")).filter(|_| status.code().is_some());
+        Ok(why.map_or_else(|| format!("it ended with {status}"), str::to_owned))
+    }
+}
+
+impl Drop for Running {
+    /// It is not waited for: a process that is stuck in the driver may never end.
+    fn drop(&mut self) {
+        if !self.has_ended() {
+            let _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
+        }
+    }
+}
+
+fn text(file: &File) -> Result<String> {
+    let mut bytes = vec![0; file.metadata()?.len() as usize];
+    file.read_exact_at(&mut bytes, 0)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }

@@ -64,8 +64,8 @@ pub fn gpus(gpus: &[Gpu]) -> Check {
         _ if gpus.iter().all(Gpu::has_twins) => Check::ok("GPUs", list + "."),
         _ => Check::warning(
             "GPUs",
-            list + ". Only on sm_90 are instructions, coalescence and divergence counted.",
-            "Use a Hopper GPU for those. Launches, GPU time and the devices' readings work on any.",
+            list + ". Instructions, coalescence and divergence are counted only from sm_75 to sm_121.",
+            "Use such a GPU for those. Launches, GPU time and the devices' readings work on any.",
         ),
     }
 }

@@ -1,9 +1,12 @@
 //! `warpmeter doctor`.
 
+mod cases;
 mod child;
 mod exporters;
 mod host;
+mod program;
 mod twins;
+mod verdicts;
 
 use anyhow::Result;
 use clap::Args;
@@ -31,6 +34,9 @@ pub struct Options {
     /// Do one thing that might hang or crash, as a child of `doctor`
     #[arg(long, hide = true)]
     probe: Option<child::Probe>,
+    /// The ordinal of the GPU that it is done on
+    #[arg(long, hide = true, default_value_t = 0)]
+    gpu: i32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -86,7 +92,7 @@ struct Findings {
 /// Returns 1 if a check failed.
 pub fn run(options: &Options) -> Result<i32> {
     if let Some(probe) = options.probe {
-        return probe.perform().map(|()| 0);
+        return probe.perform(options).map(|()| 0);
     }
     crate::signals::keep_statuses();
     let (configuration, file) = options.exporters.configuration();
@@ -97,7 +103,7 @@ pub fn run(options: &Options) -> Result<i32> {
     let mut checks = vec![driver, host::gpus(&gpus), nvml, host::permissions(&snapshot), library, host::settings()];
     let (sockets, has_agent) = host::sockets(&places);
     checks.extend(sockets);
-    checks.extend(twins::check(&gpus, path.as_deref()));
+    checks.extend(verdicts::check(&gpus, path.as_deref()));
     checks.extend(configuration);
     checks.extend(exporters::check(&options.exporters, &file, &snapshot, has_agent));
 

@@ -1,0 +1,114 @@
+//! The file in which one user's self-tests on one host are remembered.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use rustix::fs::{FlockOperation, flock};
+use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
+use tempfile::NamedTempFile;
+use warpmeter_proto::{DriverFile, Subject, Verdicts};
+
+use crate::preload::library;
+use crate::{places, small_file};
+
+/// How long another's test is waited for. For one model, its children's time limits add up to less.
+const PATIENCE: Duration = Duration::from_secs(480);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Passed,
+    Failed,
+    /// It has twins without one, or has none at all.
+    NotNeeded,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Record {
+    model: String,
+    capability: u32,
+    driver: PathBuf,
+    driver_bytes: u64,
+    /// The build of the library that was tested.
+    library: String,
+    outcome: Outcome,
+}
+
+impl Record {
+    pub fn new(gpu: &str, capability: u32, driver: &DriverFile, outcome: Outcome) -> Self {
+        let (model, library) = (Subject::model(gpu).to_owned(), library::HASH.to_owned());
+        Self { model, capability, driver: driver.path.clone(), driver_bytes: driver.bytes, library, outcome }
+    }
+
+    pub fn subject(&self) -> Subject {
+        Subject::new(&self.model, self.capability, &DriverFile { path: self.driver.clone(), bytes: self.driver_bytes })
+    }
+
+    /// Whether it is about this model, under whichever driver.
+    pub fn is_about(&self, gpu: &str, capability: u32) -> bool {
+        self.model == Subject::model(gpu) && self.capability == capability
+    }
+
+    /// An upgrade of the driver or of warpmeter ends that.
+    pub(super) fn is_current(&self) -> bool {
+        self.library == library::HASH && fs::metadata(&self.driver).is_ok_and(|found| found.len() == self.driver_bytes)
+    }
+}
+
+pub fn verdicts(records: &[Record]) -> Verdicts {
+    let tested = records.iter().filter(|record| record.outcome != Outcome::NotNeeded);
+    tested.map(|record| (record.subject(), record.outcome == Outcome::Passed)).collect()
+}
+
+/// A home folder may be shared between hosts.
+fn file_name() -> String {
+    let host: String = places::host_name().chars().filter(|c| c.is_ascii_alphanumeric() || *c == '-').collect();
+    format!("self-tests-{host}.json")
+}
+
+fn folders() -> impl Iterator<Item = PathBuf> {
+    places::data_folders().chain(places::shared_folders())
+}
+
+/// The records that still hold. A file that is damaged, or that others could have written, has none.
+pub fn remembered() -> Vec<Record> {
+    let read = |folder: PathBuf| {
+        folder.join(file_name()).is_file().then_some(())?;
+        let path = places::trusted_folder(&folder, places::READABLE).ok()?.join(file_name());
+        serde_json::from_str::<Vec<Record>>(&small_file::read(&path).ok()?).ok()
+    };
+    folders().filter_map(read).flatten().filter(Record::is_current).collect()
+}
+
+/// Adds records, in place of earlier ones on their subjects.
+pub fn remember(new: &[Record]) -> Result<()> {
+    let mut all = remembered();
+    all.retain(|old| new.iter().all(|record| record.subject() != old.subject()));
+    let text = serde_json::to_vec_pretty(&[new, &all].concat())?;
+    places::first_usable(folders(), |folder| {
+        let folder = places::trusted_folder(folder, places::READABLE)?;
+        let mut file = NamedTempFile::new_in(&folder)?;
+        file.write_all(&text)?;
+        file.persist(folder.join(file_name()))?;
+        Ok(())
+    })
+}
+
+/// Waits while another of this user's commands tests, as when all ranks of a job start at once.
+/// The turn lasts until the file is dropped.
+pub fn take_turn() -> Option<File> {
+    let lock = places::first_usable(folders(), |folder| {
+        Ok(File::create(places::trusted_folder(folder, places::READABLE)?.join(file_name()).with_extension("lock"))?)
+    });
+    let (lock, started) = (lock.ok()?, Instant::now());
+    while flock(&lock, FlockOperation::NonBlockingLockExclusive) == Err(Errno::WOULDBLOCK)
+        && started.elapsed() < PATIENCE
+    {
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    Some(lock)
+}

@@ -1,0 +1,82 @@
+// A libcupti with no GPU behind it. In its Nth window, a metric reads N times the length of its name.
+//
+// A first metric named "replayed", "unfinished", "dropped", "empty" or "nan" makes a window go wrong in that way.
+// A call out of order, or with a wrong argument, aborts.
+#include <cupti_profiler_host.h>
+#include <cupti_range_profiler.h>
+#include <cupti_target.h>
+#include <cupti_version.h>
+
+#include <cassert>
+#include <cmath>
+#include <cstring>
+
+#ifndef VERSION
+#define VERSION CUPTI_API_VERSION
+#endif
+
+namespace {
+constexpr size_t CONFIG_BYTES = 24, DATA_BYTES = 40;
+const char *failing = "", *first_metric = "";
+CUptiResult failure;
+unsigned hosts, windows;
+bool enabled, started, pushed;
+uint8_t* data;
+
+CUptiResult status_of(const char* call) { return strcmp(call, failing) ? CUPTI_SUCCESS : failure; }
+bool asked_for(const char* metric) { return !strcmp(first_metric, metric); }
+}  // namespace
+
+#define DEFINE(name, type, ...)                                     \
+  CUptiResult name(CUpti_##type##_Params* it) {                     \
+    assert(it->structSize == CUpti_##type##_Params_STRUCT_SIZE);    \
+    if (const CUptiResult status = status_of(#name)) return status; \
+    __VA_ARGS__;                                                    \
+    return CUPTI_SUCCESS;                                           \
+  }
+#define HOST(name, ...) DEFINE(cuptiProfilerHost##name, Profiler_Host_##name, __VA_ARGS__)
+#define RANGE(name, ...) DEFINE(cuptiRangeProfiler##name, RangeProfiler_##name, __VA_ARGS__)
+
+extern "C" {
+void fake_fail(const char* call, CUptiResult status) { failing = call, failure = status; }
+unsigned fake_held() { return hosts + enabled + started; }
+
+CUptiResult cuptiGetVersion(uint32_t* version) { return *version = VERSION, CUPTI_SUCCESS; }
+DEFINE(cuptiProfilerInitialize, Profiler_Initialize)
+DEFINE(cuptiDeviceGetChipName, Device_GetChipName, it->pChipName = "GH100")
+
+HOST(Initialize, assert(!strcmp(it->pChipName, "GH100")), hosts++, it->pHostObject = (decltype(it->pHostObject))&hosts)
+HOST(Deinitialize, assert(it->pHostObject && !enabled), hosts--)
+HOST(ConfigAddMetrics, assert(it->pHostObject), first_metric = it->ppMetricNames[0])
+HOST(GetConfigImageSize, it->configImageSize = CONFIG_BYTES)
+HOST(GetConfigImage, assert(it->configImageSize == CONFIG_BYTES), memset(it->pConfigImage, 1, CONFIG_BYTES))
+HOST(GetNumOfPasses, it->numOfPasses = it->pConfigImage[0] + asked_for("replayed"))
+HOST(EvaluateToGpuValues, for (size_t k = 0; k < it->numMetrics; k++) {
+  it->pMetricValues[k] = asked_for("nan") ? NAN : it->pCounterDataImage[0] * strlen(it->ppMetricNames[k]);
+})
+
+RANGE(Enable, {
+  assert(it->ctx);
+  if (enabled) return CUPTI_ERROR_HARDWARE_BUSY;
+  enabled = true, it->pRangeProfilerObject = (CUpti_RangeProfiler_Object*)&enabled;
+})
+RANGE(Disable, {
+  assert(it->pRangeProfilerObject && enabled);
+  // Only a failure to stop excuses a session that still runs.
+  assert(!started || status_of("cuptiRangeProfilerStop"));
+  enabled = started = pushed = false, data = nullptr;
+})
+RANGE(GetCounterDataSize, assert(it->numMetrics && it->maxNumOfRanges), it->counterDataSize = DATA_BYTES)
+DEFINE(cuptiRangeProfilerCounterDataImageInitialize, RangeProfiler_CounterDataImage_Initialize,
+       assert(it->counterDataSize == DATA_BYTES), memset(it->pCounterData, 0, DATA_BYTES))
+RANGE(SetConfig, {
+  assert(it->range == CUPTI_UserRange && it->replayMode == CUPTI_UserReplay && it->pConfig[0] && !started);
+  data = it->pCounterDataImage;
+})
+RANGE(Start, assert(data && !started), started = true)
+RANGE(PushRange, assert(started && !pushed && it->pRangeName), pushed = true, windows++)
+RANGE(PopRange, assert(pushed), pushed = false)
+RANGE(Stop, assert(started), started = false, it->isAllPassSubmitted = !asked_for("unfinished"))
+RANGE(DecodeData, data[0] += windows, it->numOfRangeDropped = asked_for("dropped"))
+RANGE(GetCounterDataInfo, it->numTotalRanges = it->pCounterDataImage[0] && !asked_for("empty"))
+}
