@@ -6,6 +6,10 @@ pub const DISABLE: &str = "WARPMETER_DISABLE";
 pub const EXACT: &str = "WARPMETER_EXACT";
 /// The percentage of the program's time that sampling may take.
 pub const BUDGET: &str = "WARPMETER_BUDGET";
+/// Any value but an empty one or `0` asks for windows of hardware counters.
+pub const HARDWARE_COUNTERS: &str = "WARPMETER_HARDWARE_COUNTERS";
+/// The path of libcupti, where the program has not loaded it and the loader would not find it.
+pub const CUPTI: &str = "WARPMETER_CUPTI";
 
 /// The host agent's socket, when it is not [`DEFAULT_SOCKET`].
 pub const SOCKET: &str = "WARPMETER_SOCKET";

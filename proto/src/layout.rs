@@ -28,14 +28,19 @@ pub mod header {
     pub const DEVICES: usize = 5;
     pub const KERNELS: usize = 6;
     pub const SHAPES: usize = 7;
+    pub const WINDOWS_NOTE: usize = 8;
     pub const TALLIES: usize = 16;
     pub const WORDS: usize = 64;
 }
 
+/// `WINDOWS` points into the text area, at two copies of what its windows saw. They alternate as a shape's samples do.
 pub mod device {
     pub const UUID: usize = 0;
     pub const NAME: usize = 2;
     pub const CAPABILITY: usize = 3;
+    pub const WINDOWS: usize = 4;
+    pub const GENERATION: usize = 5;
+    pub const WINDOWS_WORDS: usize = 16;
     pub const WORDS: usize = 8;
 }
 
@@ -57,11 +62,13 @@ pub mod shape {
     pub const LIMITER: usize = 4;
     pub const GENERATION: usize = 7;
     pub const SAMPLE_WORDS: usize = 20;
-    pub const WORDS: usize = 8 + 2 * SAMPLE_WORDS;
+    pub const SAMPLES: usize = 8;
+    pub const WORDS: usize = SAMPLES + 2 * SAMPLE_WORDS;
+}
 
-    pub const fn samples(generation: u64) -> usize {
-        8 + (generation % 2) as usize * SAMPLE_WORDS
-    }
+/// Where the copy of a generation is, if two of so many words begin at `first`.
+pub const fn copy_at(first: usize, words: usize, generation: u64) -> usize {
+    first + (generation % 2) as usize * words
 }
 
 const DEVICES: usize = header::WORDS;

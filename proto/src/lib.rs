@@ -7,7 +7,8 @@
 //!
 //! A region holds devices, kernels (one for each symbol and device) and *shapes*: the launches of
 //! one kernel with a like grid, block and shared-memory size. A shape has an exact launch count
-//! and the sums of its sampled launches. Turning those into totals is the reader's job.
+//! and the sums of its sampled launches. Turning those into totals is the reader's job. A device may also
+//! have [`Windows`] of hardware counters.
 
 mod counter;
 pub mod env;
@@ -20,6 +21,7 @@ mod records;
 mod samples;
 mod settings;
 mod verdicts;
+mod windows;
 mod writer;
 
 pub use counter::{LaunchCounter, Stripe};
@@ -30,4 +32,5 @@ pub use records::{Device, Kernel, Limiter, Origin, Process, Shape, Tally};
 pub use samples::{Counts, Samples, Weighting};
 pub use settings::{Exact, Metrics, Settings};
 pub use verdicts::{DriverFile, Subject, Verdicts};
+pub use windows::{Rates, Windows};
 pub use writer::{DeviceId, KernelId, ShapeId, Writer};

@@ -10,9 +10,9 @@ use rustix::mm::ProtFlags;
 
 use crate::layout::{self, device, header, kernel, shape};
 use crate::mapping::{BYTES, Mapping};
-use crate::{Device, Exact, Kernel, Limiter, Origin, Process, Samples, Shape, Tally};
+use crate::{Device, Exact, Kernel, Limiter, Origin, Process, Samples, Shape, Tally, Windows};
 
-/// How often a shape's samples are read again while the writer keeps changing them.
+/// How often a record is read again while the writer keeps changing it.
 const ATTEMPTS: usize = 16;
 /// The type of file system that holds huge pages. Their size is no sign: on aarch64, 64 KiB may be either kind.
 const HUGETLBFS: u32 = 0x9584_58F6;
@@ -151,13 +151,29 @@ impl Reader {
     /// Also `None` if the samples never held still. Keep the previous ones then.
     pub fn samples(&self, shape: usize) -> Option<Samples> {
         let at = (shape < self.shape_count()).then(|| layout::shape_at(shape))?;
-        let steady = (0..ATTEMPTS).find_map(|_| {
-            let generation = self.acquire(at + shape::GENERATION);
-            let words = std::array::from_fn(|i| self.load(at + shape::samples(generation) + i));
+        Samples::from_words(self.current_copy(at + shape::SAMPLES, at + shape::GENERATION)?)
+    }
+
+    /// `None` until a window of hardware counters has ended on the device, and as for [`Reader::samples`].
+    pub fn windows(&self, device: usize) -> Option<Windows> {
+        let at = (device < self.device_count()).then(|| layout::device_at(device))?;
+        let (first, bytes) = layout::text_span(self.acquire(at + device::WINDOWS));
+        let fits = bytes > 0 && first + 2 * device::WINDOWS_WORDS <= layout::TEXT_WORDS;
+        Windows::from_words(fits.then(|| self.current_copy(layout::TEXT + first, at + device::GENERATION))??)
+    }
+
+    /// Why the process has no new windows though it was asked for them, as a clause in lower case.
+    pub fn windows_note(&self) -> Option<String> {
+        self.text(header::WINDOWS_NOTE)
+    }
+
+    fn current_copy<const N: usize>(&self, first: usize, generation_at: usize) -> Option<[u64; N]> {
+        (0..ATTEMPTS).find_map(|_| {
+            let generation = self.acquire(generation_at);
+            let words = std::array::from_fn(|i| self.load(layout::copy_at(first, N, generation) + i));
             fence(Acquire);
-            (self.load(at + shape::GENERATION) == generation).then_some(words)
-        });
-        Samples::from_words(steady?)
+            (self.load(generation_at) == generation).then_some(words)
+        })
     }
 
     fn count(&self, at: usize, limit: usize) -> usize {

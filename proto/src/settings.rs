@@ -66,6 +66,8 @@ pub struct Settings {
     pub metrics: Option<Metrics>,
     /// Parts of the names of kernels that get no twin.
     pub skip: Option<Vec<String>>,
+    /// `true` takes windows of hardware counters, which are off otherwise.
+    pub hardware_counters: Option<bool>,
     /// What an aggregator knows. It is no wish, so `warpmeter set` can neither change nor show it.
     pub verdicts: Verdicts,
 }
@@ -86,15 +88,19 @@ impl Settings {
     pub fn parse_assignment(text: &str) -> Result<Self, String> {
         let (key, value) = text.split_once('=').ok_or_else(|| format!("{text:?} is not KEY=VALUE"))?;
         let mut settings = Self::default();
+        let switch =
+            || value.trim().to_ascii_lowercase().parse().map_err(|_| format!("{value:?} is neither true nor false"));
         match key.trim() {
-            "enabled" => {
-                let enabled = value.trim().to_ascii_lowercase().parse();
-                settings.enabled = Some(enabled.map_err(|_| format!("{value:?} is neither true nor false"))?);
-            }
+            "enabled" => settings.enabled = Some(switch()?),
+            "hardware_counters" | "hardware-counters" => settings.hardware_counters = Some(switch()?),
             "budget" => settings.budget = Some(Self::parse_budget(value)?),
             "metrics" => settings.metrics = Some(value.parse()?),
             "skip" => settings.skip = Some(items(value).map(String::from).collect()),
-            _ => return Err(format!("{key:?} is not a setting; there are enabled, budget, metrics and skip")),
+            _ => {
+                return Err(format!(
+                    "{key:?} is not a setting; there are enabled, budget, metrics, skip and hardware_counters"
+                ));
+            }
         }
         settings.check_length().map(|()| settings)
     }
@@ -119,6 +125,7 @@ impl Settings {
                     settings.metrics = Some(Metrics { counts: has("counts"), timing: has("timing") });
                 }
                 "skip" => settings.skip = items(value).map(unescape).collect(),
+                "hardware_counters" => settings.hardware_counters = value.parse().ok(),
                 "verdicts" => settings.verdicts = Verdicts::from_word(value),
                 _ => {}
             }
@@ -140,6 +147,7 @@ impl Settings {
             budget: self.budget.or(weaker.budget),
             metrics: [self.metrics, weaker.metrics].into_iter().flatten().reduce(both),
             skip: [&self.skip, &weaker.skip].into_iter().flatten().cloned().reduce(either),
+            hardware_counters: [self.hardware_counters, weaker.hardware_counters].into_iter().flatten().min(),
             verdicts: self.verdicts.over(&weaker.verdicts),
         }
     }
@@ -150,6 +158,7 @@ impl Settings {
         self.budget = later.budget.or(self.budget);
         self.metrics = later.metrics.or(self.metrics);
         self.skip = later.skip.clone().or(self.skip.take());
+        self.hardware_counters = later.hardware_counters.or(self.hardware_counters);
     }
 
     /// Drops the wishes for the keys that `other` has.
@@ -158,6 +167,7 @@ impl Settings {
         self.budget.take_if(|_| other.budget.is_some());
         self.metrics.take_if(|_| other.metrics.is_some());
         self.skip.take_if(|_| other.skip.is_some());
+        self.hardware_counters.take_if(|_| other.hardware_counters.is_some());
     }
 
     /// Whether `skip` names this symbol. A mangled name has no `::`, so that stands for any gap.
@@ -177,6 +187,7 @@ impl Settings {
             self.budget.map(|budget| format!("budget={budget}")),
             self.metrics.map(|metrics| format!("metrics={metrics}")),
             self.skip.as_deref().map(|parts| format!("skip={}", list(parts))),
+            self.hardware_counters.map(|wanted| format!("hardware_counters={wanted}")),
         ];
         words.into_iter().flatten().collect()
     }

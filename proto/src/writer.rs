@@ -14,7 +14,7 @@ use rustix::process::{Resource, getrlimit};
 
 use crate::layout::{self, device, header, kernel, shape};
 use crate::mapping::{BYTES, Mapping};
-use crate::{Device, LaunchCounter, Origin, Process, Samples, Shape};
+use crate::{Device, LaunchCounter, Origin, Process, Samples, Shape, Windows};
 
 /// A device's index in its region.
 pub type DeviceId = usize;
@@ -101,26 +101,54 @@ impl Writer {
 
     /// Says why a kernel's launches are not counted.
     pub fn set_reason(&mut self, id: KernelId, reason: &str) {
-        let Some(text) = self.reasons.get(reason).copied().or_else(|| self.text(reason)) else {
+        self.publish_phrase(layout::kernel_at(id) + kernel::REASON, reason);
+    }
+
+    /// Says why the process has no new windows of hardware counters. An empty note takes that back.
+    pub fn set_windows_note(&mut self, note: &str) {
+        self.publish_phrase(header::WINDOWS_NOTE, note);
+    }
+
+    /// Each phrase is kept once.
+    fn publish_phrase(&mut self, at: usize, phrase: &str) {
+        let Some(text) = self.reasons.get(phrase).copied().or_else(|| self.text(phrase)) else {
             return;
         };
-        self.reasons.entry(reason.to_owned()).or_insert(text);
-        self.publish(layout::kernel_at(id) + kernel::REASON, text);
+        self.reasons.entry(phrase.to_owned()).or_insert(text);
+        self.publish(at, text);
+    }
+
+    /// `None` for a shape whose samples were damaged.
+    pub fn samples(&self, id: ShapeId) -> Option<Samples> {
+        let at = layout::shape_at(id);
+        let current = layout::copy_at(at + shape::SAMPLES, shape::SAMPLE_WORDS, self.load(at + shape::GENERATION));
+        Samples::from_words(std::array::from_fn(|i| self.load(current + i)))
     }
 
     /// Changes a shape's samples. Readers see the whole change or none of it.
     pub fn update_samples(&mut self, id: ShapeId, change: impl FnOnce(&mut Samples)) {
-        let at = layout::shape_at(id);
-        let generation = self.load(at + shape::GENERATION);
-        let current = std::array::from_fn(|i| self.load(at + shape::samples(generation) + i));
-        let mut samples = Samples::from_words(current).unwrap_or_default();
+        let (at, mut samples) = (layout::shape_at(id), self.samples(id).unwrap_or_default());
         change(&mut samples);
+        self.publish_copy(at + shape::SAMPLES, at + shape::GENERATION, &samples.to_words());
+    }
+
+    /// The same for a device's windows.
+    pub fn set_windows(&mut self, id: DeviceId, windows: &Windows) {
+        let at = layout::device_at(id);
+        let known = Some(self.load(at + device::WINDOWS)).filter(|place| *place != 0);
+        let Some(place) = known.or_else(|| self.text(&"\0".repeat(2 * 8 * device::WINDOWS_WORDS))) else { return };
+        self.publish_copy(layout::TEXT + layout::text_span(place).0, at + device::GENERATION, &windows.to_words());
+        self.publish(at + device::WINDOWS, place);
+    }
+
+    fn publish_copy(&self, first: usize, generation_at: usize, words: &[u64]) {
+        let next = self.load(generation_at) + 1;
         // A reader that sees one of these stores must also see that its generation has passed.
         fence(Release);
-        for (i, word) in samples.to_words().into_iter().enumerate() {
-            self.store(at + shape::samples(generation + 1) + i, word);
+        for (i, word) in words.iter().enumerate() {
+            self.store(layout::copy_at(first, words.len(), next) + i, *word);
         }
-        self.publish(at + shape::GENERATION, generation + 1);
+        self.publish(generation_at, next);
     }
 
     fn next(&self, count: usize, limit: usize) -> Option<usize> {
