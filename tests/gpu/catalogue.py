@@ -20,6 +20,8 @@ SPIN_WAITING = re.compile(
     "|^recursion$"
     # Ours that poll a grid barrier, a copy's mbarrier, the register pool and a flag.
     "|^(grid_sync|bulk_copy|wgmma_setmaxnreg)$|^_Z8together|^_Z10await_flag"
+    # Triton's, which poll the mbarriers of their bulk copies.
+    "|^(described_matmul|specialised_matmul|self_described_sum)$"
 )
 
 # Feature kernels that need not be counted. They must still give the right output, and a reason.
@@ -76,7 +78,14 @@ PROGRAMS = [
     Program("triton", "workload", "workloads/triton_kernels.py"),
     Program("jax", "workload", "workloads/jax_functions.py"),
     Program("cupy", "workload", "workloads/cupy_arrays.py"),
+    Program("torchvision", "workload", "workloads/vision_operators.py"),
+    Program("numba", "workload", "workloads/numba_kernels.py"),
+    Program("triton_hopper", "workload", "workloads/triton_hopper.py"),
     Program("heat", "workload", "programs/heat.cu", ("-arch=sm_90",)),
+    Program("huggingface", "outputs", "workloads/huggingface.py"),
+    Program("compiled", "outputs", "workloads/torch_compile.py"),
+    Program("pallas", "outputs", "workloads/pallas_kernels.py"),
+    Program("serving", "outputs", "workloads/serving.py"),
     Program("graph", "outputs", "workloads/graph_replay.py"),
     Program("hazards", "outputs", "programs/hazards.cu", (SM_90,)),
     features("cubin", SM_90, "-DHOPPER"),
@@ -108,6 +117,8 @@ def environment(work):
         JAX_COMPILATION_CACHE_DIR=work / "jax-cache",
         JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0",
         TRITON_CACHE_DIR=work / "triton-cache",
+        TORCHINDUCTOR_CACHE_DIR=work / "inductor-cache",
+        HF_HUB_OFFLINE="1",
         CUPY_CACHE_DIR=work / "cupy-cache",
         CUDA_CACHE_PATH=work / "cuda-cache",
         XDG_STATE_HOME=work / "state",

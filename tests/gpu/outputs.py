@@ -55,7 +55,8 @@ def check_digests(verdicts, stages, program):
 
 
 def profiled_launches(run):
-    return int(run.tagged("profiled").get("launches", 0)) if run else 0
+    """The sum over the run's processes."""
+    return sum(map(int, run.tagged("profiled").values())) if run else 0
 
 
 def expected_launches(stages, program):

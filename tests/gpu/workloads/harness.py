@@ -4,6 +4,7 @@ import collections
 import contextlib
 import fcntl
 import json
+import multiprocessing
 import os
 import signal
 import sys
@@ -13,6 +14,12 @@ import traceback
 import zlib
 
 import numpy as np
+
+
+def say(*words):
+    """Prints a line in one write, so that those of several processes do not mix."""
+    sys.stdout.write(" ".join(map(str, words)) + "\n")
+    sys.stdout.flush()
 
 
 @contextlib.contextmanager
@@ -61,8 +68,8 @@ def launches_profiled():
         yield
     launches = collections.Counter(event["name"] for event in kernels)
     for name, count in launches.most_common():
-        print("kernel", count, name)
-    print("profiled launches", launches.total())
+        say("kernel", count, name)
+    say("profiled", os.getpid(), launches.total())
 
 
 def host_bytes(array):
@@ -89,9 +96,19 @@ def run(steps):
     with turn_on_gpu(), launches_profiled():
         for name, step in steps():
             try:
-                print("digest", name, digest(step()), flush=True)
+                say("digest", name, digest(step()))
             except Exception as error:  # noqa: BLE001
                 traceback.print_exc()
-                print("error", name, repr(error)[:300], flush=True)
+                say("error", name, repr(error)[:300])
                 failed = True
     sys.exit(int(failed))
+
+
+def spawn(work, count):
+    """Calls `work` with each number below `count`, each in a new process, and fails if one of them does."""
+    processes = [multiprocessing.get_context("spawn").Process(target=work, args=(number,)) for number in range(count)]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join()
+    sys.exit(int(any(process.exitcode for process in processes)))
