@@ -1,13 +1,11 @@
 """Judges how many kernels are counted, and how close they come to ncu."""
 
-from collections import Counter
-
 import ncu
 import outputs
 import report
 from catalogue import MAY_BE_DECLINED
 from comparison import Kernel
-from verdicts import shorten, table
+from verdicts import table
 
 COUNTED_SHARE, OCCUPANCY_SHARE = 0.95, 0.9
 
@@ -94,8 +92,6 @@ def check_workloads(verdicts, stages, by_program):
     declined = {kernel.symbol: kernel for kernel in seen if not kernel.counted}.values()
     misses = [f"{kernel.label}: {kernel.reason}" for kernel in declined]
     judge("kernels counted", ["exact"], len({kernel.symbol for kernel in seen}), misses, COUNTED_SHARE)
-    reasons = Counter(kernel.reason for kernel in declined)
-    lines += [f"  {count} not counted: {shorten(reason, 110)}" for reason, count in reasons.most_common(6)]
 
     comparable = [kernel for kernel in with_results("ncu") if kernel.comparable]
     judge("instructions within 1%", ["exact", "ncu"], len(comparable), problems(Kernel.instruction_problem, comparable))

@@ -1,6 +1,7 @@
 """Tests warpmeter on a Hopper GPU, against Nsight Compute, torch.profiler and runs without it.
 
-Needs nvcc 13.0, ncu with access to the counters, PyTorch, torchvision, Triton, JAX and CuPy.
+Needs nvcc 13.0, ncu with access to the counters, PyTorch, torchvision, Triton, JAX, CuPy, transformers and
+numba-cuda.
 
 Each program runs in these modes, which are the columns of the summary:
   plain        without warpmeter
@@ -37,6 +38,7 @@ import accuracy
 import catalogue
 import commands
 import comparison
+import declined
 import delivery
 import extension
 import faults
@@ -131,12 +133,15 @@ def judge(verdicts, stages):
             by_program[program] = comparison.kernels(stages, program)
             if program.kind != "outputs":
                 accuracy.check_program(verdicts, stages, program, by_program[program])
+            if program.python:
+                declined.check(verdicts, stages, program, by_program[program])
             if program.kind == "reference":
                 reference.check(verdicts, stages)
     with verdicts.guarded("workloads"):
         figures.append("\n".join(accuracy.check_workloads(verdicts, stages, by_program)))
     with verdicts.guarded("tables"):
         figures.insert(0, accuracy.overview(stages, by_program))
+        figures.append(declined.summary(stages, by_program))
         full_table = comparison.full_table(by_program)
     return full_table, figures
 
