@@ -32,6 +32,7 @@ mod sys;
 mod tls;
 pub mod units;
 mod watch;
+mod windows;
 
 pub use aggregator::Aggregator;
 pub use feed::Feed;

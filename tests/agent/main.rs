@@ -10,6 +10,7 @@ mod diff;
 mod driver;
 mod estimates;
 mod gpus;
+mod hardware_counters;
 mod health;
 mod host;
 mod html;

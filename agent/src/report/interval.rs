@@ -5,7 +5,10 @@ use std::collections::HashMap;
 use super::Report;
 use super::totals::weighted_mean;
 use crate::estimate::{self, ratio, share};
-use crate::snapshot::{Device, DeviceUse, Kernel, KernelShape, Pressure, Process, Reading, Totals, seconds};
+use crate::snapshot::{
+    Device, DeviceUse, HardwareCounters, Kernel, KernelShape, Pressure, Process, Reading, Totals, seconds,
+};
+use crate::windows::{self, Stretch};
 use crate::{Snapshot, advice};
 
 /// How far two readings of one process's start may differ, in seconds.
@@ -193,6 +196,7 @@ fn process_since(before: &Process, now: &Process) -> Process {
         communication_seconds: now.communication_seconds.map(|_| time(&add(|it| it.origin == "communication"))),
         overhead: now.overhead.and(share((cost(now) - cost(before)).max(0.0), wall_seconds)),
         launches_without_time: totals.launches.saturating_sub(timed),
+        hardware_counters: counters_since(before, now, &kernels, wall_seconds),
         wall_seconds,
         unlisted_launches,
         opaque_graph_launches,
@@ -200,6 +204,20 @@ fn process_since(before: &Process, now: &Process) -> Process {
         kernels,
         ..*now
     }
+}
+
+/// The GPU time of the interval's `kernels`, at the latest windows' rates.
+fn counters_since(before: &Process, now: &Process, kernels: &[Kernel], wall_seconds: f64) -> Option<HardwareCounters> {
+    let whole_life = now.hardware_counters.as_ref()?;
+    if before.totals.launches == 0 || now.totals.gpu_time_seconds.is_none() {
+        return Some(whole_life.clone());
+    }
+    let stretch = |usage: &DeviceUse| {
+        let earlier = before.devices.iter().find(|it| it.device == usage.device).and_then(|it| it.windows);
+        let times = kernels.iter().filter(|it| *it.device == *usage.device).filter_map(|it| it.totals.gpu_time_seconds);
+        Stretch::between(earlier, usage.windows, times.sum())
+    };
+    windows::estimate(&Vec::from_iter(now.devices.iter().map(stretch)), wall_seconds, whole_life.not_counted.as_deref())
 }
 
 /// Each shape's launches in the interval, at its present mean. Subtracting totals would add to the

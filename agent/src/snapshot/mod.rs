@@ -7,6 +7,7 @@ mod device;
 mod health;
 mod machine;
 mod process;
+mod windows;
 
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -17,6 +18,7 @@ pub use self::device::*;
 pub use self::health::*;
 pub use self::machine::*;
 pub use self::process::*;
+pub use self::windows::*;
 use crate::ledger::ProcessCounters;
 
 /// The version of the JSON. Fields may be added without changing it.

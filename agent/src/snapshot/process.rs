@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Text;
+use super::{DeviceWindows, HardwareCounters, Text};
 
 /// One program. A PID that runs another by `exec` gives two.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -36,6 +36,8 @@ pub struct Process {
     pub unlisted_launches: u64,
     /// Launches of graphs with kernels that are in no count.
     pub opaque_graph_launches: u64,
+    /// `None` unless it was asked for windows.
+    pub hardware_counters: Option<HardwareCounters>,
     pub devices: Vec<DeviceUse>,
     /// Heaviest first.
     pub kernels: Vec<Kernel>,
@@ -98,7 +100,7 @@ pub struct Totals {
     pub branch_divergence: Option<f64>,
 }
 
-/// What NVML says of a process on a device.
+/// A process on a device. All but `windows` is what NVML says.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct DeviceUse {
@@ -110,6 +112,8 @@ pub struct DeviceUse {
     pub utilization: Option<f64>,
     /// It draws there, and does not compute.
     pub graphics: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub windows: Option<DeviceWindows>,
 }
 
 /// A process that only NVML tells of.

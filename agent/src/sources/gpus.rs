@@ -38,6 +38,7 @@ impl Holdings {
             peak_memory_bytes: held.peak,
             utilization: held.utilization.filter(|_| held.listed && running),
             graphics: held.graphics,
+            windows: None,
         }
     }
 

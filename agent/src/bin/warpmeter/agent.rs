@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Error, Result};
 use clap::Args;
+use clap::builder::BoolishValueParser;
+use warpmeter::control::Change;
 use warpmeter::sinks::compat::Compat;
 use warpmeter::sinks::{anomaly, csv, record};
 use warpmeter::sources::socket::{self, Access, Listener};
 use warpmeter::{Aggregator, Detail, Host, units};
+use warpmeter_proto::{Settings, env};
 
 use crate::config::File;
 use crate::failures::Failures;
@@ -29,6 +32,10 @@ pub struct Options {
     /// How long snapshots show a process that has ended [default: 1m]
     #[arg(long, env = "WARPMETER_KEEP_ENDED", value_name = "TIME", value_parser = units::parse_time)]
     keep_ended: Option<Duration>,
+    /// Ask every process for rare windows of hardware counters, which see NVIDIA's libraries too
+    #[arg(long, env = env::HARDWARE_COUNTERS, value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true)]
+    hardware_counters: Option<bool>,
     #[command(flatten)]
     server: ServerOptions,
     /// Also serve these exporters' metrics, under their names: nv-monitor, dcgm
@@ -66,6 +73,11 @@ pub fn run(options: &Options) -> Result<()> {
     }
     crate::allow_many_files();
     let mut aggregator = Aggregator::start(Some(listener), &host)?;
+    // Without it the agent has no wish. An "off" would win over a job's own flag.
+    if options.hardware_counters.unwrap_or(file.hardware_counters) {
+        let settings = Settings { hardware_counters: Some(true), ..Settings::default() };
+        aggregator.change(&Change { pid: None, settings }).map_err(Error::msg)?;
+    }
     aggregator.test_gpus_early();
     aggregator.warm_up(Duration::ZERO);
     crate::say(format!("listening on {}", socket.display()));

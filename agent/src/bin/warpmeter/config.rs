@@ -45,6 +45,7 @@ pub struct File {
     pub kubelet_socket: Option<PathBuf>,
     pub node_name: Option<String>,
     pub isolated: bool,
+    pub hardware_counters: bool,
     pub otlp: otlp::Settings,
     pub anomalies: anomaly::Limits,
     pub thresholds: Thresholds,

@@ -43,6 +43,9 @@ pub struct Options {
     #[arg(long, env = env::EXACT, value_name = "counts|timing")]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "counts")]
     exact: Option<Exact>,
+    /// Also take rare windows of hardware counters, which see NVIDIA's libraries too
+    #[arg(long, conflicts_with = "exact")]
+    hardware_counters: bool,
     #[command(flatten)]
     otlp: OtlpOption,
     #[command(flatten)]
@@ -125,6 +128,7 @@ fn command(options: &Options, socket: &Path, exports: bool) -> Result<Command> {
         .env(env::RUN_SOCKET, socket)
         .env_remove(env::RUN_EXPORTS)
         .envs(exports.then_some((env::RUN_EXPORTS, "1")))
+        .envs(options.hardware_counters.then_some((env::HARDWARE_COUNTERS, "1")))
         .envs(options.exact.map(|exact| (env::EXACT, exact.to_string())))
         .envs(options.budget.map(|budget| (env::BUDGET, budget.to_string())));
     Ok(command)

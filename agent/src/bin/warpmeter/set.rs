@@ -13,10 +13,11 @@ use crate::options::SocketOption;
 
 const KEYS: &str = "\
 Settings:
-  enabled=true|false     Whether launches are sampled. They are counted either way
-  budget=PERCENT         The share of the program's time that sampling may take
-  metrics=counts,timing  Which twins may run
-  skip=PART,...          Parts of the names of kernels that get no twin. Empty clears the list";
+  enabled=true|false            Whether launches are sampled. They are counted either way
+  budget=PERCENT                The share of the program's time that sampling may take
+  metrics=counts,timing         Which twins may run
+  skip=PART,...                 Parts of the names of kernels that get no twin. Empty clears the list
+  hardware_counters=true|false  Whether windows of hardware counters are taken. False frees them for a profiler";
 
 #[derive(Debug, Args)]
 #[command(after_help = KEYS)]

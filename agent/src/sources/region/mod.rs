@@ -2,12 +2,14 @@
 
 mod report;
 mod rows;
+mod windows;
 
 use std::cmp::Reverse;
 
 use warpmeter_proto::{self as proto, Exact, Reader, Samples, Tally};
 
 pub use self::rows::Allowance;
+use self::windows::WindowsCopy;
 use crate::estimate::{Estimate, Observed};
 use crate::ledger::{KernelBook, KernelRow, Sums};
 use crate::names;
@@ -25,6 +27,7 @@ struct DeviceCopy {
     name: Text,
     sums: Sums,
     rest: Sums,
+    windows: WindowsCopy,
 }
 
 #[derive(Debug)]
@@ -63,6 +66,8 @@ pub struct Region {
     pub overhead_nanos: u64,
     pub unlisted_launches: u64,
     pub opaque_graph_launches: u64,
+    /// Why it gets no windows, though it was asked for them.
+    windows_note: Option<String>,
 }
 
 impl Region {
@@ -80,6 +85,7 @@ impl Region {
             overhead_nanos: 0,
             unlisted_launches: 0,
             opaque_graph_launches: 0,
+            windows_note: None,
         }
     }
 
@@ -87,6 +93,7 @@ impl Region {
     pub fn refresh(&mut self, reader: &Reader, room: usize) {
         let shapes = reader.shape_count();
         self.read_records(reader, shapes, self.bytes + room);
+        self.read_windows(reader);
 
         let mut unlisted = reader.tally(Tally::UnlistedLaunches);
         for index in 0..shapes {
@@ -125,6 +132,7 @@ impl Region {
                 name: gpu_name(record.uuid),
                 sums: Sums::default(),
                 rest: Sums::default(),
+                windows: WindowsCopy::default(),
             }));
             self.bytes += RECORD_BYTES;
         }

@@ -2,7 +2,7 @@
 
 use warpmeter_proto::{Exact, Limiter, Origin};
 
-use super::{KernelCopy, Region};
+use super::{DeviceCopy, KernelCopy, Region};
 use crate::estimate::{self, Estimate, Observed};
 use crate::snapshot::{Detail, DeviceUse, Kernel, KernelShape, Process, Text, seconds};
 
@@ -24,7 +24,8 @@ impl Region {
             !by_instructions && self.opaque_graph_launches == 0 && self.process.exact != Some(Exact::Timing);
         let nanos = |estimate: Estimate| estimate.nanos().unwrap_or(0) as f64;
 
-        let devices: Vec<_> = self.devices.iter().map(|device| device.as_ref().map(|d| usage(&d.name))).collect();
+        let usage = |device: &DeviceCopy| DeviceUse { windows: device.windows.report(), ..usage(&device.name) };
+        let devices: Vec<_> = self.devices.iter().map(|device| device.as_ref().map(usage)).collect();
         let mut kernels: Vec<_> = self.launched().filter(|_| detail == Detail::Kernels).collect();
         kernels.sort_by_key(|kernel| kernel.order(by_instructions));
         let kernel = |k: &KernelCopy| Some(k.report(&devices[k.record.device].as_ref()?.device, self.process.exact));
@@ -43,6 +44,7 @@ impl Region {
             launches_without_time: totals.launches - timed.launches,
             unlisted_launches: self.unlisted_launches,
             opaque_graph_launches: self.opaque_graph_launches,
+            hardware_counters: self.hardware_counters(wall_seconds),
             kernels: kernels.into_iter().filter_map(kernel).collect(),
             devices: devices.into_iter().flatten().collect(),
             totals,
