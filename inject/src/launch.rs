@@ -117,7 +117,7 @@ impl Thread {
         };
         let (throw, Seldom { kernel, shape, plan, looked_at, quiet }) = (known.advance(), &mut *known.seldom);
         monitor.budget.spend_on_hooks(region, known.index - std::mem::replace(looked_at, known.index));
-        sampling::launch(&Target { monitor, region, lane, kernel, shape, launch }, call, throw, plan);
+        sampling::launch(&Target { monitor, region, lane, kernel, shape, launch, in_window: false }, call, throw, plan);
         known.limit = Throw::limit(plan.map_or(1.0, |plan| plan.look));
         *quiet = plan.map_or(*quiet, |plan| (Duration::from_secs_f64(plan.opens), Throw::limit(plan.review)));
         known.may_wait = !kernel.never_waits.load(Relaxed);

@@ -14,7 +14,7 @@
 
 mod cache;
 mod cuda;
-pub mod cupti;
+mod cupti;
 mod gate;
 mod hooks;
 mod launch;

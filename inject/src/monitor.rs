@@ -9,7 +9,7 @@ use warpmeter_proto::{Exact, Settings, Verdicts, env};
 use crate::gate::Gate;
 use crate::region::Region;
 use crate::registry::{Contexts, Graphs, Modules};
-use crate::sampling::{Budget, Faults, Workshop};
+use crate::sampling::{Budget, Counters, Faults, Workshop};
 use crate::system::process::{self, say};
 
 /// Set to `1`, it makes the library say on stderr what it does with each kernel.
@@ -30,6 +30,7 @@ pub struct Monitor {
     pub graphs: Graphs,
     pub gate: Gate,
     pub budget: Budget,
+    pub counters: Counters,
     pub faults: Faults,
     pub workshop: Workshop,
     region: OnceLock<Option<Region>>,
@@ -97,9 +98,11 @@ impl Monitor {
             gate: Gate::default(),
             budget: Budget::new(Settings {
                 budget: parsed(env::BUDGET, Settings::parse_budget),
+                hardware_counters: is_set(env::HARDWARE_COUNTERS).then_some(true),
                 verdicts: Verdicts::inherited(),
                 ..Settings::default()
             }),
+            counters: Counters::default(),
             faults: Faults::new(),
             workshop: Workshop::default(),
             region: OnceLock::new(),

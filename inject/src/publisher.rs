@@ -94,6 +94,7 @@ pub fn start(monitor: &'static Monitor, region: OwnedFd) {
     serve();
 
     let work = move || {
+        crate::hooks::bypass();
         let (mut period, mut changed) = (FIRST_PERIOD, None::<Instant>);
         while monitor.is_active() {
             let next = Instant::now() + if changed.is_some_and(|it| it.elapsed() < ALERT) { BRISK } else { period };
@@ -104,6 +105,9 @@ pub fn start(monitor: &'static Monitor, region: OwnedFd) {
             period = PERIOD.min(period * 4);
             monitor.workshop.work_until(monitor, next);
             changed = serve().then(Instant::now).or(changed);
+            if monitor.exact.is_none() {
+                monitor.counters.follow_settings(monitor);
+            }
         }
     };
     let guarded = move || {

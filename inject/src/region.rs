@@ -1,12 +1,12 @@
 //! The process's shared memory, with one record for each thing however often it is loaded.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::os::fd::OwnedFd;
 use std::sync::Mutex;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use warpmeter_proto::{
-    Counts, Device, DeviceId, Exact, KernelId, LaunchCounter, Origin, Process, Shape, ShapeId, Writer,
+    Counts, Device, DeviceId, Exact, KernelId, LaunchCounter, Origin, Process, Shape, ShapeId, Windows, Writer,
 };
 
 use crate::lock;
@@ -68,6 +68,29 @@ impl Region {
 
     pub fn set_reason(&self, kernel: KernelId, reason: &str) {
         lock(&self.records).writer.set_reason(kernel, reason);
+    }
+
+    /// The launches so far of each shape on a device.
+    pub fn launches_on(&self, device: DeviceId) -> HashMap<ShapeId, u64> {
+        let Records { kernels, shapes, .. } = &*lock(&self.records);
+        let its_own = HashSet::<_>::from_iter(kernels.iter().filter(|((on, _), _)| *on == device).map(|(_, id)| id));
+        let shapes = shapes.iter().filter(|((kernel, _), _)| its_own.contains(kernel));
+        shapes.map(|(_, id)| (*id, self.counter.launches(*id))).collect()
+    }
+
+    /// The seconds that a launch of a shape has lately taken, or 0 if none was timed.
+    pub fn time_of(&self, shape: ShapeId) -> f64 {
+        let samples = lock(&self.records).writer.samples(shape).unwrap_or_default();
+        let mean = samples.nanos as f64 / samples.timed.max(1) as f64;
+        samples.time_weighting.map_or(mean, |it| it.recent[0].into()) * 1e-9
+    }
+
+    pub fn set_windows(&self, device: DeviceId, windows: &Windows) {
+        lock(&self.records).writer.set_windows(device, windows);
+    }
+
+    pub fn set_windows_note(&self, note: &str) {
+        lock(&self.records).writer.set_windows_note(note);
     }
 
     /// A shape's samples either all have a pick, or none has.

@@ -5,15 +5,11 @@
 
 use std::ffi::{CStr, CString, c_char};
 use std::sync::Once;
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::time::{Duration, Instant};
 
 use warpmeter_sass::Decline;
 
 use super::JitOption;
-use crate::monitor::Monitor;
-use crate::system::{loader, process};
+use crate::system::{exit, loader};
 
 const LIBRARY: &CStr = c"libnvidia-ptxjitcompiler.so.1";
 const FUNCTIONS: [&CStr; 5] = [
@@ -23,11 +19,6 @@ const FUNCTIONS: [&CStr; 5] = [
     c"nvPTXCompilerGetCompiledProgram",
     c"nvPTXCompilerDestroy",
 ];
-/// How long the program's exit waits for the compiler, whose destructors must not run under it.
-const EXIT_PATIENCE: Duration = Duration::from_secs(60);
-
-static EXITING: AtomicBool = AtomicBool::new(false);
-static COMPILING: AtomicUsize = AtomicUsize::new(0);
 
 /// The assembler's flag for a `CUjit_option` that changes the code.
 fn flag((option, value): JitOption) -> Option<String> {
@@ -41,15 +32,6 @@ fn flag((option, value): JitOption) -> Option<String> {
         (32, threads @ 1..) => Some(format!("--maxntid={threads}")),
         (33, 1..) => Some("--override-directive-values".into()),
         _ => None,
-    }
-}
-
-extern "C" fn park() {
-    EXITING.store(true, SeqCst);
-    let started = Instant::now();
-    // A forked child has the count, but no monitor and no thread.
-    while COMPILING.load(SeqCst) != 0 && Monitor::get().is_some() && started.elapsed() < EXIT_PATIENCE {
-        std::thread::sleep(Duration::from_millis(1));
     }
 }
 
@@ -71,14 +53,11 @@ pub fn compile(ptx: &[u8], capability: u32, recorded: &str, given: &[JitOption])
     else {
         return Err(Decline::Unsupported("it is PTX, and this driver's compiler cannot be called"));
     };
-    // Exit handlers run last to first, so this one comes before the compiler's.
-    static PARKING: Once = Once::new();
-    PARKING.call_once(|| process::at_exit(park));
+    static REGISTERED: Once = Once::new();
+    REGISTERED.call_once(exit::come_first);
 
-    COMPILING.fetch_add(1, SeqCst);
     // SAFETY: the addresses are those of `FUNCTIONS`.
-    let cubin = (!EXITING.load(SeqCst)).then(|| unsafe { run([create, compile, size, fetch, destroy], ptx, &flags) });
-    COMPILING.fetch_sub(1, SeqCst);
+    let cubin = exit::delay().map(|_delay| unsafe { run([create, compile, size, fetch, destroy], ptx, &flags) });
     cubin.flatten().ok_or(Decline::Unsupported("the driver's compiler did not take its PTX a second time"))
 }
 

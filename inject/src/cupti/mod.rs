@@ -1,10 +1,10 @@
 //! Hardware counters, through the range profiler of the user's own libcupti. No kernel is ever replayed.
 //!
 //! ```text
-//! Library -> Plan (metrics for a chip) -> Profiler (enabled on a context) -> Window -> a value for each metric
+//! Library -> Plan (metrics for a chip) -> Window (on a context) -> a value for each metric
 //! ```
 //!
-//! Each undoes itself when dropped. Calls can take hundreds of milliseconds, so hold no lock across one.
+//! Each undoes itself when dropped. Calls can take hundreds of milliseconds.
 
 mod reason;
 mod table;
@@ -14,9 +14,12 @@ mod tests;
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::mem::transmute;
 use std::ops::Range;
+use std::os::unix::ffi::OsStringExt;
+use std::sync::Arc;
 
 pub use reason::Reason;
 use table::Call;
+use warpmeter_proto::env;
 
 use crate::cuda::{Context, Device};
 use crate::system::loader;
@@ -31,7 +34,7 @@ macro_rules! call {
     ($library:expr, $name:ident { $($field:ident: $value:expr),* $(,)? }) => {{
         let parameters = table::$name { $($field: $value,)* ..Default::default() };
         // SAFETY: each pointer is to a live buffer of the size given beside it. The buffers that CUPTI keeps belong to
-        // a `Profiler` or its `Plan`, and so do its objects, which are used only until those are dropped.
+        // a `Window` or its `Plan`, and so do its objects, which are used only until those are dropped.
         unsafe { $library.call(parameters) }
     }};
 }
@@ -42,16 +45,18 @@ pub struct Library {
 }
 
 impl Library {
-    /// The one that the program has loaded, or else the one that the loader finds.
+    /// The one that the program has loaded, or else the one that the user names or the loader finds.
     pub fn find() -> Result<Self> {
         // A second copy must not come in beside an older one.
         let names = [c"libcupti.so.13", c"libcupti.so.12"];
         let loaded = names.iter().find(|name| loader::symbol_in(name, c"cuptiGetVersion").is_some());
-        Self::load(loaded.unwrap_or(&names[0]))
+        let named =
+            std::env::var_os(env::CUPTI).filter(|it| !it.is_empty()).and_then(|it| CString::new(it.into_vec()).ok());
+        Self::load(loaded.copied().or(named.as_deref()).unwrap_or(names[0]))
     }
 
     /// Takes a path, or a name for the loader to look for. Call it only once the program has started the driver.
-    pub fn load(name: &CStr) -> Result<Self> {
+    fn load(name: &CStr) -> Result<Self> {
         let address = loader::symbol_from(name, c"cuptiGetVersion").ok_or(Reason::NoLibrary)?;
         let mut version = 0;
         // SAFETY: this is the signature that every version gives the symbol.
@@ -76,12 +81,12 @@ impl Library {
         Reason::check(P::SYMBOL, status).map(|()| parameters)
     }
 
-    pub fn plan(&self, device: Device, metrics: &[&'static CStr]) -> Result<Plan<'_>> {
+    pub fn plan(self: &Arc<Self>, device: Device, metrics: &[&'static CStr]) -> Result<Plan> {
         let chip = call!(self, ChipName { deviceIndex: device.0 as usize })?.pChipName;
         let host = call!(self, CreateHost { profilerType: table::RANGE_PROFILER, pChipName: chip })?.pHostObject;
-        let names = metrics.iter().map(|name| name.as_ptr()).collect();
-        let mut plan = Plan { library: self, host, names, config: Vec::new() };
-        call!(self, AddMetrics { pHostObject: host, ppMetricNames: plan.names.as_ptr(), numMetrics: metrics.len() })?;
+        let names = metrics.iter().map(|name| name.as_ptr() as usize).collect();
+        let mut plan = Plan { library: Arc::clone(self), host, names, config: Vec::new() };
+        call!(self, AddMetrics { pHostObject: host, ppMetricNames: plan.names(), numMetrics: metrics.len() })?;
 
         let size = call!(self, ConfigSize { pHostObject: host })?.configImageSize;
         plan.config.resize(size, 0);
@@ -93,51 +98,57 @@ impl Library {
 }
 
 /// How one kind of chip counts some metrics in one pass.
-pub struct Plan<'a> {
-    library: &'a Library,
+pub struct Plan {
+    library: Arc<Library>,
     host: usize,
-    names: Vec<*const c_char>,
+    /// The addresses of C strings that live for ever.
+    names: Vec<usize>,
     config: Vec<u8>,
 }
 
-impl Plan<'_> {
-    /// The context must outlive the profiler.
-    pub fn enable(&self, context: Context) -> Result<Profiler<'_>> {
+impl Plan {
+    fn names(&self) -> *const *const c_char {
+        self.names.as_ptr().cast()
+    }
+
+    /// The context must outlive the window.
+    pub fn open(self: Arc<Self>, context: Context) -> Result<Window> {
         assert_ne!(context, Context(0), "with a null context CUPTI does not return");
         let object = call!(self.library, Enable { ctx: context })?.pRangeProfilerObject;
-        let mut profiler = Profiler { plan: self, object, data: Vec::new() };
+        let mut window = Window { plan: Arc::clone(&self), object, data: Vec::new(), is_counting: false };
         let size = call!(
             self.library,
             DataSize {
                 pRangeProfilerObject: object,
-                pMetricNames: self.names.as_ptr(),
+                pMetricNames: self.names(),
                 numMetrics: self.names.len(),
                 maxNumOfRanges: 1,
                 maxNumRangeTreeNodes: 1,
             }
         )?;
-        profiler.data.resize(size.counterDataSize, 0);
-        Ok(profiler)
+        window.data.resize(size.counterDataSize, 0);
+        window.start().map(|()| window)
     }
 }
 
-impl Drop for Plan<'_> {
+impl Drop for Plan {
     fn drop(&mut self) {
         let _ = call!(self.library, DestroyHost { pHostObject: self.host });
     }
 }
 
-/// The range profiler, enabled on one context until this is dropped.
-pub struct Profiler<'a> {
-    plan: &'a Plan<'a>,
+/// A stretch of time in which the counters run. No other process can have them until it is dropped.
+pub struct Window {
+    plan: Arc<Plan>,
     object: usize,
-    /// CUPTI keeps a pointer to it, so it is never resized after `enable`.
+    /// CUPTI keeps a pointer to it, so it is never resized after `start`.
     data: Vec<u8>,
+    is_counting: bool,
 }
 
-impl Profiler<'_> {
-    pub fn open(&mut self) -> Result<Window<'_>> {
-        let (library, object, config) = (self.plan.library, self.object, &self.plan.config);
+impl Window {
+    fn start(&mut self) -> Result<()> {
+        let (library, object, config) = (&self.plan.library, self.object, &self.plan.config);
         let (data, size) = (self.data.as_mut_ptr(), self.data.len());
         call!(library, ClearData { pRangeProfilerObject: object, counterDataSize: size, pCounterData: data })?;
         call!(
@@ -160,28 +171,14 @@ impl Profiler<'_> {
         call!(library, Push { pRangeProfilerObject: object, pRangeName: c"warpmeter".as_ptr() }).inspect_err(|_| {
             let _ = call!(library, Stop { pRangeProfilerObject: object });
         })?;
-        Ok(Window { profiler: self, open: true })
+        self.is_counting = true;
+        Ok(())
     }
-}
 
-impl Drop for Profiler<'_> {
-    fn drop(&mut self) {
-        let _ = call!(self.plan.library, Disable { pRangeProfilerObject: self.object });
-    }
-}
-
-/// A stretch of time in which the counters run.
-pub struct Window<'a> {
-    profiler: &'a Profiler<'a>,
-    open: bool,
-}
-
-impl Window<'_> {
     /// The metrics' values, in the order of the plan.
     pub fn close(mut self) -> Result<Vec<f64>> {
         self.stop()?;
-        let Profiler { plan, data, .. } = self.profiler;
-        let (data, size) = (data.as_ptr(), data.len());
+        let (plan, data, size) = (&self.plan, self.data.as_ptr(), self.data.len());
         if call!(plan.library, Ranges { pCounterDataImage: data, counterDataImageSize: size })?.numTotalRanges != 1 {
             return Err(Reason::WindowLost);
         }
@@ -192,7 +189,7 @@ impl Window<'_> {
                 pHostObject: plan.host,
                 pCounterDataImage: data,
                 counterDataImageSize: size,
-                ppMetricNames: plan.names.as_ptr(),
+                ppMetricNames: plan.names(),
                 numMetrics: values.len(),
                 pMetricValues: values.as_mut_ptr(),
             }
@@ -202,8 +199,8 @@ impl Window<'_> {
 
     /// Takes every step even if one fails, so that nothing of this window is left for the next.
     fn stop(&mut self) -> Result<()> {
-        self.open = false;
-        let (library, object) = (self.profiler.plan.library, self.profiler.object);
+        self.is_counting = false;
+        let (library, object) = (&self.plan.library, self.object);
         let popped = call!(library, Pop { pRangeProfilerObject: object });
         let stopped = call!(library, Stop { pRangeProfilerObject: object });
         let decoded = call!(library, Decode { pRangeProfilerObject: object });
@@ -214,10 +211,11 @@ impl Window<'_> {
     }
 }
 
-impl Drop for Window<'_> {
+impl Drop for Window {
     fn drop(&mut self) {
-        if self.open {
+        if self.is_counting {
             let _ = self.stop();
         }
+        let _ = call!(self.plan.library, Disable { pRangeProfilerObject: self.object });
     }
 }

@@ -15,6 +15,10 @@ pub enum Reason {
     SeveralPasses,
     /// This window has no counts. The next one may.
     WindowLost,
+    UnderMps,
+    SeveralContexts,
+    NeverIdle,
+    ContextEnded,
     Failed {
         call: &'static CStr,
         status: u32,
@@ -39,6 +43,11 @@ pub(super) const KNOWN: [(u32, &str, Reason); 13] = [
 ];
 
 impl Reason {
+    /// Whether a later try is worth its cost.
+    pub fn may_pass(self) -> bool {
+        matches!(self, Self::HeldByAnother | Self::WindowLost | Self::SeveralContexts | Self::NeverIdle)
+    }
+
     pub(super) fn check(call: &'static CStr, status: u32) -> Result<(), Self> {
         match status {
             0 => Ok(()),
@@ -50,13 +59,17 @@ impl Reason {
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::NoLibrary => write!(f, "CUDA 13's libcupti was not found"),
+            Self::NoLibrary => write!(f, "CUDA 13's libcupti was not found, and WARPMETER_CUPTI names none"),
             Self::UnknownVersion(version) => write!(f, "libcupti has version {version}, which is not known"),
             Self::NoPermission => write!(f, "the driver does not let this user read the counters"),
             Self::HeldByAnother => write!(f, "a profiler, DCGM or another process holds the counters"),
             Self::UnsupportedGpu => write!(f, "libcupti cannot read the counters of this GPU as it is set up"),
             Self::SeveralPasses => write!(f, "this GPU cannot count the metrics without replaying kernels"),
             Self::WindowLost => write!(f, "libcupti gave no counts for a window"),
+            Self::UnderMps => write!(f, "the process runs under MPS, where the counters are shared"),
+            Self::SeveralContexts => write!(f, "the process has several contexts on one GPU, and a window sees one"),
+            Self::NeverIdle => write!(f, "the GPU was not known to be idle in time for a window's edge"),
+            Self::ContextEnded => write!(f, "a context ended inside a window"),
             Self::Failed { call, status } => write!(f, "{} gave CUPTI error {status}", call.to_string_lossy()),
         }
     }

@@ -50,8 +50,12 @@ impl Fake {
         unsafe { transmute::<usize, unsafe extern "C" fn() -> u32>(address)() }
     }
 
+    fn plan(&self, metrics: &[&'static CStr]) -> Result<Arc<Plan>> {
+        Arc::new(Library::load(&self.path)?).plan(Device(0), metrics).map(Arc::new)
+    }
+
     fn count(&self, metrics: &[&'static CStr]) -> Result<Vec<f64>> {
-        Library::load(&self.path)?.plan(Device(0), metrics)?.enable(CONTEXT)?.open()?.close()
+        self.plan(metrics)?.open(CONTEXT)?.close()
     }
 }
 
@@ -75,16 +79,16 @@ fn structures_and_numbers_are_those_of_the_headers() {
 #[test]
 fn each_window_gives_its_own_values_in_the_order_of_the_plan() {
     let fake = Fake::new(&[]);
-    let library = Library::load(&fake.path).unwrap();
-    let plan = library.plan(Device(0), &METRICS).unwrap();
-    let mut profiler = plan.enable(CONTEXT).unwrap();
-    assert_eq!(profiler.open().unwrap().close(), Ok(vec![3.0, 5.0]));
-    drop(profiler.open().unwrap());
-    assert_eq!(profiler.open().unwrap().close(), Ok(vec![9.0, 15.0]));
+    let plan = fake.plan(&METRICS).unwrap();
+    let open = || Arc::clone(&plan).open(CONTEXT);
+    assert_eq!(open().unwrap().close(), Ok(vec![3.0, 5.0]));
+    drop(open().unwrap());
+    assert_eq!(open().unwrap().close(), Ok(vec![9.0, 15.0]));
 
-    assert_eq!(plan.enable(CONTEXT).err(), Some(Reason::HeldByAnother));
-    drop(profiler);
-    assert!(plan.enable(CONTEXT).is_ok());
+    let window = open().unwrap();
+    assert_eq!(open().err(), Some(Reason::HeldByAnother));
+    drop(window);
+    assert!(open().is_ok());
 }
 
 #[test]

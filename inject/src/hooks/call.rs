@@ -12,6 +12,11 @@ thread_local! {
     static INSIDE: Cell<bool> = const { Cell::new(false) };
 }
 
+/// Lets all calls of this thread go straight through. CUPTI may make some on the library's own.
+pub fn bypass() {
+    INSIDE.set(true);
+}
+
 pub struct Call<'a> {
     pub monitor: &'static Monitor,
     /// The address of the function that the program meant.

@@ -12,3 +12,5 @@ mod lookup;
 mod modules;
 mod streams;
 mod table;
+
+pub use call::bypass;

@@ -12,6 +12,7 @@ mod shares;
 #[cfg(test)]
 #[path = "../../tests/sampler/mod.rs"]
 mod tests;
+mod windows;
 
 pub use account::Account;
 use account::{Stake, Terms, Usage};
@@ -20,6 +21,7 @@ pub use graph::{Turn, Want, pick_whole};
 pub use history::{Cost, Grid, History, MOST_COST, Plan, REVIEW, Slowdown};
 pub use series::{Pick, Tallies};
 pub use shares::{Bounds, Part, SHORTEST, Shares};
+pub use windows::{Reading, Schedule, Survey, WINDOWS_PART};
 
 /// What one sample finds out. No launch gives both, since counting slows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -9,7 +9,7 @@ use warpmeter_proto::{Settings, Tally};
 
 use crate::lock;
 use crate::region::Region;
-use crate::sampler::{Account, Meeting};
+use crate::sampler::{Account, Meeting, WINDOWS_PART};
 
 const DEFAULT_PERCENT: f64 = 1.0;
 /// What the hook is taken to add to a launch that is not looked at.
@@ -18,6 +18,10 @@ const HOOK_NANOS: u64 = 50;
 /// The wall clock, which the ranks of a job share.
 pub fn now() -> f64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64()
+}
+
+fn share_of(settings: &Settings) -> f64 {
+    settings.budget.unwrap_or(DEFAULT_PERCENT) / 100.0
 }
 
 pub struct Budget {
@@ -30,13 +34,15 @@ pub struct Budget {
     /// Set for good once a twin may have caused a fault.
     halted: AtomicBool,
     communicates: AtomicBool,
+    /// Whether windows of hardware counters take their part of the budget.
+    has_windows: AtomicBool,
     account: Mutex<Account>,
     excused: Mutex<Duration>,
 }
 
 impl Budget {
     pub fn new(own: Settings) -> Self {
-        let (settings, version, enabled, halted, communicates, excused) = Default::default();
+        let (settings, version, enabled, halted, communicates, has_windows, excused) = Default::default();
         let budget = Self {
             own,
             settings,
@@ -44,6 +50,7 @@ impl Budget {
             enabled,
             halted,
             communicates,
+            has_windows,
             account: Mutex::new(Account::new(now())),
             excused,
         };
@@ -55,7 +62,8 @@ impl Budget {
     pub fn apply(&self, theirs: &Settings) -> bool {
         let (new, mut settings) = (self.own.over(theirs), self.settings());
         let enabled = new.enabled != Some(false);
-        self.account().set(now(), new.budget.unwrap_or(DEFAULT_PERCENT) / 100.0, !enabled);
+        let part = if self.has_windows.load(Relaxed) { 1.0 - WINDOWS_PART } else { 1.0 };
+        self.account().set(now(), part * share_of(&new), !enabled);
         let bars_differ = new.metrics != settings.metrics || new.skip != settings.skip;
         self.version.fetch_add((bars_differ || new.verdicts != settings.verdicts).into(), Relaxed);
         self.enabled.store(enabled, Relaxed);
@@ -64,6 +72,21 @@ impl Budget {
 
     pub fn settings(&self) -> MutexGuard<'_, Settings> {
         lock(&self.settings)
+    }
+
+    /// The part of the program's time that windows of hardware counters may cost.
+    pub fn windows_share(&self) -> f64 {
+        let settings = self.settings();
+        if settings.hardware_counters == Some(true) && self.is_enabled() {
+            WINDOWS_PART * share_of(&settings)
+        } else {
+            0.0
+        }
+    }
+
+    /// It holds from the next [`Budget::apply`].
+    pub fn share_with_windows(&self, has_windows: bool) {
+        self.has_windows.store(has_windows, Relaxed);
     }
 
     /// Changes whenever the settings allow other twins.

@@ -78,6 +78,9 @@ pub fn choose(target: &Target<'_>, wish: Wish, current: &Current) -> Option<Choi
             refuse(measure_of(kind));
             return Found::Declined;
         }
+        if target.in_window {
+            return Found::Coming;
+        }
         let found = twins::find(target, kind, urgency, current);
         match (&found, kind) {
             (Found::Declined, Kind::Partial) => lock(&shape.history).divisible = false,

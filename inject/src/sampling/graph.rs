@@ -13,7 +13,7 @@ use warpmeter_sass::Kind;
 
 use super::choice::{self, Choice, Wish};
 use super::flights::{self, Flight};
-use super::shadow::{Found, Succession};
+use super::shadow::{Found, Held, Succession};
 use super::twins::Urgency;
 use super::whole::{self, Watch};
 use super::{Target, bars, budget, dock};
@@ -23,7 +23,7 @@ use crate::lock;
 use crate::monitor::Monitor;
 use crate::region::Region;
 use crate::registry::{Contents, Lane, Site};
-use crate::sampler::{Dice, MOST_COST, REVIEW, Throw, Turn, Want, pick_whole};
+use crate::sampler::{Dice, MOST_COST, Pick, REVIEW, Throw, Turn, Want, pick_whole};
 
 /// The most nodes that one sampled launch measures.
 const MEASURED: usize = 16;
@@ -70,24 +70,36 @@ impl Pace {
     }
 }
 
+/// One launch of a graph.
+#[derive(Clone, Copy)]
+struct Replay<'a> {
+    monitor: &'static Monitor,
+    region: &'static Region,
+    lane: &'a Arc<Lane>,
+    contents: &'a Arc<Contents>,
+}
+
+type Wishes<'a> = Vec<(&'a Site, Wish)>;
+/// Whether it is timed as a whole, with the pick that `--exact` does without.
+type Whole = Option<Option<Pick>>;
+
 /// Launches a graph, with twins or without. `call` is the program's, and says whether the driver
 /// accepted it. `fulfil` tells the program that a shadow's launch has taken its place.
-pub fn launch<'a>(
+pub fn launch(
     monitor: &'static Monitor,
     lane: &Arc<Lane>,
     exec: GraphExec,
-    contents: &'a Arc<Contents>,
+    contents: &Arc<Contents>,
     call: impl Fn() -> bool,
     fulfil: impl Fn(),
 ) {
     /// Graphs that are made anew for each launch still have their turns.
     static LAUNCHES: AtomicU64 = AtomicU64::new(0);
     let Some(region) = monitor.region() else { return };
-    let count = || {
-        contents.count(region);
-        let hidden = contents.opaque.then(|| whole::hidden(region, &lane.context.gpu, &contents.pace)).flatten();
-        hidden.inspect(|shape| region.counter.add(*shape, 1));
-    };
+    let (replay, throw) =
+        (Replay { monitor, region, lane, contents }, Dice::COMMON.throw(LAUNCHES.fetch_add(1, Relaxed)));
+    monitor.counters.before_launch(monitor, &lane.context, throw, || contents.members.iter().map(|it| it.nodes).sum());
+
     let mut succession = lock(&contents.pace.succession);
     let is_in_order = succession.begin(lane);
     let submit = |succession: &mut Succession, shadow: Option<GraphExec>| {
@@ -96,78 +108,72 @@ pub fn launch<'a>(
         let accepted = was_shadow.then(&fulfil).is_some() || launch::submit(monitor, lane, true, &call);
         if accepted {
             succession.end(lane, was_shadow);
-            count();
+            replay.count();
         }
         accepted && was_shadow == shadow.is_some()
     };
-    let (launches, now) = (contents.pace.launches.fetch_add(1, Relaxed) + 1, budget::now());
-    let throw = Dice::COMMON.throw(LAUNCHES.fetch_add(1, Relaxed));
-    let (mut wishes, whole) = match monitor.exact {
-        Some(_) if !monitor.budget.is_enabled() => (Vec::new(), None),
-        Some(exact) => (contents.sites.iter().flatten().map(|it| (&**it, Wish::Exact(exact))).collect(), Some(None)),
-        None => {
-            let (share, own_throw) = (monitor.budget.account().share(), Dice::of(throw).throw(0));
-            let whole = pick_whole(launches, contents.pace.seconds(), share, own_throw, now);
-            let whole = whole.filter(|pick| monitor.budget.allows(if pick.weight > 1.0 { 1.0 } else { FIRST_CLAIM }));
-            (pick(monitor, region, contents, launches, throw, now), whole.map(Some))
-        }
-    };
+    let (wishes, whole) = replay.wishes(throw);
     let Some(current) = (!wishes.is_empty() || whole.is_some()).then(|| lane.enter_to_measure()).flatten() else {
         submit(&mut succession, None);
         return;
     };
 
-    let (started, _relaxed) = (Instant::now(), RelaxedCapture::new());
-    // If they are too many, none is favoured.
-    let first = Dice::COMMON.throw(launches).fraction() * wishes.len() as f64;
-    wishes.rotate_left(first as usize);
+    let (started, _relaxed, permit) = (Instant::now(), RelaxedCapture::new(), monitor.counters.permits.take());
     flights::collect(monitor, &lane.context);
-    let chosen = choose(monitor, region, lane, contents, wishes, &current);
-    let wants_shadow = !chosen.is_empty() && is_in_order && contents.shadow.is_some() && succession.can_fence(lane);
-    let found = contents.shadow.as_ref().filter(|_| wants_shadow).map(|shadow| shadow.find(monitor, &lane.context));
-    let shadow = match &found {
-        Some(Found::Ready(held)) => Some(held.exec),
-        Some(Found::Refused) => {
-            chosen
-                .iter()
-                .for_each(|(site, _)| give_up(region, site, "the driver does not instantiate its CUDA graph twice"));
-            None
-        }
-        _ => None,
-    };
-    let (exec, can_swap) = (shadow.unwrap_or(exec), shadow.is_some() || contents.shadow.is_none());
-    let flight = |(site, choice): (&'a Site, _)| {
-        Some((site, Flight::new(lane, &site.kernel, &site.shape, &site.saved.node.size, choice, &current)?))
-    };
-    let mut swapped = Vec::from_iter(chosen.into_iter().filter(|_| can_swap).filter_map(flight));
-    let boarding = Instant::now();
-    swapped.retain_mut(|(site, flight)| {
-        let is_set = flight
-            .board()
-            .is_some_and(|(twin, argument)| exec.set_kernel(site.handle, &site.saved, Some((twin, argument))).is_ok());
-        if !is_set {
-            give_up(region, site, "the driver does not let its node in a CUDA graph be changed");
-        }
-        is_set
-    });
-    let each = boarding.elapsed() / swapped.len().max(1) as u32;
-    let watch = whole.filter(|_| swapped.is_empty()).and_then(|pick| Watch::start(lane, contents, pick, &current));
+    let mut chosen = if permit.is_some() { replay.choose(wishes, &current) } else { Vec::new() };
+    let shadow = (!chosen.is_empty() && is_in_order).then(|| replay.shadow(&mut succession, &chosen)).flatten();
+    if shadow.is_none() && contents.shadow.is_some() {
+        chosen.clear();
+    }
+    let shadow_exec = shadow.as_ref().map(|held| held.exec);
+    let swap = Swap::new(replay, shadow_exec.unwrap_or(exec), chosen, &current);
+    let watch = whole.filter(|_| swap.nodes.is_empty()).and_then(|pick| Watch::start(lane, contents, pick, &current));
     monitor.budget.spend(region, started.elapsed());
 
-    let accepted = submit(&mut succession, shadow.filter(|_| !swapped.is_empty()));
+    let accepted = submit(&mut succession, shadow_exec.filter(|_| !swap.nodes.is_empty()));
     if let Some(watch) = watch {
         watch.stop(monitor, region, accepted);
     }
-    let started = Instant::now();
-    let expected: f64 = swapped.iter().map(|(_, flight)| flight.expected_slowness()).sum();
-    for (site, mut flight) in swapped {
-        let restoring = Instant::now();
-        // Should this fail, the node keeps a twin that still computes the same, and its results' memory.
-        let restored = exec.set_kernel(site.handle, &site.saved, None).is_ok();
-        flight.joins_graph(&contents.pace, expected);
-        flight.depart(monitor, accepted && restored, each + restoring.elapsed());
+    swap.undo(replay, accepted);
+}
+
+/// The nodes of an executable that run twins in its next launch.
+struct Swap<'a> {
+    exec: GraphExec,
+    nodes: Vec<(&'a Site, Flight)>,
+    /// What changing one took.
+    each: Duration,
+}
+
+impl<'a> Swap<'a> {
+    fn new(replay: Replay<'_>, exec: GraphExec, chosen: Vec<(&'a Site, Choice)>, current: &Current) -> Self {
+        let flight = |(site, choice): (&'a Site, _)| {
+            Some((site, Flight::new(replay.lane, &site.kernel, &site.shape, &site.saved.node.size, choice, current)?))
+        };
+        let (mut nodes, started) = (Vec::from_iter(chosen.into_iter().filter_map(flight)), Instant::now());
+        nodes.retain_mut(|(site, flight)| {
+            let is_set =
+                flight.board().is_some_and(|twin| exec.set_kernel(site.handle, &site.saved, Some(twin)).is_ok());
+            if !is_set {
+                give_up(replay.region, site, "the driver does not let its node in a CUDA graph be changed");
+            }
+            is_set
+        });
+        Self { exec, each: started.elapsed() / nodes.len().max(1) as u32, nodes }
     }
-    monitor.budget.spend(region, started.elapsed());
+
+    fn undo(self, Replay { monitor, region, contents, .. }: Replay<'_>, was_launched: bool) {
+        let started = Instant::now();
+        let expected: f64 = self.nodes.iter().map(|(_, flight)| flight.expected_slowness()).sum();
+        for (site, mut flight) in self.nodes {
+            let restoring = Instant::now();
+            // Should this fail, the node keeps a twin that still computes the same, and its results' memory.
+            let restored = self.exec.set_kernel(site.handle, &site.saved, None).is_ok();
+            flight.joins_graph(&contents.pace, expected);
+            flight.depart(monitor, was_launched && restored, self.each + restoring.elapsed());
+        }
+        monitor.budget.spend(region, started.elapsed());
+    }
 }
 
 /// An upload keeps its place among a graph's launches.
@@ -184,94 +190,137 @@ fn give_up(region: &Region, site: &Site, reason: &str) {
     region.set_reason(site.kernel.id, reason);
 }
 
-/// The nodes that chance picks in this launch, and that there is credit for.
-fn pick<'a>(
-    monitor: &Monitor,
-    region: &Region,
-    contents: &'a Contents,
-    launches: u64,
-    throw: Throw,
-    now: f64,
-) -> Vec<(&'a Site, Wish)> {
-    let pace = &contents.pace;
-    let turn = Turn::new(launches, pace.seconds(), throw, now, monitor.budget.meeting());
-    let interval = (now / REVIEW) as u64;
-    if contents.sites.is_empty() || pace.reviewed.swap(interval, Relaxed) == interval && !turn.is_picked() {
-        return Vec::new();
+impl<'a> Replay<'a> {
+    fn count(self) {
+        let Self { region, lane, contents, .. } = self;
+        contents.count(region);
+        let hidden = contents.opaque.then(|| whole::hidden(region, &lane.context.gpu, &contents.pace)).flatten();
+        hidden.inspect(|shape| region.counter.add(*shape, 1));
     }
 
-    let (started, measure) = (Instant::now(), throw.measure());
-    let scars = (MOST_SCARS * pace.seconds() / SCAR) as usize / contents.sites.len();
-    let most = if contents.shadow.is_some() { usize::MAX } else { scars.max(1) };
-    let shapes = || contents.sites.iter().map(|sites| &sites[..sites.len().min(most)]);
-    let want = |sites: &[Arc<Site>]| {
-        let plan = choice::review(monitor, region, &sites[0].shape, now);
-        let share = (!plan.early[measure as usize]).then(|| plan.odds[measure as usize].share());
-        Want { nodes: sites.len(), share, cost: lock(&sites[0].shape.history).cost(measure) }
-    };
-    let chances = turn.share_out(&Vec::from_iter(shapes().map(want)));
-    let mut picked = Vec::new();
-    for (sites, (chance, pick)) in shapes().zip(chances).filter_map(|(sites, it)| Some((sites, it?))) {
-        let dice = Dice::of((throw, sites[0].shape.dice));
-        let nodes = sites.iter().zip(0..).filter(|(_, node)| dice.throw(*node).has(chance));
-        picked.extend(nodes.filter_map(|(site, _)| {
-            let is_affordable = choice::is_affordable(monitor, &site.shape, measure);
-            if !is_affordable && lock(&site.shape.history).time().is_none() && !bars::allows(monitor, Kind::Timing) {
-                let reason =
-                    "a node of a CUDA graph is timed before it is counted, and `warpmeter set` turned timing off";
-                region.set_reason(site.kernel.id, reason);
+    fn wishes(self, throw: Throw) -> (Wishes<'a>, Whole) {
+        let Self { monitor, contents, .. } = self;
+        let (launches, now) = (contents.pace.launches.fetch_add(1, Relaxed) + 1, budget::now());
+        let (mut wishes, whole) = match monitor.exact {
+            Some(_) if !monitor.budget.is_enabled() => (Vec::new(), None),
+            Some(exact) => {
+                (contents.sites.iter().flatten().map(|it| (&**it, Wish::Exact(exact))).collect(), Some(None))
             }
-            is_affordable.then_some((&**site, Wish::Picked(pick)))
-        }));
-    }
-    monitor.budget.spend(region, started.elapsed());
-    picked
-}
-
-/// The twins of those nodes that can have them now.
-fn choose<'a>(
-    monitor: &'static Monitor,
-    region: &'static Region,
-    lane: &Arc<Lane>,
-    contents: &Contents,
-    wishes: Vec<(&'a Site, Wish)>,
-    current: &Current,
-) -> Vec<(&'a Site, Choice)> {
-    let (context, started) = (&lane.context, Instant::now());
-    let choose_twin = |(site, wish): (&'a Site, Wish)| {
-        let launch = Launch {
-            function: site.kernel.function,
-            size: site.saved.node.size,
-            stream: lane.stream,
-            cooperative: site.cooperative,
+            None => {
+                let (share, own_throw) = (monitor.budget.account().share(), Dice::of(throw).throw(0));
+                let whole = pick_whole(launches, contents.pace.seconds(), share, own_throw, now);
+                let whole =
+                    whole.filter(|pick| monitor.budget.allows(if pick.weight > 1.0 { 1.0 } else { FIRST_CLAIM }));
+                (self.pick(launches, throw, now), whole.map(Some))
+            }
         };
-        let target = Target { monitor, region, lane, kernel: &site.kernel, shape: &site.shape, launch: &launch };
-        let wish = match wish {
-            Wish::Picked(pick) if monitor.budget.is_starting() && started.elapsed() < START_WAIT => Wish::Awaited(pick),
-            other => other,
-        };
-        // Events cannot time one node.
-        let choice = choice::choose(&target, wish, current)?;
-        if !choice.twin.as_ref()?.constants.is_empty() && contents.copies {
-            give_up(region, site, "it reads __constant__ data, which its CUDA graph may write");
-            return None;
-        }
-        Some((site, choice))
-    };
-    let mut room = MOST_COST;
-    let fits = |(_, choice): &(_, Choice)| {
-        room -= choice.cost.seconds;
-        room >= 0.0
-    };
-    let usable = wishes.into_iter().filter(|(site, _)| site.is_usable_in(context));
-    let most = if monitor.exact.is_some() { MOST_EXACT } else { MEASURED };
-    let chosen: Vec<_> = usable.filter_map(choose_twin).take_while(fits).take(most).collect();
-
-    if monitor.exact.is_some() {
-        if lock(&context.flights).want_slots(chosen.len()) {
-            dock::load_waiting(monitor, context, Urgency::Exact);
-        }
-        flights::await_room(monitor, context, chosen.len());
+        // If they are too many, none is favoured.
+        let first = Dice::COMMON.throw(launches).fraction() * wishes.len() as f64;
+        wishes.rotate_left(first as usize);
+        (wishes, whole)
     }
-    chosen
+
+    /// The nodes that chance picks in this launch, and that there is credit for.
+    fn pick(self, launches: u64, throw: Throw, now: f64) -> Wishes<'a> {
+        let Self { monitor, region, contents, .. } = self;
+        let pace = &contents.pace;
+        let turn = Turn::new(launches, pace.seconds(), throw, now, monitor.budget.meeting());
+        let interval = (now / REVIEW) as u64;
+        if contents.sites.is_empty() || pace.reviewed.swap(interval, Relaxed) == interval && !turn.is_picked() {
+            return Vec::new();
+        }
+
+        let (started, measure) = (Instant::now(), throw.measure());
+        let scars = (MOST_SCARS * pace.seconds() / SCAR) as usize / contents.sites.len();
+        let most = if contents.shadow.is_some() { usize::MAX } else { scars.max(1) };
+        let shapes = || contents.sites.iter().map(|sites| &sites[..sites.len().min(most)]);
+        let want = |sites: &[Arc<Site>]| {
+            let plan = choice::review(monitor, region, &sites[0].shape, now);
+            let share = (!plan.early[measure as usize]).then(|| plan.odds[measure as usize].share());
+            Want { nodes: sites.len(), share, cost: lock(&sites[0].shape.history).cost(measure) }
+        };
+        let chances = turn.share_out(&Vec::from_iter(shapes().map(want)));
+        let mut picked = Vec::new();
+        for (sites, (chance, pick)) in shapes().zip(chances).filter_map(|(sites, it)| Some((sites, it?))) {
+            let dice = Dice::of((throw, sites[0].shape.dice));
+            let nodes = sites.iter().zip(0..).filter(|(_, node)| dice.throw(*node).has(chance));
+            picked.extend(nodes.filter_map(|(site, _)| {
+                let is_affordable = choice::is_affordable(monitor, &site.shape, measure);
+                if !is_affordable && lock(&site.shape.history).time().is_none() && !bars::allows(monitor, Kind::Timing)
+                {
+                    let reason =
+                        "a node of a CUDA graph is timed before it is counted, and `warpmeter set` turned timing off";
+                    region.set_reason(site.kernel.id, reason);
+                }
+                is_affordable.then_some((&**site, Wish::Picked(pick)))
+            }));
+        }
+        monitor.budget.spend(region, started.elapsed());
+        picked
+    }
+
+    /// The twins of those nodes that can have them now.
+    fn choose(self, wishes: Wishes<'a>, current: &Current) -> Vec<(&'a Site, Choice)> {
+        let Self { monitor, region, lane, contents } = self;
+        let (context, started) = (&lane.context, Instant::now());
+        let choose_twin = |(site, wish): (&'a Site, Wish)| {
+            let launch = Launch {
+                function: site.kernel.function,
+                size: site.saved.node.size,
+                stream: lane.stream,
+                cooperative: site.cooperative,
+            };
+            let target = Target {
+                monitor,
+                region,
+                lane,
+                kernel: &site.kernel,
+                shape: &site.shape,
+                launch: &launch,
+                in_window: false,
+            };
+            let wish = match wish {
+                Wish::Picked(pick) if monitor.budget.is_starting() && started.elapsed() < START_WAIT => {
+                    Wish::Awaited(pick)
+                }
+                other => other,
+            };
+            // Events cannot time one node.
+            let choice = choice::choose(&target, wish, current)?;
+            if !choice.twin.as_ref()?.constants.is_empty() && contents.copies {
+                give_up(region, site, "it reads __constant__ data, which its CUDA graph may write");
+                return None;
+            }
+            Some((site, choice))
+        };
+        let mut room = MOST_COST;
+        let fits = |(_, choice): &(_, Choice)| {
+            room -= choice.cost.seconds;
+            room >= 0.0
+        };
+        let usable = wishes.into_iter().filter(|(site, _)| site.is_usable_in(context));
+        let most = if monitor.exact.is_some() { MOST_EXACT } else { MEASURED };
+        let chosen: Vec<_> = usable.filter_map(choose_twin).take_while(fits).take(most).collect();
+
+        if monitor.exact.is_some() {
+            if lock(&context.flights).want_slots(chosen.len()) {
+                dock::load_waiting(monitor, context, Urgency::Exact);
+            }
+            flights::await_room(monitor, context, chosen.len());
+        }
+        chosen
+    }
+
+    /// Its shadow, if that can be launched now.
+    fn shadow(self, succession: &mut Succession, chosen: &[(&Site, Choice)]) -> Option<Held<'a>> {
+        let Self { monitor, region, lane, contents } = self;
+        match contents.shadow.as_ref().filter(|_| succession.can_fence(lane))?.find(monitor, &lane.context) {
+            Found::Ready(held) => return Some(held),
+            Found::Refused => chosen
+                .iter()
+                .for_each(|(site, _)| give_up(region, site, "the driver does not instantiate its CUDA graph twice")),
+            Found::Coming => {}
+        }
+        None
+    }
 }

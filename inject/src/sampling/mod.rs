@@ -3,6 +3,7 @@
 mod bars;
 mod budget;
 mod choice;
+mod counters;
 mod dock;
 mod fault_file;
 mod faults;
@@ -20,6 +21,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 pub use budget::Budget;
+pub use counters::Counters;
 pub use dock::Dock;
 pub use faults::Faults;
 pub use flights::Flights;
@@ -46,12 +48,15 @@ pub struct Target<'a> {
     pub kernel: &'a Arc<Kernel>,
     pub shape: &'a Arc<Shape>,
     pub launch: &'a Launch,
+    /// Whether a window of hardware counters keeps twins from running.
+    pub in_window: bool,
 }
 
 /// Looks at a launch, and makes it, measured or not. `plan` is the one that this thread has
 /// followed since its last look at the shape, and is replaced by the next.
 pub fn launch(target: &Target<'_>, call: &dyn Submit, throw: Throw, plan: &mut Option<Plan>) {
-    let Target { monitor, region, shape, .. } = *target;
+    let Target { monitor, region, lane, shape, .. } = *target;
+    monitor.counters.before_launch(monitor, &lane.context, throw, || 1);
     let first = shape.first.as_ref().filter(|_| plan.is_none() && !shape.was_launched.swap(true, Relaxed));
     let wish = match monitor.exact {
         Some(exact) => monitor.budget.is_enabled().then_some(Wish::Exact(exact)),
@@ -64,7 +69,8 @@ pub fn launch(target: &Target<'_>, call: &dyn Submit, throw: Throw, plan: &mut O
             choice::wish(monitor, shape, odds.pick(throw, now), now)
         }
     };
-    let target = &Target { shape: first.unwrap_or(shape), ..*target };
+    let permit = wish.and_then(|_| monitor.counters.permits.take());
+    let target = &Target { shape: first.unwrap_or(shape), in_window: permit.is_none(), ..*target };
     let prepared = wish.and_then(|wish| prepare(target, wish));
 
     let may_wait = !target.kernel.never_waits.load(Relaxed);
@@ -78,7 +84,7 @@ pub fn launch(target: &Target<'_>, call: &dyn Submit, throw: Throw, plan: &mut O
 }
 
 fn prepare(target: &Target<'_>, wish: Wish) -> Option<(flights::Flight, crate::cuda::Current)> {
-    let (Target { monitor, region, lane, kernel, shape, launch }, started) = (*target, Instant::now());
+    let (Target { monitor, region, lane, kernel, shape, launch, .. }, started) = (*target, Instant::now());
     let prepared = lane.enter_to_measure().and_then(|current| {
         let _relaxed = RelaxedCapture::new();
         flights::collect(monitor, &lane.context);
@@ -155,6 +161,7 @@ pub fn synchronize(monitor: &'static Monitor, awaited: Awaited, call: impl FnOnc
 pub fn finish(monitor: &'static Monitor, ends: impl Fn(&Context) -> bool) {
     for context in monitor.contexts.all().iter().filter(|context| ends(context)) {
         let _relaxed = RelaxedCapture::new();
+        monitor.counters.finish(monitor, context);
         flights::collect(monitor, context);
         if monitor.exact.is_some() {
             idle::wait_exactly(monitor, context, || Some(lock(&context.flights).is_empty()));

@@ -4,6 +4,7 @@ mod allocator;
 pub mod arithmetic;
 pub mod barrier;
 pub mod descriptor;
+pub mod exit;
 pub mod loader;
 pub mod process;
 

@@ -2,6 +2,7 @@
 
 mod graphs;
 mod job;
+mod windows;
 
 use job::{Job, Kernel};
 

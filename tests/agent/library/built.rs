@@ -85,6 +85,9 @@ fn compile_programs(folder: &Path) {
         cc.arg("-isystem").arg(cuda().join("include")).args(inputs.split(' ').flat_map(sources));
         succeed(cc.args(flags.split_whitespace()).args(["-o", name]));
     }
+    let mut cxx = Command::new("c++");
+    cxx.current_dir(folder).arg("-isystem").arg(cuda().join("include")).args(sources("fakes/cupti.cpp"));
+    succeed(cxx.args("-std=c++17 -shared -fPIC -DWITH_DRIVER libcuda.so.1 -o fake-cupti.so".split(' ')));
     for name in ["libcublas.so.13", "libnccl.so.2"] {
         fs::copy(folder.join("libplugin.so"), folder.join(name)).unwrap();
     }

@@ -6,6 +6,7 @@ mod built;
 mod commands;
 mod containers;
 mod contexts;
+mod counters;
 mod faults;
 mod fleet;
 mod graphs;

@@ -184,6 +184,7 @@ Stream *stream_of(CUstream handle, bool per_thread);
 CUresult enqueue(Stream *stream, Work work);
 void advance(void);
 bool is_idle(CUdevice device);
+bool any_capture(void);
 /* For the calls that a capture in global mode forbids to every thread. */
 void unsafe_in_capture(void);
 void end_streams(Context *context);
@@ -194,7 +195,13 @@ void end_events(Context *context);
 CUgraph new_graph(void);
 void add_launch(CUgraph graph, const Launch *launch);
 
+/* counters.c */
+
+void count_in_window(const Launch *launch, const Context *context);
+
 #pragma GCC visibility pop
+
+CUresult fake_window_edge(CUcontext context, bool opens, uint64_t *counted);
 
 /* Defines an entry point and its variant for per-thread default streams. The body can read `per_thread`. */
 #define WITH_STREAM(name, suffix, parameters, ...) \

@@ -49,6 +49,7 @@ CUresult submit(Stream *stream, const Launch *launch) {
     CUresult status = enqueue(stream, (Work){run, .launch = *launch, .due = paced_nanos() ? nanos_of(launch) : 0});
     if (status) return status;
     log_launch(stream, launch);
+    count_in_window(launch, stream->context);
     if (getenv("CUDA_LAUNCH_BLOCKING")) WAIT_UNTIL(!stream->first);
     return stream->context->fault;
 }

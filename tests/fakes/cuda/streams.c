@@ -41,6 +41,11 @@ static Stream *uncaptured(Stream *stream) {
     return stream;
 }
 
+bool any_capture(void) {
+    EACH(Stream, it, streams) if (it->capture) return true;
+    return false;
+}
+
 void unsafe_in_capture(void) {
     EACH(Stream, it, streams)
         if (it->capture && it->captures_globally && capture_mode == CU_STREAM_CAPTURE_MODE_GLOBAL)

@@ -1,0 +1,96 @@
+"""Checks windows of hardware counters, at a budget that makes them frequent.
+
+Run as a script, it is a PyTorch program that starts torch.profiler after so many seconds.
+"""
+
+import sys
+import time
+
+import ncu
+import report
+from catalogue import SM_90, Program
+
+SUBJECT = "windows"
+PROGRAM = Program("windows", "tool", "programs/windows.cu", (SM_90,))
+OPTIONS = ("--hardware-counters", "--budget", "100")
+ALONE_SECONDS, TOGETHER_SECONDS = 6, 14
+AWKWARD = ["captures", "later_launch", "resets", "bursts"]
+# Were another process's work counted, the figures would be several times too high. Being preempted only adds noise.
+CLOSE, SHARED_CLOSE = 0.03, 0.5
+
+
+def work(first_seconds):
+    import torch
+    from workloads import harness
+
+    values = torch.zeros(1 << 24, device="cuda")
+
+    def launch(seconds):
+        launches, end = 0, time.monotonic() + seconds
+        while time.monotonic() < end:
+            values.add_(1)
+            launches += 1
+            if launches % 20 == 0:
+                torch.cuda.synchronize()
+        torch.cuda.synchronize()
+        return launches
+
+    launch(first_seconds)
+    with harness.kernels_traced() as kernels:
+        launches = launch(5)
+    if len(kernels) != launches:
+        print(f"error profiler it saw {len(kernels)} of {launches} launches")
+    launch(2)
+
+
+def counted(run):
+    """The process, and its figures from the counters."""
+    process = next(iter(report.processes(run)), {})
+    return process, process.get("hardware_counters") or {}
+
+
+def against_twins(run, tolerance):
+    """Twins count all kernels of this program, and the suite holds them to ncu."""
+    process, found = counted(run)
+    if not found.get("warp_instructions"):
+        return [f"no counts: {found.get('not_counted')}", *run.problems()]
+    ratios = {name: found[name] / process[name] for name in ("warp_instructions", "thread_instructions", "sectors")}
+    problems = [f"{name} is {it:.3f} of the twins'" for name, it in ratios.items() if abs(it - 1) > tolerance]
+    if abs(found["occupancy"] - process["occupancy"]) > 0.2:
+        problems.append(f"occupancy is {found['occupancy']:.2f}, and the twins' {process['occupancy']:.2f}")
+    return problems + run.problems()
+
+
+def check(verdicts, stages):
+    runner = stages.runner
+
+    def measure(name, command):
+        return stages.under_warpmeter(f"{SUBJECT}.{name}", OPTIONS, command, 60, {"WARPMETER_LOG": "1"})
+
+    def case(name, seconds):
+        return [*PROGRAM.command(runner.work), name, str(seconds)]
+
+    alone = stages.unbuilt(PROGRAM) or measure("alone", case("steady", ALONE_SECONDS))
+    if "does not let this user" in (counted(alone)[1].get("not_counted") or ""):
+        return verdicts.skip(SUBJECT, "count as twins do", "this user may not read the counters")
+    verdicts.check(SUBJECT, "count as twins do", against_twins(alone, CLOSE))
+
+    commands = {name: case(name, TOGETHER_SECONDS) for name in ["steady", *AWKWARD]}
+    commands |= {f"profiler_{when}": [sys.executable, __file__, str(at)] for when, at in (("first", 0), ("later", 5))}
+    started = {name: stages.pool.submit(measure, name, command) for name, command in commands.items()}
+    runs = {name: it.result() for name, it in started.items()}
+    verdicts.check(SUBJECT, "see no other process", against_twins(runs["steady"], SHARED_CLOSE))
+    for name, run in runs.items():
+        verdicts.check(SUBJECT, f"do no harm: {name}", run.problems())
+    had_turns = [name for name, run in runs.items() if counted(run)[1].get("windows")]
+    verdicts.check(SUBJECT, "are taken in turns", [f"only {had_turns} had any"] * (2 * len(had_turns) <= len(runs)))
+
+    log = f"{SUBJECT}.ncu.csv"
+    command = [*ncu.command(runner.work / log), "--launch-count", "2", *case("steady", ALONE_SECONDS)]
+    run = measure("ncu", command)
+    problems = run.problems() + ncu.errors(runner.read(log))
+    verdicts.check(SUBJECT, "step aside for ncu", problems + ["it has no figures"] * ("advance" not in runner.read(log)))
+
+
+if __name__ == "__main__":
+    work(float(sys.argv[1]))
