@@ -47,13 +47,14 @@ import outputs
 import ranks
 import reference
 import short_job
+import windows
 from runner import Runner
 from stages import BUSY_MODES, Stages, finish
 from verdicts import Verdicts
 
 STAGES = ["repeat", "exact", "timing", "sampled", "stacked", "partial", "busy", "ncu", "otlp"]
 NAMES = [program.name for program in catalogue.PROGRAMS]
-NAMES += [module.SUBJECT for module in (short_job, ranks, delivery, host_agent, commands, extension, faults)]
+NAMES += [module.SUBJECT for module in (short_job, ranks, delivery, host_agent, commands, extension, windows, faults)]
 # The printed summary gives this many characters to its failures.
 FAILURE_ROOM = 4000
 
@@ -100,7 +101,7 @@ def run_everything(verdicts, stages):
         only & {short_job.SUBJECT, host_agent.SUBJECT}
     )
     tools += list(commands.EXAMPLES.values()) * (commands.SUBJECT in only)
-    tools += [faults.PROGRAM] * (faults.SUBJECT in only)
+    tools += [module.PROGRAM for module in (windows, faults) if module.SUBJECT in only]
     stages.build(stages.programs + tools)
 
     def check(module):
@@ -117,7 +118,7 @@ def run_everything(verdicts, stages):
             verdicts.check("competitors", "ran throughout", stages.run_busy())
     with verdicts.guarded("runs alone"):
         stages.run_alone(first=lambda: check(delivery))
-    for module in host_agent, commands, extension, faults:
+    for module in host_agent, commands, extension, windows, faults:
         with stages.timed(module.SUBJECT):
             check(module)
 
