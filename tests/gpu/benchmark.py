@@ -7,6 +7,7 @@ Needs what suite.py needs, and the GPU to itself. The rows, in the order in whic
   totals.LOAD      totals against --exact and torch.profiler; for training, the time to first counts
   footprint.*      start_up and memory: what is added to PyTorch, and whether it grows
   ncu.LOAD         Nsight Compute's cost
+  counters.LOAD    with hardware counters: instructions against Nsight Compute's, and throughput lost
 
 All rows first prepare at once: they build, import and compile. Then each is measured with the others asleep.
 
@@ -28,14 +29,15 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import catalogue
-from benchmarks import footprint, hook, throughput, totals, twins, under_ncu
+from benchmarks import counters, footprint, hook, throughput, totals, twins, under_ncu
 from benchmarks.agent import Agent
 from benchmarks.bench import Bench, Row
 from benchmarks.results import Results
 from runner import Runner
 from suite import absolute, expand
 
-ROWS = {row.name: row for module in (twins, hook, throughput, totals, footprint, under_ncu) for row in module.ROWS}
+MODULES = twins, hook, throughput, totals, footprint, under_ncu, counters
+ROWS = {row.name: row for module in MODULES for row in module.ROWS}
 USUAL_SECONDS = 30
 PREPARING_SECONDS = 150
 KERNELS = catalogue.Program("kernels.cubin", "tool", "benchmarks/kernels.cu", (catalogue.SM_90, "-cubin"))
@@ -48,7 +50,7 @@ def parse_options() -> argparse.Namespace:
     add("--out", type=absolute, metavar="DIR", help="where results go (default: a new temporary folder)")
     add("--only", nargs="+", default=["*"], metavar="ROW", help="names or globs among: " + ", ".join(ROWS))
     add("--seconds", type=float, default=USUAL_SECONDS, metavar="S", help="of a run for totals; all scale with it (30)")
-    add("--deadline", type=int, default=570, metavar="S", help="stop then, with what there is (default: 570)")
+    add("--deadline", type=int, default=1200, metavar="S", help="stop then, with what there is (default: 1200)")
     options = parser.parse_args()
     options.only = expand(parser, options.only, list(ROWS))
     if not options.warpmeter.is_file():

@@ -89,7 +89,9 @@ def check(verdicts, stages):
     command = [*ncu.command(runner.work / log), "--launch-count", "2", *case("steady", ALONE_SECONDS)]
     run = measure("ncu", command)
     problems = run.problems() + ncu.errors(runner.read(log))
-    verdicts.check(SUBJECT, "step aside for ncu", problems + ["it has no figures"] * ("advance" not in runner.read(log)))
+    verdicts.check(
+        SUBJECT, "step aside for ncu", problems + ["it has no figures"] * ("advance" not in runner.read(log))
+    )
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 """The start-up time and memory that the library adds to PyTorch's training, and whether the memory grows.
 
 Start-up runs from CUDA's start to the end of the first step. Before that the library does only what it does in a
-program that never uses CUDA.
+program that never uses CUDA. Each start is in a new child of a process that has done its imports, since many such
+processes at once make the times far noisier.
 """
 
 import statistics
@@ -41,17 +42,17 @@ def start(bench: Bench, name: str, preloaded: bool) -> Job:
 
 
 def start_up(bench: Bench) -> Figures:
-    pairs = range(int(FEWEST_PAIRS * max(1, bench.scale)))
-    sides = [(pair, preloaded) for pair in pairs for preloaded in (pair % 2 == 0, pair % 2 == 1)]
-    jobs = {(pair, preloaded): start(bench, str(pair), preloaded) for pair, preloaded in sides}
+    jobs = {preloaded: start(bench, "parent", preloaded) for preloaded in (False, True)}
     for job in jobs.values():
         job.await_imports()
     yield None
 
-    seconds = {}
-    for side, job in jobs.items():
-        seconds[side] = job.call("load", name="training", steps=1)
-        job.close()
+    pairs, seconds = range(int(FEWEST_PAIRS * max(1, 1.5 * bench.scale))), {}
+    # The first start reads the libraries from the disk.
+    for pair, preloaded in [(-1, False)] + [(pair, pair % 2 == side) for pair in pairs for side in (0, 1)]:
+        seconds[pair, preloaded], was_measured = jobs[preloaded].call("start_in_child", name="training")
+        if was_measured != preloaded:
+            raise RuntimeError("the library did not follow the child")
     added = sorted(1e3 * (seconds[pair, True] - seconds[pair, False]) for pair in pairs)
     # The median's interval spans the square root of the count on each side.
     cut = max(0, int(len(added) / 2 - len(added) ** 0.5))

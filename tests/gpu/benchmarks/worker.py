@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import multiprocessing
 import os
 import random
 import re
@@ -9,7 +10,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import harness
 import torch
@@ -29,7 +30,7 @@ class Worker:
     step: Step
 
     def __init__(self) -> None:
-        self.cpus = os.sched_getaffinity(0)
+        self.cpus, self.steps = os.sched_getaffinity(0), 0
         self.switch = Switch() if "WARPMETER_RUN_SOCKET" in os.environ else None
 
     def load(self, name: str, steps: int = 3) -> float:
@@ -37,6 +38,20 @@ class Worker:
         start = time.monotonic()
         self.step = LOADS[name]()
         return self.run(steps=steps)[-1] - start
+
+    def start_in_child(self, name: str) -> tuple[float, bool]:
+        """As `load` with one step, in a forked child. Also says whether warpmeter measured that child."""
+        reader, writer = multiprocessing.Pipe(duplex=False)
+
+        def start() -> None:
+            seconds = self.load(name, steps=1)
+            writer.send((seconds, "memfd:warpmeter" in Path("/proc/self/maps").read_text()))
+
+        child = multiprocessing.get_context("fork").Process(target=start)
+        child.start()
+        writer.close()
+        child.join()
+        return cast(tuple[float, bool], reader.recv())
 
     def pin(self, cpu: int) -> None:
         """Only this thread. The library's own, which is older, stays off that processor."""
@@ -55,7 +70,11 @@ class Worker:
                 torch.cuda.synchronize()
             times.append(time.monotonic())
         torch.cuda.synchronize()
+        self.steps += len(times) - 1
         return times
+
+    def steps_taken(self) -> int:
+        return self.steps
 
     def alternate(self, seconds: float, steps_on: int, steps_off: int) -> Pairs:
         """The seconds of each step, for pairs of windows with sampling and without. It ends with sampling off."""
@@ -104,6 +123,11 @@ class Worker:
         # ncu starts up at its first kernel.
         torch.ones(1, device="cuda")
         torch.cuda.synchronize()
+
+    def step_for_ncu(self) -> None:
+        torch.cuda.profiler.start()
+        self.run(steps=1)
+        torch.cuda.profiler.stop()
 
     def memory(self, rss: str = "VmRSS") -> dict[str, int]:
         """In bytes. The GPU's is all that is in use on it, but for PyTorch's tensors."""
