@@ -61,24 +61,29 @@ impl Known {
 pub struct Devices {
     pub known: Vec<Known>,
     scope: Scope,
-    /// Between costly readings.
-    pub period: Duration,
     /// How many have come up in this round.
     places: usize,
 }
 
 impl Devices {
     pub fn new(scope: Scope) -> Self {
-        Self { known: Vec::new(), scope, period: Duration::ZERO, places: 0 }
+        Self { known: Vec::new(), scope, places: 0 }
     }
 
-    /// Finds the devices, and reads what is read at every interval.
-    pub fn read(&mut self, library: Library, sys: &mut Files, meter: &mut Meter, listed: &mut Vec<Listed>) {
+    /// Finds the devices, and reads what is read at every interval. Costly readings are `period` apart.
+    pub fn read(
+        &mut self,
+        library: Library,
+        period: Duration,
+        sys: &mut Files,
+        meter: &mut Meter,
+        listed: &mut Vec<Listed>,
+    ) {
         self.places = 0;
         self.known.iter_mut().for_each(|known| known.place = None);
         let count = library.count().inspect_err(|code| meter.fail(format_args!("the count of GPUs: {code}")));
         for index in 0..count.unwrap_or(0).min(MAX_GPUS) {
-            self.read_gpu(library, sys, &mut Checked::new(meter, index), listed);
+            self.read_gpu(library, period, sys, &mut Checked::new(meter, index), listed);
         }
         // A MIG instance is removed on purpose, and a GPU is not.
         self.known.retain(|known| known.place.is_some() || known.whole.is_none() && !is_nameless(&known.poll.device));
@@ -94,7 +99,14 @@ impl Devices {
         self.known.sort_unstable_by_key(|known| known.place);
     }
 
-    fn read_gpu(&mut self, library: Library, sys: &mut Files, checked: &mut Checked<'_>, listed: &mut Vec<Listed>) {
+    fn read_gpu(
+        &mut self,
+        library: Library,
+        period: Duration,
+        sys: &mut Files,
+        checked: &mut Checked<'_>,
+        listed: &mut Vec<Listed>,
+    ) {
         let index = checked.index;
         let is_here =
             |known: &Known| known.place.is_none() && known.whole.is_none() && known.poll.device.index == index;
@@ -113,7 +125,7 @@ impl Devices {
                 (last_here.unwrap_or_else(|| self.add(nameless())), DeviceState::Lost)
             }
         };
-        let (scope, period) = (self.scope, self.period);
+        let scope = self.scope;
         let known = self.place(at, state);
         let Some(gpu) = known.gpu() else { return };
         readings::sensors(gpu, scope, &mut known.poll, checked);
@@ -189,7 +201,7 @@ impl Devices {
         &mut self.known[at]
     }
 
-    pub fn read_monitors(&mut self, meter: &mut Meter) {
+    pub fn read_monitors(&mut self, period: Duration, meter: &mut Meter) {
         for known in self.known.iter_mut().filter(|known| !known.sliced) {
             let Some(gpu) = known.whole.or(known.gpu()) else { continue };
             let (device, checked) = (&mut known.poll.device, &mut Checked::new(meter, 0));
@@ -202,7 +214,7 @@ impl Devices {
             if let Some(monitor) =
                 known.monitor.iter_mut().flatten().find(|_| known.whole.is_some() == device.mig_id.is_some())
             {
-                device.activity = monitor.read(gpu, device.mig_id, self.period, checked);
+                device.activity = monitor.read(gpu, device.mig_id, period, checked);
             }
         }
     }

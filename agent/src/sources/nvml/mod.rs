@@ -115,7 +115,7 @@ impl NvmlProbe {
 
     /// What only an agent reads.
     fn read_more(&mut self, library: Library, sources: &mut Vec<Source>) {
-        self.monitor.measure(|meter| self.devices.read_monitors(meter));
+        self.monitor.measure(|meter| self.devices.read_monitors(self.clock.costly_interval(), meter));
         let (interval, (meter, xids)) = (self.clock.interval(), &mut self.xids);
         meter.measure(|meter| xids.read(library, &mut self.devices.known, meter));
         let period = self.clock.slow_interval() - interval / 2;
@@ -137,11 +137,11 @@ impl Probe for NvmlProbe {
         poll.devices.clear();
         poll.listed.clear();
         self.start();
-        self.devices.period = self.clock.costly_interval();
+        let period = self.clock.costly_interval();
         self.started.get_or_init(Instant::now);
         poll.versions.clone_from(&self.versions);
         self.meter.measure(|meter| match &self.library {
-            Some(Ok(library)) => self.devices.read(*library, &mut self.sys, meter, &mut poll.listed),
+            Some(Ok(library)) => self.devices.read(*library, period, &mut self.sys, meter, &mut poll.listed),
             Some(Err((why, _))) => meter.fail(why),
             None => {}
         });
