@@ -17,6 +17,9 @@ use tempfile::TempDir;
 pub const PRIVATE: u32 = 0o700;
 /// Anyone may read.
 pub const READABLE: u32 = 0o755;
+/// The start of the name of a `run`'s folder, and its socket there.
+const RUN_FOLDER: &str = "warpmeter-";
+const RUN_SOCKET: &str = "run.sock";
 
 /// Makes `path` and its parents as needed, and returns it without symbolic links. It fails unless
 /// only root and this user can change the folder, and everything on the way to it.
@@ -120,13 +123,28 @@ pub fn socket_path(path: &Path) -> Result<PathBuf> {
 pub fn run_socket() -> Result<(TempDir, PathBuf)> {
     first_usable(temporary_folders().chain(data_folders()), |base| {
         let folder = tempfile::Builder::new()
-            .prefix("warpmeter-")
+            .prefix(RUN_FOLDER)
             .permissions(Permissions::from_mode(PRIVATE))
             .tempdir_in(trusted_parent(base, READABLE)?)?;
-        let socket = socket_path(&folder.path().join("run.sock"))?;
+        let socket = socket_path(&folder.path().join(RUN_SOCKET))?;
         Ok((folder, socket))
     })
     .context("no place for a private socket; set TMPDIR to a folder of yours")
+}
+
+/// The sockets of this user's `run`s that had the same TMPDIR. One that was killed leaves its own behind.
+pub fn run_sockets() -> Vec<PathBuf> {
+    let Ok((own, _)) = run_socket() else { return Vec::new() };
+    let is_private = |found: Metadata| found.is_dir() && found.uid() == geteuid().as_raw() && !others_can_write(&found);
+    let is_of_a_run = |entry: &fs::DirEntry| {
+        entry.file_name().as_encoded_bytes().starts_with(RUN_FOLDER.as_bytes())
+            && entry.metadata().is_ok_and(is_private)
+    };
+    let entries = own.path().parent().and_then(|base| fs::read_dir(base).ok()).into_iter().flatten().flatten();
+    let sockets = entries.filter(is_of_a_run).map(|entry| entry.path().join(RUN_SOCKET));
+    let mut sockets = Vec::from_iter(sockets.filter(|socket| socket.exists()));
+    sockets.sort();
+    sockets
 }
 
 /// Where the collector of one step of a Slurm job listens. Each of its tasks on this host finds the same one.

@@ -65,6 +65,20 @@ fn inside_run_it_needs_no_agent() {
 }
 
 #[test]
+fn without_an_agent_it_finds_the_users_runs() {
+    let sandbox = Sandbox::new();
+    let start = |name| Running::start(&mut sandbox.run_job("", &format!("name={name} offer pause")));
+    let mut runs = ["one", "two"].map(start);
+    let [one, two] = runs.each_mut().map(Running::paused);
+    let all = stdout_of(&mut sandbox.warpmeter("set hardware_counters=false"));
+    assert_has(&all, &format!("  {one} one: hardware_counters=false\n"));
+    assert_has(&all, &format!("  {two} two: hardware_counters=false\n"));
+    let single = stdout_of(&mut sandbox.warpmeter(&format!("set --pid {two} budget=2")));
+    assert!(single.contains("two: budget=2 hardware_counters=false") && !single.contains("one:"), "{single}");
+    runs.into_iter().for_each(|run| assert!(run.finish().status.success()));
+}
+
+#[test]
 fn a_process_that_does_not_read_holds_nobody_up_and_gets_the_last_word() {
     let sandbox = Sandbox::new();
     let (_agent, socket) = (sandbox.agent(&mut sandbox.warpmeter("agent")), sandbox.path("host/agent.sock"));

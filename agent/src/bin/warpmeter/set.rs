@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use clap::Args;
 use warpmeter::control::{Change, Changed};
 use warpmeter::names::printable;
-use warpmeter::{client, places};
+use warpmeter::{Detail, client, places};
 use warpmeter_proto::{Settings, env};
 
 use crate::options::SocketOption;
@@ -66,7 +66,14 @@ pub fn run(options: &Options) -> Result<()> {
 /// Where aggregators may be listening.
 fn sockets(options: &Options) -> Result<Vec<PathBuf>> {
     let run = std::env::var_os(env::RUN_SOCKET).filter(|path| !path.is_empty()).map(PathBuf::from);
-    let mut sockets = Vec::from_iter(run.into_iter().chain([options.socket.path()?]).chain(places::user_socket().ok()));
+    let host = options.socket.path()?;
+    // An agent reaches every job. Without one, each `run` has to be told.
+    let runs = match run {
+        Some(own) => vec![own],
+        None if matches!(client::ask(&host, Detail::Host), Ok(None)) => places::run_sockets(),
+        None => Vec::new(),
+    };
+    let mut sockets = Vec::from_iter(runs.into_iter().chain([host]).chain(places::user_socket().ok()));
     sockets.dedup();
     Ok(sockets)
 }
