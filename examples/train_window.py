@@ -31,6 +31,7 @@ def main() -> None:
             line = f"epoch {epoch}: loss {loss.item():.4f}"
         if process := window.process:
             line += f", occupancy {percent(process.occupancy)}, coalescence {percent(process.coalescence)}"
+            line += f" (in {percent(process.coverage)} of the GPU time)"
         print(line, flush=True)
 
 

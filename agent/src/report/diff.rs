@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Report;
+use super::totals::weighted_mean;
 use crate::estimate::ratio;
 use crate::figures::{UNKNOWN, counted, duration, grouped, metric, percent, show, table};
 use crate::names::{printable, short};
@@ -76,6 +77,7 @@ impl Change {
 #[derive(Debug)]
 pub struct Diff {
     wholes: [Totals; 2],
+    coverages: [Option<f64>; 2],
     /// By name, over all processes and devices: a symbol can change from one build to the next. Heaviest first.
     kernels: Vec<(String, [Totals; 2])>,
     /// Neither is about an interval, in which the amount of work is a matter of chance.
@@ -103,7 +105,7 @@ impl Diff {
             shares.fold(0.0, f64::max)
         };
         kernels.sort_by(|a, b| weight(&b.1).total_cmp(&weight(&a.1)));
-        Self { wholes, kernels, are_runs }
+        Self { wholes, coverages: reports.map(coverage), kernels, are_runs }
     }
 
     /// The changes that can be regressions, each with the words for what changed.
@@ -140,15 +142,17 @@ impl Diff {
     }
 
     fn summary(&self) -> Vec<String> {
-        let row = |(name, it): (&str, &Totals)| {
+        let row = |((name, it), coverage): ((&str, &Totals), Option<f64>)| {
             let instructions = show(it.warp_instructions.map(|count| count as f64), metric);
-            let ratios = [it.occupancy, it.coalescence, it.branch_divergence].map(|ratio| show(ratio, percent));
+            let ratios =
+                [it.occupancy, it.coalescence, it.branch_divergence, coverage].map(|ratio| show(ratio, percent));
             let amounts = [name.to_owned(), grouped(it.launches), show(it.gpu_time_seconds, duration), instructions];
             amounts.into_iter().chain(ratios).collect()
         };
-        let headings = ["", "launches", "GPU time", "instructions", "occupancy", "coalescence", "divergence"];
+        let headings =
+            ["", "launches", "GPU time", "instructions", "occupancy", "coalescence", "divergence", "coverage"];
         let mut rows = vec![headings.map(str::to_owned).to_vec()];
-        rows.extend(["A", "B"].into_iter().zip(&self.wholes).map(row));
+        rows.extend(["A", "B"].into_iter().zip(&self.wholes).zip(self.coverages).map(row));
         let mut lines = table(&rows);
         let whole = Change::between(&self.wholes, false).filter(|_| self.are_runs);
         lines.extend(whole.map(|change| format!("  {}", change.sentence("in all"))));
@@ -197,6 +201,13 @@ impl Diff {
         }
         lines
     }
+}
+
+/// Of all processes together. It is unknown if that of any that launched a kernel is.
+fn coverage(report: &Report) -> Option<f64> {
+    let busy = report.snapshot.processes.iter().filter(|process| process.totals.launches > 0);
+    let mean = weighted_mean(busy.clone().map(|process| (process.coverage, process.totals.gpu_time_seconds)));
+    mean.filter(|_| busy.clone().all(|process| process.coverage.is_some()))
 }
 
 /// One kernel's totals. Launches that lack a measure, as in one process of several, take the others' mean.
