@@ -39,9 +39,18 @@ pub enum Sum {
     AllowanceTime,
     AllowedTime,
     CommunicationTime,
+    /// Of hardware counters, with the GPU time inside them.
+    Windows,
+    SeenTime,
+    /// The GPU time that was booked at those windows' rates, and what that gave.
+    RatedTime,
+    RatedWarpInstructions,
+    RatedThreadInstructions,
+    RatedSectors,
+    RatedOccupiedTime,
 }
 
-const SUMS: usize = Sum::CommunicationTime as usize + 1;
+const SUMS: usize = Sum::RatedOccupiedTime as usize + 1;
 
 /// Each [`Sum`], or `None` until something is known of it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -217,6 +226,8 @@ pub struct ProcessCounters {
     pub overhead_seconds: f64,
     pub unlisted_launches: u64,
     pub opaque_graph_launches: u64,
+    /// Whether it gets the windows of hardware counters that it was asked for.
+    pub gets_windows: Option<bool>,
     pub devices: Vec<DeviceCounters>,
 }
 

@@ -1,7 +1,7 @@
 //! What processes have added, with each sum under its metric's name.
 
 use serde_json::{Map, Value, json};
-use warpmeter::catalogue::PROCESS_SUMS;
+use warpmeter::catalogue::{COUNTERS_SUMS, PROCESS_SUMS};
 use warpmeter::ledger::{DeviceCounters, ProcessCounters, Sum};
 
 pub fn to_json(gains: &[ProcessCounters]) -> String {
@@ -24,7 +24,7 @@ pub fn to_json(gains: &[ProcessCounters]) -> String {
 }
 
 fn device(gain: &DeviceCounters) -> Value {
-    let exported = PROCESS_SUMS.iter().map(|(sum, metric)| (*sum, metric.name.trim_start_matches("process.gpu.")));
+    let exported = PROCESS_SUMS.iter().chain(COUNTERS_SUMS).map(|(sum, metric)| (*sum, metric.name.trim_start_matches("process.gpu.")));
     let sums = exported.chain([(Sum::TimelyInstructions, "timely_instructions")]);
     let sums: Map<_, _> = sums.filter_map(|(sum, name)| Some((name.to_owned(), gain.sums[sum]?.into()))).collect();
     json!({"device": gain.usage.device, "memory_bytes": gain.usage.memory_bytes, "sums": sums})

@@ -22,6 +22,7 @@ from ._types import (
     DeviceUse,
     Event,
     Gains,
+    HardwareCounters,
     Host,
     Kernel,
     Memory,
@@ -46,6 +47,7 @@ __all__ = [
     "Error",
     "Event",
     "Gains",
+    "HardwareCounters",
     "Host",
     "Kernel",
     "Memory",
@@ -87,9 +89,12 @@ def set(
     budget: float | None = None,
     metrics: Iterable[str] | None = None,
     skip: Iterable[str] | None = None,
+    hardware_counters: bool | None = None,
 ) -> Changed:
     """Changes settings as `warpmeter set` does. Without `pid`, those of every process that the caller may set."""
-    return _monitor().set(pid, enabled=enabled, budget=budget, metrics=metrics, skip=skip)
+    return _monitor().set(
+        pid, enabled=enabled, budget=budget, metrics=metrics, skip=skip, hardware_counters=hardware_counters
+    )
 
 
 def window() -> contextlib.AbstractContextManager[Window]:

@@ -84,14 +84,21 @@ class Monitor:
         budget: float | None = None,
         metrics: Iterable[str] | None = None,
         skip: Iterable[str] | None = None,
+        hardware_counters: bool | None = None,
     ) -> Changed:
         """Changes settings as `warpmeter set` does. Without `pid`, those of every process that the caller may set."""
         if pid is not None and not 0 < pid < 2**31:
             raise ValueError(f"{pid} is not a PID")
-        values = {"enabled": enabled, "budget": budget, "metrics": _joined(metrics), "skip": _joined(skip)}
+        values = {
+            "enabled": enabled,
+            "budget": budget,
+            "metrics": _joined(metrics),
+            "skip": _joined(skip),
+            "hardware_counters": hardware_counters,
+        }
         assignments = [f"{key}={value}" for key, value in values.items() if value is not None]
         if not assignments:
-            raise ValueError("name a setting: enabled, budget, metrics or skip")
+            raise ValueError("name a setting: enabled, budget, metrics, skip or hardware_counters")
         return decode(Changed, json.loads(self._native.set(pid, assignments)))
 
     @contextlib.contextmanager

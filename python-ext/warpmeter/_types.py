@@ -65,6 +65,21 @@ class Workload:
 
 
 @dataclass(frozen=True)
+class HardwareCounters:
+    """Estimates over all kernels, NVIDIA's included, from windows that saw `seen_share` of the GPU time."""
+
+    windows: int
+    seen_share: float | None
+    warp_instructions: int | None
+    warp_instructions_error: float | None
+    thread_instructions: int | None
+    sectors: int | None
+    instructions_per_second: float | None
+    occupancy: float | None
+    not_counted: str | None
+
+
+@dataclass(frozen=True)
 class Process(Totals, Workload):
     """A program that has launched kernels under the library."""
 
@@ -83,6 +98,7 @@ class Process(Totals, Workload):
     launches_without_time: int
     unlisted_launches: int
     opaque_graph_launches: int
+    hardware_counters: HardwareCounters | None
     devices: tuple[DeviceUse, ...]
     kernels: tuple[Kernel, ...]
 

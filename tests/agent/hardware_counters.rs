@@ -7,11 +7,15 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use warpmeter::Snapshot;
-use warpmeter::report::Interval;
+use warpmeter::report::{Interval, Report};
+use warpmeter::sinks::{html, text};
 use warpmeter::snapshot::unix_nanos;
 use warpmeter_proto::handshake::Offer;
 use warpmeter_proto::{Device, Origin, Process, Rates, Shape, Windows, Writer};
 
+use crate::library::commands::{examine, with_driver};
+use crate::network::scrape;
+use crate::prometheus::{promtool, serve};
 use crate::support::*;
 
 /// A region that the test writes. Each device has one kernel of NVIDIA's, which takes a second.
@@ -153,4 +157,131 @@ fn an_interval_takes_its_own_time_at_the_latest_rates() {
     let wanted = json!({"windows": 1, "seen_share": 0.05, "warp_instructions": 60_000, "occupancy": 0.3,
         "warp_instructions_error": null, "not_counted": null});
     assert_like(&json!(interval.report())["processes"][0]["hardware_counters"], wanted);
+}
+
+/// The series of hardware counters in a scrape, by the rest of their names.
+fn scraped(port: u16) -> Value {
+    let metrics = scrape(port, "");
+    let lines = metrics.lines().filter_map(|line| line.strip_prefix("process_gpu_counters_"));
+    let value = |line: &str| line.rsplit_once(' ').unwrap().1.parse::<f64>().unwrap();
+    lines.map(|line| (line.split_once('{').unwrap().0, value(line))).collect()
+}
+
+#[test]
+fn each_interval_is_booked_once_at_the_recent_rates() {
+    let (sandbox, mut job) = (Sandbox::new(), Job::new(1));
+    let (agent, port) = serve(&sandbox, "");
+    let _stream = job.offer_to_agent(&sandbox);
+    job.work(0, 5);
+    assert_eq!(scraped(port), json!({}));
+    job.writer.set_windows_note("no permission");
+    assert_eq!(scraped(port), json!({"up": 0.0}));
+
+    job.windows(0, 1, 1000.0, 1000.0);
+    job.writer.set_windows_note("");
+    job.work(0, 10);
+    assert_like(&scraped(port), json!({"up": 1.0, "warp_instructions_total": 10_000.0}));
+    job.windows(0, 3, 2000.0, 4000.0);
+    job.work(0, 10);
+    let all = json!({"up": 1.0, "windows_total": 3.0, "seen_time_seconds_total": 3.0, "time_seconds_total": 20.0,
+        "warp_instructions_total": 50_000.0, "thread_instructions_total": 1_500_000.0, "sectors_total": 5000.0,
+        "occupied_time_seconds_total": 5.0, "occupancy_ratio": 0.25});
+    assert_eq!(scraped(port), all);
+    assert_eq!(promtool(&sandbox, &scrape(port, "")), (String::new(), Some(0)));
+    assert!(!scrape(port, "").contains("process_gpu_warp_instructions_total"));
+    // Neither a region that goes back, nor half an hour without a window, changes them.
+    job.windows(0, 2, 1.0, 1.0);
+    assert_eq!(scraped(port), all);
+    job.work(0, 2000);
+    assert_eq!(scraped(port), all);
+
+    agent.stop();
+    job.windows(0, 4, 2000.0, 3000.0);
+    job.work(0, 2);
+    let (_agent, port) = serve(&sandbox, "");
+    let _stream = job.offer_to_agent(&sandbox);
+    let rest = json!({"windows_total": 1.0, "seen_time_seconds_total": 1.0, "warp_instructions_total": 6000.0});
+    assert_like(&scraped(port), rest);
+}
+
+#[test]
+fn after_an_agent_is_killed_no_window_is_counted_again() {
+    let (sandbox, mut job) = (Sandbox::new(), Job::new(1));
+    job.work(0, 10);
+    job.windows(0, 5, 1000.0, 1000.0);
+    for (windows, instructions) in [(5.0, 11_000.0), (0.0, 1000.0)] {
+        let (_agent, port) = serve(&sandbox, "");
+        let _stream = job.offer_to_agent(&sandbox);
+        sandbox.snapshot();
+        job.work(0, 1);
+        assert_like(&scraped(port), json!({"windows_total": windows, "warp_instructions_total": instructions}));
+    }
+}
+
+#[test]
+fn every_view_names_the_source_and_the_share_seen_or_the_reason() {
+    let (sandbox, mut job) = (Sandbox::new(), Job::new(1));
+    let _agent = sandbox.agent(&mut sandbox.warpmeter("agent"));
+    let _stream = job.offer_to_agent(&sandbox);
+    let top =
+        |flags: &str| stdout_of(sandbox.warpmeter(&format!("top {flags}")).env("COLUMNS", "130").env("LINES", "40"));
+    let views = || {
+        let report = Report::of_run(serde_json::from_value(sandbox.snapshot()).unwrap(), 1.0);
+        sandbox.file("report.json", json!(report).to_string());
+        [text::render(&report), html::render(&report), top("--replay report.json")]
+    };
+    job.work(0, 100);
+    assert!(views().iter().all(|view| !view.contains("ardware counters")) && !top("").contains("SEEN"));
+
+    job.writer.set_windows_note("held by <b>\x1b[2J");
+    for view in views() {
+        assert_has(&view, "Hardware counters give no figures: held by");
+        assert!(!view.contains('\x1b') && (!view.contains("<html") || view.contains("held by &lt;b&gt;")), "{view}");
+    }
+
+    job.windows(0, 4, 3700.0, 6100.0);
+    job.writer.set_windows_note("");
+    for view in views() {
+        assert_has(&view, "All kernels, by hardware counters: 4 windows saw 4.0% of the GPU time");
+        assert!(view.contains("370 k") && view.contains("37.0%"), "{view}");
+    }
+    job.work(0, 100);
+    let live = top("");
+    let row = Vec::from_iter(live.lines().find(|line| line.contains("trainer")).unwrap().split_whitespace());
+    assert!(live.contains("HW-INSTR/s HW-OCC  SEEN") && row.contains(&"2.0%"), "{live}");
+}
+
+#[test]
+fn doctor_says_whether_they_can_be_had() {
+    let sandbox = Sandbox::new();
+    sandbox.gpus(&format!("gpu=1 {H200}"));
+    let cupti = |name: &str, version: u32| {
+        sandbox.file("cupti.c", format!("int cuptiGetVersion(unsigned *it) {{ *it = {version}; return 0; }}"));
+        succeed(sandbox.command("cc").args(["-shared", "-fPIC", "cupti.c", "-o", name]));
+    };
+    cupti("new.so", 130_001);
+    cupti("old.so", 26);
+    let pause = "`warpmeter set hardware_counters=false`";
+    for (admin_only, capabilities, variable, status, words) in [
+        (1, "0", ("WARPMETER_CUPTI", "./new.so"), "skipped", "NVreg_RestrictProfilingToAdminUsers=0"),
+        (1, "00000000a80425fb", ("WARPMETER_HARDWARE_COUNTERS", "1"), "warning", "for administrators"),
+        (
+            1,
+            "0000004000000000",
+            ("WARPMETER_CUPTI", "./new.so"),
+            "ok",
+            "This user may read hardware counters. ./new.so",
+        ),
+        (0, "0", ("WARPMETER_CUPTI", "./old.so"), "warning", "./old.so has version 26"),
+        (0, "0", ("WARPMETER_CUPTI", ""), "ok", pause),
+    ] {
+        sandbox
+            .file("proc/driver/nvidia/params", format!("ModifyDeviceFiles: 1\nRmProfilingAdminOnly: {admin_only}\n"));
+        sandbox.file("proc/self/status", format!("CapPrm:\tffff\nCapEff:\t{capabilities}\n"));
+        // A GPU without twins has a short self-test.
+        let mut doctor = with_driver(&sandbox, "doctor --json");
+        let (checks, _) = examine(doctor.env("FAKE_CUDA_GPUS", "70").envs([variable]));
+        assert_eq!(checks["counters"]["status"], status, "{checks}");
+        assert_has(checks["counters"]["detail"].as_str().unwrap(), words);
+    }
 }

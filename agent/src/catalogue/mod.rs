@@ -126,6 +126,10 @@ pub fn sections() -> Vec<(&'static str, Vec<&'static Metric>)> {
     vec![
         ("A process on a device", ON_A_DEVICE.iter().copied().chain(metrics(PROCESS_SUMS)).collect()),
         ("A whole process", WHOLE_PROCESS.to_vec()),
+        (
+            "Hardware counters of a process on a device",
+            HARDWARE_COUNTERS.iter().copied().chain(metrics(COUNTERS_SUMS)).collect(),
+        ),
         ("A kernel", metrics(KERNEL_SUMS).collect()),
         ("A device", DEVICE.to_vec()),
         ("A device in detail", DEVICE_DETAIL.to_vec()),

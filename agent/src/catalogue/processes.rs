@@ -59,6 +59,25 @@ pub const PROCESS_SUMS: Sums = SUMS.0;
 /// The last five say nothing of one kernel that its report does not.
 pub const KERNEL_SUMS: Sums = SUMS.1.split_at(SUMS.1.len() - 5).0;
 
+metrics! { HARDWARE_COUNTERS, Process:
+    COUNTERS_UP = "process.gpu.counters.up", Gauge, "",
+        "Of the whole process: 0 while it is asked for windows of hardware counters and gets none, and otherwise 1.";
+    COUNTERS_OCCUPANCY = "process.gpu.counters.occupancy", Gauge, "1",
+        "Achieved occupancy of all kernels, by hardware counters: counters.occupied_time over counters.time.";
+}
+
+pub const COUNTERS_SUMS: Sums = sums! {
+    Windows = "counters.windows", "{window}", "Windows of hardware counters.";
+    SeenTime = "counters.seen_time", "s", "GPU time inside those windows. Over process.gpu.time, it is the share seen.";
+    RatedTime = "counters.time", "s", "GPU time for which counts were estimated, at the recent windows' rates.";
+    RatedWarpInstructions = "counters.warp_instructions", "{instruction}",
+        "Instructions executed by warps in that time, in all kernels. It includes what the twins count.";
+    RatedThreadInstructions = "counters.thread_instructions", "{instruction}", "Those executed by threads, likewise.";
+    RatedSectors = "counters.sectors", "{sector}", "32-byte sectors that global loads and stores touched, likewise.";
+    RatedOccupiedTime = "counters.occupied_time", "s", "That time, multiplied by achieved occupancy.";
+}
+.0;
+
 metrics! { WHOLE_PROCESS, Process:
     OVERHEAD = "process.gpu.overhead", Gauge, "1",
         "warpmeter's estimate of the share of wall time that it cost the process.";

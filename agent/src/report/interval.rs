@@ -6,7 +6,8 @@ use super::Report;
 use super::totals::weighted_mean;
 use crate::estimate::{self, ratio, share};
 use crate::snapshot::{
-    Device, DeviceUse, HardwareCounters, Kernel, KernelShape, Pressure, Process, Reading, Totals, seconds,
+    Device, DeviceUse, HardwareCounters, Kernel, KernelShape, Pressure, Process, Reading, Totals, adds_launches,
+    seconds,
 };
 use crate::windows::{self, Stretch};
 use crate::{Snapshot, advice};
@@ -171,8 +172,8 @@ fn process_since(before: &Process, now: &Process) -> Process {
 
     let add = |keep: fn(&Kernel) -> bool| Totals::sum(kernels.iter().filter(|it| keep(it)).map(|it| &it.totals));
     let time = |totals: &Totals| totals.gpu_time_seconds.unwrap_or(0.0);
-    let mut totals = Totals { launches: add(|it| it.origin != "graph").launches, ..add(|_| true) };
-    let timed = add(|it| it.origin != "graph" && it.totals.gpu_time_seconds.is_some()).launches;
+    let mut totals = Totals { launches: add(|it| adds_launches(&it.origin)).launches, ..add(|_| true) };
+    let timed = add(|it| adds_launches(&it.origin) && it.totals.gpu_time_seconds.is_some()).launches;
     let unlisted_launches = now.unlisted_launches.saturating_sub(before.unlisted_launches);
     let opaque_graph_launches = now.opaque_graph_launches.saturating_sub(before.opaque_graph_launches);
     totals.launches = totals.launches.saturating_add(unlisted_launches);

@@ -74,9 +74,19 @@ fn findings(report: &Report) -> String {
     format!("<section>\n<h2>Advice</h2>\n<ol class=\"advice\">\n{items}</ol>\n{rest}</section>\n")
 }
 
-fn process(process: &Process, advice: &[Finding]) -> String {
+fn tiles(figures: Vec<(&str, String)>) -> String {
     let tile = |(name, value): (&str, String)| format!("<div><dt>{name}</dt><dd>{value}</dd></div>");
-    let tiles: String = text::figures(process).into_iter().map(tile).collect();
+    match figures.into_iter().map(tile).collect::<String>() {
+        tiles if tiles.is_empty() => tiles,
+        tiles => format!("<dl class=\"tiles\">{tiles}</dl>\n"),
+    }
+}
+
+fn process(process: &Process, advice: &[Finding]) -> String {
+    let mut figures = tiles(text::figures(process));
+    if let Some(words) = process.hardware_counters.as_ref().map(text::counter_words) {
+        figures += &format!("<h3>{}</h3>\n{}", escape(&words.source), tiles(words.figures));
+    }
     let (top, rest) = process.kernels.split_at(process.kernels.len().min(TOP_KERNELS));
     let mut kernels = kernel_table(process, top, 0, advice);
     if !rest.is_empty() {
@@ -88,7 +98,7 @@ fn process(process: &Process, advice: &[Finding]) -> String {
     }
     let notes: String = text::gaps(process).iter().map(|line| note(line)).collect();
     let (title, chart) = (escape(&text::title(process)), time_chart(process));
-    format!("<section>\n<h2>{title}</h2>\n<dl class=\"tiles\">{tiles}</dl>\n{chart}{kernels}{notes}</section>\n")
+    format!("<section>\n<h2>{title}</h2>\n{figures}{chart}{kernels}{notes}</section>\n")
 }
 
 fn time_share(process: &Process, kernel: &Kernel) -> Option<f64> {

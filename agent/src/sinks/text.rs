@@ -6,7 +6,7 @@ use crate::advice::{self, Finding};
 use crate::figures::{bytes, counted, duration, grouped, metric, percent, show, table, wrap};
 use crate::names::{cut, printable, short};
 use crate::report::Report;
-use crate::snapshot::{Device, Kernel, Process, Reading, Snapshot, Unmeasured};
+use crate::snapshot::{Device, HardwareCounters, Kernel, Process, Reading, Snapshot, Unmeasured};
 
 const TOP_KERNELS: usize = 12;
 const NAME_WIDTH: usize = 72;
@@ -70,10 +70,55 @@ pub fn figures(process: &Process) -> Vec<(&'static str, String)> {
     figures
 }
 
+/// What hardware counters say, for every view.
+pub struct CounterWords {
+    /// Where the figures come from, and how much was seen. Without figures, why there are none.
+    pub source: String,
+    pub figures: Vec<(&'static str, String)>,
+}
+
+pub fn counter_words(counters: &HardwareCounters) -> CounterWords {
+    let why = counters.not_counted.as_deref();
+    let Some(instructions) = counters.warp_instructions.map(|count| count as f64) else {
+        let source = format!("Hardware counters give no figures: {}", why.unwrap_or("no window has ended"));
+        return CounterWords { source, figures: Vec::new() };
+    };
+    let seen = match counters.windows {
+        0 => "at the rates of earlier windows, since none fell in this time".to_owned(),
+        windows => {
+            format!(
+                "{} saw {} of the GPU time",
+                counted(windows, "window", "windows"),
+                show(counters.seen_share, percent)
+            )
+        }
+    };
+    let trouble = why.map_or(String::new(), |why| format!("; no new ones: {why}"));
+    let error = counters.warp_instructions_error.and_then(|error| crate::estimate::ratio(error, instructions));
+    let figures = vec![
+        ("instructions", metric(instructions)),
+        ("error", show(error, percent)),
+        ("instructions/s", show(counters.instructions_per_second, metric)),
+        ("occupancy", show(counters.occupancy, percent)),
+        ("sectors", show(counters.sectors.map(|count| count as f64), metric)),
+    ];
+    CounterWords { source: format!("All kernels, by hardware counters: {seen}{trouble}"), figures }
+}
+
+fn figure_table(figures: Vec<(&str, String)>) -> Vec<String> {
+    let (headings, values) = figures.into_iter().map(|(name, value)| (name.to_owned(), value)).unzip();
+    table(&[headings, values])
+}
+
 fn process(process: &Process) -> Vec<String> {
-    let (headings, values) = figures(process).into_iter().map(|(name, value)| (name.to_owned(), value)).unzip();
     let mut lines = vec![title(process)];
-    lines.extend(table(&[headings, values]));
+    lines.extend(figure_table(figures(process)));
+    if let Some(CounterWords { source, figures }) = process.hardware_counters.as_ref().map(counter_words) {
+        lines.extend([String::new(), format!("  {source}")]);
+        if !figures.is_empty() {
+            lines.extend(figure_table(figures));
+        }
+    }
     if !process.kernels.is_empty() {
         lines.push(String::new());
         lines.extend(kernels(process));

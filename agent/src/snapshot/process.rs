@@ -50,7 +50,7 @@ pub struct Kernel {
     pub symbol: String,
     pub name: String,
     pub device: String,
-    /// `program`, `nvidia` or `communication`.
+    /// `program`, `nvidia`, `communication` or `graph`.
     pub origin: String,
     /// `counted_launches`, or `timed_launches` under `--exact=timing`.
     pub samples: u64,
@@ -65,6 +65,11 @@ pub struct Kernel {
     pub not_counted: Option<String>,
     /// In the order first launched, so a later snapshot has the same ones in the same places.
     pub shapes: Vec<KernelShape>,
+}
+
+/// Whether the launches of a row of this origin are among its process's. Those of the `graph` row are not a kernel's.
+pub fn adds_launches(origin: &str) -> bool {
+    origin != "graph"
 }
 
 /// The launches of a kernel that had one size.

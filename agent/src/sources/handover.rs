@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
+use super::region::WindowsBookmark;
 use crate::ledger::Bookmark;
 use crate::snapshot::unix_nanos;
 
@@ -31,6 +32,8 @@ pub struct Booked {
     pub opaque_graph_launches: u64,
     /// Each kernel's, in the region's order.
     pub kernels: Vec<Bookmark>,
+    /// Each device's, likewise.
+    pub windows: Vec<WindowsBookmark>,
 }
 
 pub enum Past {

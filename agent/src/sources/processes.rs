@@ -88,7 +88,8 @@ impl Entry {
             self.region.book_into(|_, _| {});
             self.region.booked()
         };
-        (self.series_began, self.inherited) = (unix_nanos(), Booked { kernels: Vec::new(), ..booked });
+        (self.series_began, self.inherited) =
+            (unix_nanos(), Booked { kernels: Vec::new(), windows: Vec::new(), ..booked });
     }
 
     fn report(&self, detail: Detail) -> Process {
@@ -136,6 +137,7 @@ impl Entry {
                 .region
                 .opaque_graph_launches
                 .saturating_sub(self.inherited.opaque_graph_launches),
+            gets_windows: self.region.gets_windows(),
             devices,
         };
     }

@@ -17,6 +17,8 @@ kubeletFolder: /var/lib/kubelet
 hostPID: true
 # Lets the agent see which processes lack the library, and read those processes' ranks.
 readProcesses: false
+# Asks every measured pod for windows of hardware counters. The node's driver must allow them to all users.
+hardwareCounters: false
 
 port: 9400
 # Other exporters' names to add, such as [dcgm].

@@ -3,7 +3,7 @@
 mod agents;
 mod allocations;
 mod built;
-mod commands;
+pub mod commands;
 mod containers;
 mod contexts;
 mod counters;

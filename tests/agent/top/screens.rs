@@ -33,6 +33,22 @@ fn screens_are_the_stored_ones() {
 }
 
 #[test]
+fn no_width_shows_a_partial_figure_without_its_coverage() {
+    let sandbox = Sandbox::new();
+    record(&sandbox, scenes::server, 1);
+    let mut with_figures = 0;
+    for width in (40..150).step_by(3) {
+        let shown = screen(&sandbox, "--replay recording", (width, 40), "C");
+        let heading = shown.lines().find(|line| line.contains("COMMAND")).unwrap();
+        if ["INSTR/s", "OCC", "COAL", "DIV"].iter().any(|title| heading.contains(title)) {
+            assert_has(heading, "COVER");
+            with_figures += 1;
+        }
+    }
+    assert!(with_figures > 30, "{with_figures}");
+}
+
+#[test]
 fn nv_monitors_flags_choose_the_views() {
     let sandbox = Sandbox::new();
     record(&sandbox, scenes::server, 1);

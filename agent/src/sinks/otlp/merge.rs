@@ -23,6 +23,7 @@ pub fn processes(gains: Vec<ProcessCounters>, seconds: f64) -> Vec<ProcessCounte
         all.overhead_seconds += gain.overhead_seconds;
         all.unlisted_launches = all.unlisted_launches.saturating_add(gain.unlisted_launches);
         all.opaque_graph_launches = all.opaque_graph_launches.saturating_add(gain.opaque_graph_launches);
+        all.gets_windows = all.gets_windows.into_iter().chain(gain.gets_windows).min();
         gain.devices.into_iter().for_each(|device| add_device(&mut all.devices, device, gain.running));
     }
     // Overhead is a share of all their wall times, and the rate of instructions is over the interval.

@@ -65,6 +65,7 @@ fn process(now: &ProcessCounters, before: &ProcessCounters, out: &mut Out<'_>) {
         (&c::MEASURED, Some(1.0)),
         (&c::OVERHEAD, share(now.overhead_seconds - before.overhead_seconds, seconds)),
         (&c::OVERHEAD_TIME, Some(now.overhead_seconds)),
+        (&c::COUNTERS_UP, now.gets_windows.map(f64::from)),
         (&c::UNLISTED_LAUNCHES, if_any(now.unlisted_launches)),
         (&c::OPAQUE_GRAPH_LAUNCHES, if_any(now.opaque_graph_launches)),
     ];
@@ -88,10 +89,12 @@ fn process(now: &ProcessCounters, before: &ProcessCounters, out: &mut Out<'_>) {
             (&c::COALESCENCE, of(Sum::IdealSectors, Sum::Sectors)),
             (&c::BRANCH_DIVERGENCE, of(Sum::DivergentBranches, Sum::Branches)),
             (&c::COVERAGE, covered().filter(|_| saw_all)),
+            (&c::COUNTERS_OCCUPANCY, of(Sum::RatedOccupiedTime, Sum::RatedTime)),
         ];
         out.add(labels, gauges.into_iter().chain(usage(&device.usage)));
         kernels(labels, device, out);
         sums(labels, c::PROCESS_SUMS, &device.sums, out);
+        sums(labels, c::COUNTERS_SUMS, &device.sums, out);
     }
 }
 

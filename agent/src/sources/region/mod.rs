@@ -5,10 +5,12 @@ mod rows;
 mod windows;
 
 use std::cmp::Reverse;
+use std::time::Instant;
 
-use warpmeter_proto::{self as proto, Exact, Reader, Samples, Tally};
+use warpmeter_proto::{self as proto, Exact, Origin, Reader, Samples, Tally};
 
 pub use self::rows::Allowance;
+pub use self::windows::Bookmark as WindowsBookmark;
 use self::windows::WindowsCopy;
 use crate::estimate::{Estimate, Observed};
 use crate::ledger::{KernelBook, KernelRow, Sums};
@@ -66,8 +68,8 @@ pub struct Region {
     pub overhead_nanos: u64,
     pub unlisted_launches: u64,
     pub opaque_graph_launches: u64,
-    /// Why it gets no windows, though it was asked for them.
-    windows_note: Option<String>,
+    /// Why it gets no windows, though it was asked for them, and when that was read.
+    windows_note: Option<(String, Instant)>,
 }
 
 impl Region {
@@ -116,8 +118,9 @@ impl Region {
         self.opaque_graph_launches = self.opaque_graph_launches.max(reader.tally(Tally::OpaqueGraphLaunches));
     }
 
-    /// Reads why kernels have no counts.
+    /// Reads why kernels have no counts, and the process no windows.
     pub fn read_reasons(&mut self, reader: &Reader) {
+        self.read_windows_note(reader);
         for (index, kernel) in self.kernels.iter_mut().enumerate() {
             let Some(kernel) = kernel else { continue };
             let reason = kernel.estimate.counts().is_none().then(|| reader.reason(index));
@@ -201,6 +204,15 @@ impl KernelCopy {
             row: None,
             has_row: false,
             behind: false,
+        }
+    }
+
+    fn origin(&self) -> &'static str {
+        match self.record.origin {
+            Origin::Program => "program",
+            Origin::Nvidia => "nvidia",
+            Origin::Communication => "communication",
+            Origin::Graph => "graph",
         }
     }
 

@@ -4,7 +4,7 @@ use warpmeter_proto::{Exact, Limiter, Origin};
 
 use super::{DeviceCopy, KernelCopy, Region};
 use crate::estimate::{self, Estimate, Observed};
-use crate::snapshot::{Detail, DeviceUse, Kernel, KernelShape, Process, Text, seconds};
+use crate::snapshot::{Detail, DeviceUse, Kernel, KernelShape, Process, Text, adds_launches, seconds};
 
 impl Region {
     /// The process's figures. `usage` says what it holds on a device.
@@ -57,7 +57,7 @@ impl KernelCopy {
     /// What it adds to its process.
     fn part(&self) -> Estimate {
         let mut part = self.estimate;
-        if self.record.origin == Origin::Graph {
+        if !adds_launches(self.origin()) {
             part.launches = 0;
         }
         part
@@ -66,12 +66,6 @@ impl KernelCopy {
     fn report(&self, device: &str, exact: Option<Exact>) -> Kernel {
         let Estimate { counted_launches, timed_launches, .. } = self.estimate;
         let (theoretical_occupancy, limiter) = estimate::theoretical_occupancy(&self.shapes);
-        let origin = match self.record.origin {
-            Origin::Program => "program",
-            Origin::Nvidia => "nvidia",
-            Origin::Communication => "communication",
-            Origin::Graph => "graph",
-        };
         let likely_reason = match (self.record.origin, exact) {
             (Origin::Nvidia | Origin::Communication, _) => "NVIDIA's own code, which is never rewritten",
             (_, Some(Exact::Timing)) => "--exact=timing measures time and occupancy, not counts",
@@ -82,7 +76,7 @@ impl KernelCopy {
             symbol: self.record.symbol.clone(),
             name: self.name.clone(),
             device: device.to_owned(),
-            origin: origin.to_owned(),
+            origin: self.origin().to_owned(),
             samples: if exact == Some(Exact::Timing) { timed_launches } else { counted_launches },
             counted_launches,
             timed_launches,

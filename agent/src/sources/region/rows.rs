@@ -6,7 +6,7 @@ use super::{KernelCopy, Region};
 use crate::ledger::{DeviceCounters, HOST_ROWS, KernelBook, KernelRow, MAX_ROWS, Sum, Sums, TOP_KERNELS, kernel_id};
 use crate::names;
 use crate::sinks::points::MAX_VALUE;
-use crate::snapshot::{DeviceUse, Text, unix_nanos};
+use crate::snapshot::{DeviceUse, Text, adds_launches, unix_nanos};
 use crate::sources::handover::Booked;
 
 /// How the host's rows are shared out.
@@ -55,6 +55,7 @@ impl Region {
             let place = &mut counters[count];
             place.rows.clear();
             let mut rows = own.iter().filter(|at| kernels[**at].as_ref().is_some_and(|kernel| kernel.has_row)).count();
+            let mut booked = Sums::default();
             for (rank, at) in own.iter().enumerate() {
                 let Some(kernel) = &mut kernels[*at] else { continue };
                 kernel.behind = 2 * rank >= 3 * allowance.top;
@@ -64,6 +65,7 @@ impl Region {
                 }
                 let added = kernel.advance();
                 device.sums += added;
+                booked += added;
                 if kernel.has_row {
                     let row = kernel.row();
                     row.sums += added;
@@ -72,6 +74,7 @@ impl Region {
                     device.rest += added;
                 }
             }
+            device.sums += device.windows.advance(&booked);
             (place.usage, place.sums, place.rest) = (usage(&device.name), device.sums, device.rest);
             if by_instructions {
                 [Sum::Time, Sum::LaunchesWithTime, Sum::CommunicationTime]
@@ -90,7 +93,9 @@ impl Region {
     pub fn book_into(&mut self, mut add: impl FnMut(&Text, Sums)) {
         for kernel in self.kernels.iter_mut().flatten().filter(|kernel| kernel.unbooked) {
             let added = kernel.advance();
-            self.devices[kernel.record.device].iter().for_each(|device| add(&device.name, added));
+            let Some(device) = &mut self.devices[kernel.record.device] else { continue };
+            add(&device.name, added);
+            add(&device.name, device.windows.advance(&added));
         }
     }
 
@@ -105,6 +110,11 @@ impl Region {
             unlisted_launches,
             opaque_graph_launches,
             kernels: self.kernels.iter().map(bookmark).collect(),
+            windows: self
+                .devices
+                .iter()
+                .map(|it| it.as_ref().map(|it| it.windows.booked).unwrap_or_default())
+                .collect(),
         }
     }
 
@@ -112,6 +122,9 @@ impl Region {
     pub fn resume(&mut self, booked: &Booked) {
         for (kernel, bookmark) in self.kernels.iter_mut().zip(&booked.kernels) {
             kernel.iter_mut().for_each(|kernel| kernel.book = KernelBook::resume(bookmark));
+        }
+        for (device, bookmark) in self.devices.iter_mut().zip(&booked.windows) {
+            device.iter_mut().for_each(|device| device.windows.booked = *bookmark);
         }
     }
 
@@ -131,7 +144,7 @@ impl KernelCopy {
             if std::mem::take(&mut self.unbooked) { self.book.advance(&self.shapes) } else { Sums::default() };
         if self.record.origin == Origin::Communication {
             added[Sum::CommunicationTime] = added[Sum::Time];
-        } else if self.record.origin == Origin::Graph {
+        } else if !adds_launches(self.origin()) {
             (added[Sum::Launches], added[Sum::LaunchesWithTime]) = (Some(0.0), None);
         }
         added

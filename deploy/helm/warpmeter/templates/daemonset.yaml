@@ -44,6 +44,9 @@ spec:
             - --kubelet-socket=/var/lib/kubelet/pod-resources/kubelet.sock
             - --compat={{ join "," .Values.compat }}
             - --without={{ join "," .Values.without }}
+            {{- if .Values.hardwareCounters }}
+            - --hardware-counters
+            {{- end }}
             {{- with .Values.otlp.url }}
             - {{ printf "--otlp=%s" . | quote }}
             {{- end }}

@@ -29,6 +29,8 @@ pub enum Probe {
     Compete,
     /// Runs the self-test on the GPUs that need it and have no verdict, and prints all records.
     Untested,
+    /// Fails unless a libcupti of a known version loads.
+    Cupti,
 }
 
 impl Probe {
@@ -49,11 +51,12 @@ impl Probe {
             Self::Kernels => super::program::run(options.gpu),
             Self::Compete => super::program::compete(options.gpu),
             Self::Untested => super::verdicts::test_the_untested(&options.library),
+            Self::Cupti => super::counters::load(),
         }
     }
 
     pub fn arguments(self) -> [&'static str; 3] {
-        ["doctor", "--probe", ["driver", "library", "source", "kernels", "compete", "untested"][self as usize]]
+        ["doctor", "--probe", ["driver", "library", "source", "kernels", "compete", "untested", "cupti"][self as usize]]
     }
 }
 

@@ -2,11 +2,14 @@
 
 mod cases;
 mod child;
+mod counters;
 mod exporters;
 mod host;
 mod program;
 mod twins;
 mod verdicts;
+
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
@@ -104,6 +107,7 @@ pub fn run(options: &Options) -> Result<i32> {
     let (sockets, has_agent) = host::sockets(&places);
     checks.extend(sockets);
     checks.extend(verdicts::check(&gpus, path.as_deref()));
+    checks.push(counters::check(&places.host(Duration::ZERO)?.procfs, !gpus.is_empty()));
     checks.extend(configuration);
     checks.extend(exporters::check(&options.exporters, &file, &snapshot, has_agent));
 

@@ -37,6 +37,29 @@ pub struct Rates {
     pub coalescence: Option<f64>,
     pub divergence: Option<f64>,
     pub coverage: Option<f64>,
+    /// `None` unless the process was asked for hardware counters.
+    pub counters: Option<CounterRates>,
+}
+
+/// Over all kernels.
+#[derive(Clone, Copy, Debug)]
+pub struct CounterRates {
+    pub instructions: Option<f64>,
+    pub occupancy: Option<f64>,
+    /// The share of GPU time inside windows. They are rare, so this is over the process's life.
+    pub seen: Option<f64>,
+}
+
+impl CounterRates {
+    fn of_sums(new: &Sums, all: &Sums, seconds: f64) -> Self {
+        let quotient = |sums: &Sums, part: Sum, whole: Sum| share(sums[part]?, sums[whole]?);
+        let is_rated = new[Sum::RatedTime] >= new[Sum::Time].map(|time| 0.95 * time);
+        Self {
+            instructions: new[Sum::RatedWarpInstructions].filter(|_| is_rated).and_then(|count| ratio(count, seconds)),
+            occupancy: quotient(new, Sum::RatedOccupiedTime, Sum::RatedTime),
+            seen: quotient(all, Sum::SeenTime, Sum::Time),
+        }
+    }
 }
 
 impl Rates {
@@ -55,6 +78,7 @@ impl Rates {
             coalescence: quotient(Sum::IdealSectors, Sum::Sectors),
             divergence: quotient(Sum::DivergentBranches, Sum::Branches),
             coverage: coverage(),
+            counters: None,
         }
     }
 
@@ -66,6 +90,11 @@ impl Rates {
             coalescence: process.totals.coalescence,
             divergence: process.totals.branch_divergence,
             coverage: process.coverage,
+            counters: process.hardware_counters.as_ref().map(|it| CounterRates {
+                instructions: it.instructions_per_second,
+                occupancy: it.occupancy,
+                seen: it.seen_share,
+            }),
         }
     }
 }
@@ -91,7 +120,9 @@ fn of_counters<'a>(now: &'a ProcessCounters, before: Option<&'a ProcessCounters>
     now.devices.iter().map(move |device| {
         let earlier = before.and_then(|it| it.devices.iter().find(|it| it.usage.device == device.usage.device));
         let sums = device.sums.since(&earlier.map(|it| it.sums).unwrap_or_default());
-        let mut rates = Rates::of_sums(&sums, now.wall_seconds - before.map_or(0.0, |it| it.wall_seconds));
+        let seconds = now.wall_seconds - before.map_or(0.0, |it| it.wall_seconds);
+        let counters = now.gets_windows.map(|_| CounterRates::of_sums(&sums, &device.sums, seconds));
+        let mut rates = Rates { counters, ..Rates::of_sums(&sums, seconds) };
         // At first sight the rates are those of its whole life, in which nothing is late.
         if before.is_none() {
             rates.instructions = sums[Sum::WarpInstructions].and_then(|count| ratio(count, now.wall_seconds));
@@ -139,6 +170,12 @@ fn of_nvml(process: &Unmeasured) -> impl Iterator<Item = Job> {
         place: None,
         rates: Rates::default(),
     })
+}
+
+/// The coverage of all jobs that have one, together.
+pub fn coverage(jobs: &[Job]) -> Option<f64> {
+    let known = || jobs.iter().filter_map(|job| job.rates.coverage.zip(job.rates.busy));
+    share(known().map(|(coverage, busy)| coverage * busy).sum(), known().map(|(_, busy)| busy).sum())
 }
 
 impl Job {

@@ -32,6 +32,7 @@ const FIGURES: &[(&str, &str)] = &[
     ("COAL", "Coalescence: the memory sectors that its data would fill, over those touched. High is good"),
     ("DIV", "Divergence: the share of branches that split a warp. Low is good"),
     ("COVER", "Coverage: the share of GPU time in kernels that are counted. NVIDIA's libraries are not"),
+    ("HW-*  SEEN", "The same by hardware counters, over all kernels, and the share of GPU time in their windows"),
     ("PSI", "The time in which some tasks, and all, stalled for memory or IO"),
     ("UMA", "The GPU shares the host's memory"),
     ("↑62", "A peak since warpmeter started"),

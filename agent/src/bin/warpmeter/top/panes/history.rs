@@ -1,8 +1,9 @@
 //! Charts of the latest readings, the newest at the right.
 
-use warpmeter::figures::{metric, whole_percent};
+use warpmeter::figures::{metric, show, whole_percent};
 
 use super::{Content, figure};
+use crate::top::jobs;
 use crate::top::line::{Ink, Line};
 use crate::top::model::{Model, Sample};
 
@@ -10,7 +11,7 @@ pub const LEAST_HEIGHT: usize = 3;
 const EIGHTHS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
 pub struct Chart {
-    title: &'static str,
+    title: String,
     pick: fn(&Sample) -> Option<f64>,
     ink: Ink,
     /// Any other series is drawn to a scale a little above its peak.
@@ -18,9 +19,10 @@ pub struct Chart {
 }
 
 pub fn charts(model: &Model, width: usize) -> Vec<Chart> {
-    let cpu = Chart { title: "CPU", pick: |sample| sample.cpu, ink: Ink::Good, is_share: true };
-    let gpu = Chart { title: "GPU", pick: |sample| sample.gpu, ink: Ink::Gpu, is_share: true };
-    let work = Chart { title: "Instructions/s", pick: |sample| sample.instructions, ink: Ink::Memory, is_share: false };
+    let cpu = Chart { title: "CPU".into(), pick: |sample| sample.cpu, ink: Ink::Good, is_share: true };
+    let gpu = Chart { title: "GPU".into(), pick: |sample| sample.gpu, ink: Ink::Gpu, is_share: true };
+    let title = format!("Instr/s, cover {}", show(jobs::coverage(&model.jobs), whole_percent));
+    let work = Chart { title, pick: |sample| sample.instructions, ink: Ink::Memory, is_share: false };
     let has_data = |chart: &Chart| model.history.iter().any(|sample| (chart.pick)(sample).is_some());
     [cpu].into_iter().chain([gpu, work].into_iter().filter(has_data)).take((width / 30).max(2)).collect()
 }
@@ -50,7 +52,7 @@ impl Chart {
         );
         Content {
             note: Line::of(&span, Ink::Dim).then(&now),
-            ..Content::new(self.title, (0..height).rev().map(row).collect())
+            ..Content::new(&self.title, (0..height).rev().map(row).collect())
         }
     }
 }

@@ -81,8 +81,14 @@ pub fn contents(model: &Model, opened: &Opened, selected: usize, width: usize) -
         ));
     }
 
-    let figures = text::figures(process).into_iter().map(|(name, value)| labelled(name, &Line::of(&value, Ink::Plain)));
-    let mut heading = if width < 80 { Vec::new() } else { flow(figures, width, 0) };
+    let figures = |all: Vec<(&str, String)>| {
+        flow(all.into_iter().map(|(name, value)| labelled(name, &Line::of(&value, Ink::Plain))), width, 0)
+    };
+    let mut heading = if width < 80 { Vec::new() } else { figures(text::figures(process)) };
+    if let Some(words) = process.hardware_counters.as_ref().map(text::counter_words) {
+        heading.extend(paragraph(&words.source, if words.figures.is_empty() { Ink::Warn } else { Ink::Dim }, width, 0));
+        heading.extend(figures(words.figures));
+    }
     heading.push(table.heading(Some((sorted, ascends))));
     let filter = if opened.filter.is_empty() { String::new() } else { format!("with \"{}\", ", opened.filter) };
     let state = if process.running { "over" } else { "ended, over" };

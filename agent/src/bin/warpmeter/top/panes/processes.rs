@@ -1,9 +1,10 @@
 //! The processes on the GPUs.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use warpmeter::advice::{Finding, Kind};
-use warpmeter::figures::{UNKNOWN, metric, whole_percent};
+use warpmeter::figures::{UNKNOWN, metric, percent, whole_percent};
 use warpmeter::snapshot::latest;
 
 use super::table::{Column, Table};
@@ -16,7 +17,10 @@ use crate::top::view::{Pane, View};
 /// The columns of `Order::ALL`.
 const SORTED: [usize; 9] = [0, 4, 5, 6, 7, 8, 9, 10, 11];
 const CPU: usize = 4;
-const COMMAND: usize = 14;
+/// Those that cover only the kernels with counts, and the one that says how much that is.
+const PARTIAL: Range<usize> = 7..COVERAGE;
+const COVERAGE: usize = 11;
+const COMMAND: usize = 17;
 
 pub fn content(model: &Model, view: &mut View, width: usize) -> Content {
     let mut jobs: Vec<_> = model.jobs.iter().filter(|job| job.matches(&view.filter)).collect();
@@ -31,7 +35,13 @@ pub fn content(model: &Model, view: &mut View, width: usize) -> Content {
 
     let owners = jobs.iter().filter_map(|job| job.owner()).map(|owner| owner.len().clamp(8, 20)).max();
     let has_advice = jobs.iter().any(|job| advice(model, job).next().is_some());
+    let has_counters = usize::from(jobs.iter().any(|job| job.rates.counters.is_some()));
     let (wide, is_narrow) = (usize::from(width >= 140), width < 80);
+    let command_width = match width {
+        ..80 => 10,
+        80..90 => 13,
+        _ => 18,
+    };
     let mut columns = [
         Column::number("PID", 7, 0),
         Column::text("USER", 8, 7),
@@ -44,16 +54,22 @@ pub fn content(model: &Model, view: &mut View, width: usize) -> Content {
         Column::number(["OCC", "OCCUPANCY"][wide], [4, 10][wide], 2),
         Column::number(["COAL", "COALESCENCE"][wide], [5, 12][wide], 2),
         Column::number(["DIV", "DIVERGENCE"][wide], [4, 11][wide], 3),
-        Column::number(["COVER", "COVERAGE"][wide], [6, 9][wide], 8),
+        Column::number(["COVER", "COVERAGE"][wide], [6, 9][wide], 1),
+        Column::number("HW-INSTR/s", 10 * has_counters, 5),
+        Column::number("HW-OCC", 6 * has_counters, 4),
+        Column::number("SEEN", 5 * has_counters, 3),
         Column::text(" ADVICE", if has_advice { 11 } else { 0 }, 1),
         Column::text("WORKLOAD", owners.unwrap_or(0), 9),
-        Column::text(if has_advice { "COMMAND" } else { " COMMAND" }, if is_narrow { 10 } else { 18 }, 0),
+        Column::text(if has_advice { "COMMAND" } else { " COMMAND" }, command_width, 0),
     ];
     if model.snapshot.devices.len() < 2 {
         columns[2].rank = 9;
     }
     let sorted = SORTED[view.order as usize];
     columns[sorted].rank = 0;
+    if PARTIAL.contains(&sorted) {
+        columns[COVERAGE].rank = 0;
+    }
     let table = Table::fit(&columns, width, &[COMMAND]);
     let indent = Line::default().gap(usize::from(!has_advice));
     let row = |job: &&Job| {
@@ -107,8 +123,11 @@ fn cell(model: &Model, job: &Job, column: usize) -> Line {
         8 => figure(job.rates.occupancy, whole_percent, ink(Kind::LowOccupancy)),
         9 => figure(job.rates.coalescence, whole_percent, ink(Kind::ScatteredAccess)),
         10 => figure(job.rates.divergence, whole_percent, ink(Kind::Divergence)),
-        11 => figure(job.rates.coverage, whole_percent, Ink::Plain),
-        12 => Line::default().gap(1).text(advice(model, job).next().map_or("", |it| it.kind.tag()), Ink::Warn),
+        COVERAGE => figure(job.rates.coverage, whole_percent, Ink::Plain),
+        12 => figure(job.rates.counters.and_then(|it| it.instructions), metric, Ink::Plain),
+        13 => figure(job.rates.counters.and_then(|it| it.occupancy), whole_percent, Ink::Plain),
+        14 => figure(job.rates.counters.and_then(|it| it.seen), percent, Ink::Plain),
+        15 => Line::default().gap(1).text(advice(model, job).next().map_or("", |it| it.kind.tag()), Ink::Warn),
         _ => Line::of(&job.owner().unwrap_or_default(), Ink::Plain),
     }
 }
