@@ -1,6 +1,6 @@
 //! The process's shared memory, with one record for each thing however often it is loaded.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::os::fd::OwnedFd;
 use std::sync::Mutex;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -24,6 +24,9 @@ struct Records {
     kernels: HashMap<(DeviceId, String), KernelId>,
     shapes: HashMap<(KernelId, ShapeKey), ShapeId>,
     tallies: HashMap<ShapeId, Box<Tallies>>,
+    devices_of_kernels: Vec<DeviceId>,
+    /// Each shape's kernel and blocks.
+    sizes: Vec<(KernelId, u64)>,
 }
 
 /// The number of the record with this key, which `add` makes if there is none and there is room.
@@ -46,8 +49,8 @@ impl Region {
             exact,
         })?;
         let counter = writer.counter();
-        let (devices, kernels, shapes, tallies) = Default::default();
-        let records = Records { writer, devices, kernels, shapes, tallies };
+        let (devices, kernels, shapes, tallies, devices_of_kernels, sizes) = Default::default();
+        let records = Records { writer, devices, kernels, shapes, tallies, devices_of_kernels, sizes };
         Ok((Self { counter, records: Mutex::new(records) }, file))
     }
 
@@ -57,13 +60,15 @@ impl Region {
     }
 
     pub fn kernel(&self, device: DeviceId, symbol: &str, origin: Origin) -> Option<KernelId> {
-        let Records { writer, kernels, .. } = &mut *lock(&self.records);
-        find_or_add(kernels, (device, symbol.to_owned()), || writer.add_kernel(device, symbol, origin))
+        let Records { writer, kernels, devices_of_kernels, .. } = &mut *lock(&self.records);
+        let add = || writer.add_kernel(device, symbol, origin).inspect(|_| devices_of_kernels.push(device));
+        find_or_add(kernels, (device, symbol.to_owned()), add)
     }
 
     pub fn shape(&self, key: ShapeKey, shape: &Shape) -> Option<ShapeId> {
-        let Records { writer, shapes, .. } = &mut *lock(&self.records);
-        find_or_add(shapes, (shape.kernel, key), || writer.add_shape(shape))
+        let Records { writer, shapes, sizes, .. } = &mut *lock(&self.records);
+        let add = || writer.add_shape(shape).inspect(|_| sizes.push((shape.kernel, shape.blocks)));
+        find_or_add(shapes, (shape.kernel, key), add)
     }
 
     pub fn set_reason(&self, kernel: KernelId, reason: &str) {
@@ -72,17 +77,20 @@ impl Region {
 
     /// The launches so far of each shape on a device.
     pub fn launches_on(&self, device: DeviceId) -> HashMap<ShapeId, u64> {
-        let Records { kernels, shapes, .. } = &*lock(&self.records);
-        let its_own = HashSet::<_>::from_iter(kernels.iter().filter(|((on, _), _)| *on == device).map(|(_, id)| id));
-        let shapes = shapes.iter().filter(|((kernel, _), _)| its_own.contains(kernel));
-        shapes.map(|(_, id)| (*id, self.counter.launches(*id))).collect()
+        let Records { devices_of_kernels, sizes, .. } = &*lock(&self.records);
+        let is_on_it = |shape: &ShapeId| devices_of_kernels[sizes[*shape].0] == device;
+        (0..sizes.len()).filter(is_on_it).map(|shape| (shape, self.counter.launches(shape))).collect()
     }
 
-    /// The seconds that a launch of a shape has lately taken, or 0 if none was timed.
-    pub fn time_of(&self, shape: ShapeId) -> f64 {
+    pub fn blocks_of(&self, shape: ShapeId) -> u64 {
+        lock(&self.records).sizes[shape].1
+    }
+
+    /// The seconds that a launch of a shape takes, as reports and as exported counters have it. 0 if none was timed.
+    pub fn times_of(&self, shape: ShapeId) -> [f64; 2] {
         let samples = lock(&self.records).writer.samples(shape).unwrap_or_default();
         let mean = samples.nanos as f64 / samples.timed.max(1) as f64;
-        samples.time_weighting.map_or(mean, |it| it.recent[0].into()) * 1e-9
+        [mean, samples.time_weighting.map_or(mean, |it| it.recent[0].into())].map(|nanos| nanos * 1e-9)
     }
 
     pub fn set_windows(&self, device: DeviceId, windows: &Windows) {

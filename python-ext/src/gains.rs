@@ -24,7 +24,10 @@ pub fn to_json(gains: &[ProcessCounters]) -> String {
 }
 
 fn device(gain: &DeviceCounters) -> Value {
-    let exported = PROCESS_SUMS.iter().chain(COUNTERS_SUMS).map(|(sum, metric)| (*sum, metric.name.trim_start_matches("process.gpu.")));
+    let exported = PROCESS_SUMS
+        .iter()
+        .chain(COUNTERS_SUMS)
+        .map(|(sum, metric)| (*sum, metric.name.trim_start_matches("process.gpu.")));
     let sums = exported.chain([(Sum::TimelyInstructions, "timely_instructions")]);
     let sums: Map<_, _> = sums.filter_map(|(sum, name)| Some((name.to_owned(), gain.sums[sum]?.into()))).collect();
     json!({"device": gain.usage.device, "memory_bytes": gain.usage.memory_bytes, "sums": sums})

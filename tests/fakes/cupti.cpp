@@ -6,6 +6,7 @@
 // Built WITH_DRIVER, it counts what the fake driver runs instead.
 //   FAKE_CUPTI_LOCK       a file, whose lock stands for the GPU's counters
 //   FAKE_CUPTI_FORBIDDEN  the user may not read them
+#include <cupti_activity.h>
 #include <cupti_profiler_host.h>
 #include <cupti_range_profiler.h>
 #include <cupti_target.h>
@@ -30,7 +31,7 @@ constexpr size_t CONFIG_BYTES = 24, DATA_BYTES = 40;
 const char *failing = "", *first_metric = "";
 CUptiResult failure;
 unsigned hosts, windows;
-bool enabled, started, pushed;
+bool attached, enabled, started, pushed;
 uint8_t* data;
 
 CUptiResult status_of(const char* call) { return strcmp(call, failing) ? CUPTI_SUCCESS : failure; }
@@ -50,7 +51,8 @@ CUptiResult edge(bool opens) {
 
 double value_of(const char* metric, const uint8_t*) {
   const struct { const char* part; double each; } RATES[] = {
-      {"__inst", 100}, {"thread", 3200}, {"op_ld", 8}, {"op_st", 4}, {"warps", 16000}, {"cycles", 1000}};
+      {"__inst", 100}, {"thread", 3200}, {"op_ld", 8}, {"op_st", 4}, {"warps", 16000}, {"cycles", 1000},
+      {"ctas", 0.5}};
   for (const auto& rate : RATES) {
     if (strstr(metric, rate.part)) return rate.each * warps;
   }
@@ -74,10 +76,16 @@ double value_of(const char* metric, const uint8_t* image) { return image[0] * st
 
 extern "C" {
 void fake_fail(const char* call, CUptiResult status) { failing = call, failure = status; }
-unsigned fake_held() { return hosts + enabled + started; }
+unsigned fake_held() { return hosts + attached + enabled + started; }
 
 CUptiResult cuptiGetVersion(uint32_t* version) { return *version = VERSION, CUPTI_SUCCESS; }
-DEFINE(cuptiProfilerInitialize, Profiler_Initialize)
+CUptiResult cuptiSubscribe(CUpti_SubscriberHandle* subscriber, CUpti_CallbackFunc, void*) {
+  attached = true, *subscriber = (CUpti_SubscriberHandle)&attached;
+  return status_of("cuptiSubscribe");
+}
+CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle subscriber) { return assert(subscriber), CUPTI_SUCCESS; }
+CUptiResult cuptiFinalize() { return assert(!enabled), attached = false, CUPTI_SUCCESS; }
+DEFINE(cuptiProfilerInitialize, Profiler_Initialize, assert(attached))
 DEFINE(cuptiDeviceGetChipName, Device_GetChipName, it->pChipName = "GH100")
 
 HOST(Initialize, assert(!strcmp(it->pChipName, "GH100")), hosts++, it->pHostObject = (decltype(it->pHostObject))&hosts)
@@ -91,8 +99,7 @@ HOST(EvaluateToGpuValues, for (size_t k = 0; k < it->numMetrics; k++) {
 })
 
 RANGE(Enable, {
-  assert(it->ctx), context = it->ctx;
-  if (enabled) return CUPTI_ERROR_HARDWARE_BUSY;
+  assert(it->ctx && attached && !enabled), context = it->ctx;
   enabled = true, it->pRangeProfilerObject = (CUpti_RangeProfiler_Object*)&enabled;
 })
 RANGE(Disable, {

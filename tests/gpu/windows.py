@@ -5,6 +5,7 @@ Run as a script, it is a PyTorch program that starts torch.profiler after so man
 
 import sys
 import time
+from collections import Counter
 
 import ncu
 import report
@@ -14,7 +15,7 @@ SUBJECT = "windows"
 PROGRAM = Program("windows", "tool", "programs/windows.cu", (SM_90,))
 OPTIONS = ("--hardware-counters", "--budget", "100")
 ALONE_SECONDS, TOGETHER_SECONDS = 6, 14
-AWKWARD = ["captures", "later_launch", "resets", "bursts"]
+AWKWARD = ["captures", "later_launch", "resets", "bursts", "other_calls"]
 # Were another process's work counted, the figures would be several times too high. Being preempted only adds noise.
 CLOSE, SHARED_CLOSE = 0.03, 0.5
 
@@ -38,8 +39,8 @@ def work(first_seconds):
     launch(first_seconds)
     with harness.kernels_traced() as kernels:
         launches = launch(5)
-    if len(kernels) != launches:
-        print(f"error profiler it saw {len(kernels)} of {launches} launches")
+    if (seen := Counter(kernel["name"][:60] for kernel in kernels)).total() != launches:
+        print(f"error profiler it saw {dict(seen)} for {launches} launches")
     launch(2)
 
 
@@ -56,8 +57,9 @@ def against_twins(run, tolerance):
         return [f"no counts: {found.get('not_counted')}", *run.problems()]
     ratios = {name: found[name] / process[name] for name in ("warp_instructions", "thread_instructions", "sectors")}
     problems = [f"{name} is {it:.3f} of the twins'" for name, it in ratios.items() if abs(it - 1) > tolerance]
-    if abs(found["occupancy"] - process["occupancy"]) > 0.2:
-        problems.append(f"occupancy is {found['occupancy']:.2f}, and the twins' {process['occupancy']:.2f}")
+    # Its kernel fills the SMs, for all but the last of four waves.
+    if not 0.75 <= found["occupancy"] <= 1:
+        problems.append(f"occupancy is {found['occupancy']:.2f}")
     return problems + run.problems()
 
 

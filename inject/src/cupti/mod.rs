@@ -1,7 +1,7 @@
 //! Hardware counters, through the range profiler of the user's own libcupti. No kernel is ever replayed.
 //!
 //! ```text
-//! Library -> Plan (metrics for a chip) -> Window (on a context) -> a value for each metric
+//! Library -> Attached (to the driver) -> Window (of a Plan, on a context) -> a value for each metric
 //! ```
 //!
 //! Each undoes itself when dropped. Calls can take hundreds of milliseconds.
@@ -28,6 +28,12 @@ pub type Result<T> = std::result::Result<T, Reason>;
 
 /// Those of CUDA 13. A later release of it may add fields, and goes by the size that each structure states.
 const VERSIONS: Range<u32> = 130_000..140_000;
+
+/// The calls that take no structure.
+const SUBSCRIBE: &CStr = c"cuptiSubscribe";
+const UNSUBSCRIBE: &CStr = c"cuptiUnsubscribe";
+const FINALIZE: &CStr = c"cuptiFinalize";
+const UNTABLED: [&CStr; 3] = [SUBSCRIBE, UNSUBSCRIBE, FINALIZE];
 
 /// Calls CUPTI with these fields set and the others zero, and gives the structure back.
 macro_rules! call {
@@ -62,38 +68,98 @@ impl Library {
         // SAFETY: this is the signature that every version gives the symbol.
         let status = unsafe { transmute::<usize, unsafe extern "C" fn(*mut u32) -> u32>(address)(&raw mut version) };
         Reason::check(c"cuptiGetVersion", status)?;
-        if !VERSIONS.contains(&version) || table::SYMBOLS.iter().any(|it| loader::symbol_in(name, it).is_none()) {
+        if !VERSIONS.contains(&version)
+            || table::SYMBOLS.iter().chain(&UNTABLED).any(|it| loader::symbol_in(name, it).is_none())
+        {
             return Err(Reason::UnknownVersion(version));
         }
-        let library = Self { name: name.to_owned() };
-        call!(library, Initialize {})?;
-        Ok(library)
+        Ok(Self { name: name.to_owned() })
+    }
+
+    /// Fails while the program, or a profiler around it, has a use of its own for CUPTI.
+    pub fn attach(self: &Arc<Self>) -> Result<Attached> {
+        self.check_unused()?;
+        let attached = Attached(Arc::clone(self));
+        call!(self, Initialize {}).map(|_| attached)
+    }
+
+    /// CUPTI takes one subscriber. Subscribing also brings it back after `cuptiFinalize`.
+    fn check_unused(&self) -> Result<()> {
+        extern "C" fn ignore(_: *mut c_void, _: u32, _: u32, _: *const c_void) {}
+        type Callback = extern "C" fn(*mut c_void, u32, u32, *const c_void);
+        let (subscribe, unsubscribe, mut subscriber) = (self.address(SUBSCRIBE)?, self.address(UNSUBSCRIBE)?, 0);
+        // SAFETY: these are the headers' signatures, and the subscriber is CUPTI's own.
+        unsafe {
+            let subscribe = transmute::<usize, unsafe extern "C" fn(*mut usize, Callback, usize) -> u32>(subscribe);
+            Reason::check(SUBSCRIBE, subscribe(&raw mut subscriber, ignore, 0))?;
+            Reason::check(UNSUBSCRIBE, transmute::<usize, unsafe extern "C" fn(usize) -> u32>(unsubscribe)(subscriber))
+        }
+    }
+
+    fn address(&self, symbol: &CStr) -> Result<usize> {
+        loader::symbol_in(&self.name, symbol).ok_or(Reason::NoLibrary)
     }
 
     /// # Safety
     /// The pointers and objects in `parameters` must be valid for as long as CUPTI uses them.
     unsafe fn call<P: Call>(&self, mut parameters: P) -> Result<P> {
-        let address = loader::symbol_in(&self.name, P::SYMBOL).ok_or(Reason::NoLibrary)?;
+        let address = self.address(P::SYMBOL)?;
         // SAFETY: the table gives each symbol the structure that the headers do, and the caller vouches for its fields.
         let status = unsafe {
             transmute::<usize, unsafe extern "C" fn(*mut c_void) -> u32>(address)((&raw mut parameters).cast())
         };
         Reason::check(P::SYMBOL, status).map(|()| parameters)
     }
+}
 
-    pub fn plan(self: &Arc<Self>, device: Device, metrics: &[&'static CStr]) -> Result<Plan> {
-        let chip = call!(self, ChipName { deviceIndex: device.0 as usize })?.pChipName;
-        let host = call!(self, CreateHost { profilerType: table::RANGE_PROFILER, pChipName: chip })?.pHostObject;
+/// CUPTI's hooks in the driver, which slow each launch and each node of a graph until this is dropped.
+/// The GPU must be idle then.
+pub struct Attached(Arc<Library>);
+
+impl Attached {
+    pub fn plan(&self, device: Device, metrics: &[&'static CStr]) -> Result<Plan> {
+        let chip = call!(self.0, ChipName { deviceIndex: device.0 as usize })?.pChipName;
+        let host = call!(self.0, CreateHost { profilerType: table::RANGE_PROFILER, pChipName: chip })?.pHostObject;
         let names = metrics.iter().map(|name| name.as_ptr() as usize).collect();
-        let mut plan = Plan { library: Arc::clone(self), host, names, config: Vec::new() };
-        call!(self, AddMetrics { pHostObject: host, ppMetricNames: plan.names(), numMetrics: metrics.len() })?;
+        let mut plan = Plan { library: Arc::clone(&self.0), host, names, config: Vec::new() };
+        call!(self.0, AddMetrics { pHostObject: host, ppMetricNames: plan.names(), numMetrics: metrics.len() })?;
 
-        let size = call!(self, ConfigSize { pHostObject: host })?.configImageSize;
+        let size = call!(self.0, ConfigSize { pHostObject: host })?.configImageSize;
         plan.config.resize(size, 0);
         let config = plan.config.as_mut_ptr();
-        call!(self, FillConfig { pHostObject: host, configImageSize: size, pConfigImage: config })?;
-        let passes = call!(self, Passes { configImageSize: size, pConfigImage: config })?.numOfPasses;
+        call!(self.0, FillConfig { pHostObject: host, configImageSize: size, pConfigImage: config })?;
+        let passes = call!(self.0, Passes { configImageSize: size, pConfigImage: config })?.numOfPasses;
         if passes == 1 { Ok(plan) } else { Err(Reason::SeveralPasses) }
+    }
+
+    /// The context must outlive the window.
+    pub fn open(self, plan: &Arc<Plan>, context: Context) -> Result<Window> {
+        assert_ne!(context, Context(0), "with a null context CUPTI does not return");
+        let object = call!(plan.library, Enable { ctx: context })?.pRangeProfilerObject;
+        let mut window =
+            Window { plan: Arc::clone(plan), object, data: Vec::new(), is_counting: false, _attached: self };
+        let size = call!(
+            plan.library,
+            DataSize {
+                pRangeProfilerObject: object,
+                pMetricNames: plan.names(),
+                numMetrics: plan.names.len(),
+                maxNumOfRanges: 1,
+                maxNumRangeTreeNodes: 1,
+            }
+        )?;
+        window.data.resize(size.counterDataSize, 0);
+        window.start().map(|()| window)
+    }
+}
+
+impl Drop for Attached {
+    fn drop(&mut self) {
+        // A profiler that has started meanwhile keeps it.
+        if let Ok(finalize) = self.0.check_unused().and_then(|()| self.0.address(FINALIZE)) {
+            // SAFETY: this is the headers' signature.
+            unsafe { transmute::<usize, unsafe extern "C" fn() -> u32>(finalize)() };
+        }
     }
 }
 
@@ -110,25 +176,6 @@ impl Plan {
     fn names(&self) -> *const *const c_char {
         self.names.as_ptr().cast()
     }
-
-    /// The context must outlive the window.
-    pub fn open(self: Arc<Self>, context: Context) -> Result<Window> {
-        assert_ne!(context, Context(0), "with a null context CUPTI does not return");
-        let object = call!(self.library, Enable { ctx: context })?.pRangeProfilerObject;
-        let mut window = Window { plan: Arc::clone(&self), object, data: Vec::new(), is_counting: false };
-        let size = call!(
-            self.library,
-            DataSize {
-                pRangeProfilerObject: object,
-                pMetricNames: self.names(),
-                numMetrics: self.names.len(),
-                maxNumOfRanges: 1,
-                maxNumRangeTreeNodes: 1,
-            }
-        )?;
-        window.data.resize(size.counterDataSize, 0);
-        window.start().map(|()| window)
-    }
 }
 
 impl Drop for Plan {
@@ -144,6 +191,7 @@ pub struct Window {
     /// CUPTI keeps a pointer to it, so it is never resized after `start`.
     data: Vec<u8>,
     is_counting: bool,
+    _attached: Attached,
 }
 
 impl Window {

@@ -43,7 +43,7 @@ impl Fake {
         unsafe { transmute::<usize, unsafe extern "C" fn(*const c_char, u32)>(address)(call.as_ptr(), status) }
     }
 
-    /// How many of its objects are alive, and whether it is counting.
+    /// How many of its objects are alive, and whether it is attached and counting.
     fn held(&self) -> u32 {
         let address = loader::symbol_from(&self.path, c"fake_held").unwrap();
         // SAFETY: the fake gives it this signature.
@@ -51,11 +51,16 @@ impl Fake {
     }
 
     fn plan(&self, metrics: &[&'static CStr]) -> Result<Arc<Plan>> {
-        Arc::new(Library::load(&self.path)?).plan(Device(0), metrics).map(Arc::new)
+        self.attach()?.plan(Device(0), metrics).map(Arc::new)
+    }
+
+    fn attach(&self) -> Result<Attached> {
+        Arc::new(Library::load(&self.path)?).attach()
     }
 
     fn count(&self, metrics: &[&'static CStr]) -> Result<Vec<f64>> {
-        self.plan(metrics)?.open(CONTEXT)?.close()
+        let plan = self.plan(metrics)?;
+        self.attach()?.open(&plan, CONTEXT)?.close()
     }
 }
 
@@ -68,8 +73,13 @@ fn structures_and_numbers_are_those_of_the_headers() {
         format!("CUPTI_UserRange == {} && CUPTI_UserReplay == {}", table::USER_RANGE, table::USER_REPLAY),
         format!("{} <= CUPTI_API_VERSION && CUPTI_API_VERSION < {}", VERSIONS.start, VERSIONS.end),
         "std::is_same_v<decltype(cuptiGetVersion), CUptiResult(uint32_t*)> && sizeof(CUptiResult) == 4".to_owned(),
+        "std::is_same_v<decltype(cuptiSubscribe), CUptiResult(CUpti_SubscriberHandle*, CUpti_CallbackFunc, void*)>"
+            .to_owned(),
+        "std::is_same_v<decltype(cuptiUnsubscribe), CUptiResult(CUpti_SubscriberHandle)>".to_owned(),
+        "std::is_same_v<decltype(cuptiFinalize), CUptiResult()>".to_owned(),
     ]);
-    let headers = ["profiler_host", "range_profiler", "target", "version"].map(|it| format!("#include <cupti_{it}.h>"));
+    let headers = ["activity", "callbacks", "profiler_host", "range_profiler", "target", "version"]
+        .map(|it| format!("#include <cupti_{it}.h>"));
     let assertions = Vec::from_iter(conditions.iter().map(|condition| format!("static_assert({condition});")));
     let folder = TempDir::new().unwrap();
     fs::write(folder.path().join("check.cpp"), [&headers[..], &assertions].concat().join("\n")).unwrap();
@@ -80,15 +90,19 @@ fn structures_and_numbers_are_those_of_the_headers() {
 fn each_window_gives_its_own_values_in_the_order_of_the_plan() {
     let fake = Fake::new(&[]);
     let plan = fake.plan(&METRICS).unwrap();
-    let open = || Arc::clone(&plan).open(CONTEXT);
+    let open = || fake.attach()?.open(&plan, CONTEXT);
     assert_eq!(open().unwrap().close(), Ok(vec![3.0, 5.0]));
     drop(open().unwrap());
     assert_eq!(open().unwrap().close(), Ok(vec![9.0, 15.0]));
+}
 
-    let window = open().unwrap();
-    assert_eq!(open().err(), Some(Reason::HeldByAnother));
-    drop(window);
-    assert!(open().is_ok());
+#[test]
+fn a_profiler_is_neither_joined_nor_detached() {
+    let fake = Fake::new(&[]);
+    let attached = fake.attach().unwrap();
+    fake.fail(SUBSCRIBE, 39);
+    drop(attached);
+    assert_eq!((fake.attach().err(), fake.held()), (Some(Reason::HeldByAnother), 1));
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod graph;
 mod history;
 mod series;
 mod shares;
+mod survey;
 #[cfg(test)]
 #[path = "../../tests/sampler/mod.rs"]
 mod tests;
@@ -21,7 +22,8 @@ pub use graph::{Turn, Want, pick_whole};
 pub use history::{Cost, Grid, History, MOST_COST, Plan, REVIEW, Slowdown};
 pub use series::{Pick, Tallies};
 pub use shares::{Bounds, Part, SHORTEST, Shares};
-pub use windows::{Reading, Schedule, Survey, WINDOWS_PART};
+pub use survey::{Reading, Survey};
+pub use windows::{Schedule, WINDOWS_PART};
 
 /// What one sample finds out. No launch gives both, since counting slows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,5 +1,7 @@
 //! Windows of hardware counters, on made-up jobs.
 
+use warpmeter_proto::Windows;
+
 use super::super::{Dice, Reading, Schedule, Survey};
 use super::SEEDS;
 
@@ -54,30 +56,39 @@ fn failures_keep_to_the_share_too() {
     }
 }
 
-fn reading(gpu_time: f64, rate: f64) -> Reading {
-    Reading {
-        gpu_time,
-        length: 2.0,
-        warp_instructions: gpu_time * rate,
-        warps: 1e6,
-        warp_slots: 4e6,
-        ..Reading::default()
-    }
+/// Adds a window whose launches take a millisecond each.
+fn add(survey: &mut Survey, now: f64, gpu_time: f64, rate: f64) -> Windows {
+    let (launches, times) = (vec![(0, (gpu_time * 1e3) as u64)], |_| [1e-3; 2]);
+    let (warp_instructions, warps, warp_slots) = (gpu_time * rate, 1e6, 4e6);
+    survey.add(
+        now,
+        &Reading { launches, length: 2.0, warp_instructions, warps, warp_slots, ..Reading::default() },
+        times,
+    );
+    survey.windows(times).unwrap()
+}
+
+#[test]
+fn rates_follow_the_shapes_times_so_that_totals_do_not() {
+    let mut survey = Survey::new(0.0);
+    add(&mut survey, 60.0, 2.0, 100.0);
+    let revised = survey.windows(|_| [2e-3, 4e-3]).unwrap();
+    assert_eq!((revised.overall.warp_instructions, revised.recent.warp_instructions), (50.0, 25.0));
+    assert_eq!(survey.windows(|_| [0.0; 2]), None);
 }
 
 #[test]
 fn a_window_of_the_start_weighs_little_and_recent_rates_follow_a_change() {
     let mut survey = Survey::new(0.0);
-    assert_eq!(survey.add(4.0, reading(0.5, 900.0)).error, None);
-    survey.add(60.0, reading(2.0, 100.0));
-    let steady = survey.add(120.0, reading(2.0, 100.0));
+    assert_eq!(add(&mut survey, 4.0, 0.5, 900.0).error, None);
+    add(&mut survey, 60.0, 2.0, 100.0);
+    let steady = add(&mut survey, 120.0, 2.0, 100.0);
     assert!(
         (100.0..110.0).contains(&steady.overall.warp_instructions) && steady.overall.occupancy == 0.25,
         "{steady:?}"
     );
     assert_eq!((steady.count, steady.seen_nanos), (3, 4_500_000_000));
-    let later =
-        (3..100).map(|k| survey.add(f64::from(k) * 60.0, reading(2.0, if k < 90 { 100.0 } else { 200.0 }))).last();
+    let later = (3..100).map(|k| add(&mut survey, f64::from(k) * 60.0, 2.0, if k < 90 { 100.0 } else { 200.0 })).last();
     assert!(later.is_some_and(|it| it.recent.warp_instructions > 195.0 && it.overall.warp_instructions < 115.0));
 }
 
@@ -87,7 +98,7 @@ fn the_stated_error_covers_the_truth() {
         let (mut survey, mut now, uniform) = (Survey::new(0.0), 0.0, |index| Dice::of(seed).throw(index).fraction());
         let windows = (0..12).map(|k| {
             now += 120.0 * uniform(3 * k);
-            survey.add(now, reading(0.1 + uniform(3 * k + 1), 50.0 + 100.0 * uniform(3 * k + 2)))
+            add(&mut survey, now, 0.1 + uniform(3 * k + 1), 50.0 + 100.0 * uniform(3 * k + 2))
         });
         let last = windows.last().unwrap();
         let (rate, error) = (last.overall.warp_instructions, last.error.unwrap());

@@ -114,6 +114,21 @@ void later_launch() {
   }
 }
 
+// Another thread is in the driver whenever a window opens or closes, through calls that are never held back.
+void other_calls() {
+  Work work, other;
+  auto caller = std::async(std::launch::async, [&] {
+    for (cudaEvent_t event; has_time(); other.check()) {
+      MUST(cudaEventCreate(&event));
+      MUST(cudaEventRecord(event, other.stream));
+      while (cudaEventQuery(event) == cudaErrorNotReady) {}
+      MUST(cudaEventDestroy(event));
+    }
+  });
+  for (; has_time(); work.check()) work.launch(10);
+  caller.get();
+}
+
 void resets() {
   for (; has_time(); MUST(cudaDeviceReset())) {
     Work work;
@@ -129,7 +144,8 @@ void bursts() {
 
 int main(int count, char** arguments) {
   const std::map<std::string, std::function<void()>> cases = {
-      {"steady", steady}, {"captures", captures}, {"later_launch", later_launch}, {"resets", resets}, {"bursts", bursts}};
+      {"steady", steady},           {"captures", captures}, {"later_launch", later_launch},
+      {"other_calls", other_calls}, {"resets", resets},     {"bursts", bursts}};
   if (count != 3 || !cases.count(arguments[1])) return fputs("usage: windows CASE SECONDS\n", stderr), 2;
   end = Clock::now() + std::chrono::seconds(atoi(arguments[2]));
   try {

@@ -21,7 +21,8 @@ use crate::lock;
 use crate::monitor::{Monitor, log};
 use crate::region::Region;
 use crate::registry::Context;
-use crate::sampler::{Dice, Schedule, Survey, Throw};
+use crate::sampler::{Dice, REVIEW, Schedule, Survey, Throw};
+use crate::system::exit;
 use crate::system::process::say;
 use permits::Permits;
 use window::{Bill, Plans, Window};
@@ -67,6 +68,7 @@ struct State {
     open: Option<Open>,
     began: f64,
     surveys: HashMap<DeviceId, Survey>,
+    published: f64,
     said: Vec<Reason>,
     /// Makes threads' own default streams tell when they are done.
     fences: Option<Arc<()>>,
@@ -117,6 +119,9 @@ impl Counters {
         if state.open.as_ref().is_some_and(|open| now >= open.closes + OVERDUE || share == 0.0 && !open.is_spoiled) {
             state.close(monitor, region);
         }
+        if (now - state.published).abs() >= REVIEW {
+            state.publish(region, now);
+        }
         // A program that has gone quiet need not pay for fences.
         state.fences.take_if(|_| state.open.is_none() && (share == 0.0 || now > state.schedule.due + 2.0 * LATE));
         monitor.budget.share_with_windows(share > 0.0 && !state.has_stopped);
@@ -146,6 +151,7 @@ impl State {
             plans,
             open: None,
             began: now,
+            published: now,
             surveys,
             said,
             fences: None,
@@ -194,13 +200,14 @@ impl State {
     }
 
     fn open(&mut self, monitor: &'static Monitor, region: &Region, context: &Arc<Context>) {
+        let Some(_delay) = exit::delay().filter(|_| !monitor.contexts.is_capturing()) else { return };
         let mut bill = Bill::default();
         let window = can_have_windows(monitor, context)
             .and_then(|()| Window::open(monitor, region, context, &mut self.plans, &mut bill));
         let (cost, now) = (pay(region, &bill), now());
         match window {
             Ok(window) => {
-                log!(monitor, "opened a window of hardware counters in {:.1?}", bill.usual + bill.once);
+                log!(monitor, "opened a window of hardware counters at {now:.3}, in {:.1?}", bill.usual + bill.once);
                 let closes = now + self.schedule.length(self.share);
                 self.open = Some(Open { window, opened: now, closes, cost, is_spoiled: false });
             }
@@ -209,6 +216,7 @@ impl State {
     }
 
     fn close(&mut self, monitor: &'static Monitor, region: &Region) {
+        let Some(_delay) = exit::delay() else { return };
         let Some(mut open) = self.open.take() else { return };
         let mut bill = Bill::default();
         let reading = match open.window.context.is_alive() {
@@ -219,7 +227,7 @@ impl State {
             bill.usual += Duration::from_secs_f64(open.launches(region) as f64 * LAUNCH_COST);
         }
         let (cost, now) = (open.cost + pay(region, &bill), now());
-        log!(monitor, "closed a window of hardware counters, at a cost of {cost:.3} s: {reading:?}");
+        log!(monitor, "closed a window of hardware counters, at {now:.3}, at a cost of {cost:.3} s");
         match reading {
             // A capture is soon over, and waiting for it costs nothing.
             Err(Reason::NeverIdle) if now < open.opened + 2.0 * LATE && bill.usual.as_secs_f64() < CHECK => {
@@ -233,16 +241,24 @@ impl State {
             }
             Err(reason) => self.fail(monitor, region, reason, cost),
             Ok(reading) => {
-                if reading.gpu_time > 0.0 && !open.is_spoiled {
+                if !reading.launches.is_empty() && !open.is_spoiled {
                     let device = open.window.context.gpu.id;
                     let survey = self.surveys.entry(device).or_insert_with(|| Survey::new(self.began));
-                    region.set_windows(device, &survey.add(now, reading));
+                    survey.add(now, &reading, |shape| region.times_of(shape));
+                    self.publish(region, now);
                     region.set_windows_note("");
                 }
                 self.schedule.taken(open.opened, self.share, cost);
                 self.fences = None;
                 monitor.counters.permits.resume();
             }
+        }
+    }
+
+    fn publish(&mut self, region: &Region, now: f64) {
+        self.published = now;
+        for (device, survey) in &self.surveys {
+            survey.windows(|shape| region.times_of(shape)).inspect(|windows| region.set_windows(*device, windows));
         }
     }
 
@@ -253,7 +269,7 @@ impl State {
             self.schedule.give_way(Dice::of(RandomState::new().hash_one(())));
         }
         self.schedule.failed(now(), self.share, cost);
-        log!(monitor, "no window of hardware counters, since {reason}");
+        log!(monitor, "no window of hardware counters at {:.3}, after {cost:.3} s, since {reason}", now());
         let is_lasting = self.has_stopped || self.schedule.failures >= PERSISTENT;
         if is_lasting || self.surveys.is_empty() {
             region.set_windows_note(&reason.to_string());

@@ -11,22 +11,23 @@ use std::time::{Duration, Instant};
 use warpmeter_proto::ShapeId;
 
 use crate::cuda::Relaxed as RelaxedCapture;
-use crate::cupti::{self, Library, Plan, Reason};
-use crate::monitor::Monitor;
+use crate::cupti::{self, Attached, Library, Plan, Reason};
+use crate::monitor::{Monitor, log};
 use crate::region::Region;
 use crate::registry::Context;
 use crate::sampler::Reading;
-use crate::sampling::idle;
+use crate::sampling::{flights, idle};
 use crate::system::{exit, process};
 
 /// They fit one pass. Coalescence would need the size of each access, which takes a replay.
-const METRICS: [&CStr; 6] = [
+const METRICS: [&CStr; 7] = [
     c"smsp__inst_executed.sum",
     c"smsp__thread_inst_executed.sum",
     c"l1tex__t_sectors_pipe_lsu_mem_global_op_ld.sum",
     c"l1tex__t_sectors_pipe_lsu_mem_global_op_st.sum",
     c"sm__warps_active.sum",
     c"sm__cycles_active.sum",
+    c"sm__ctas_launched.sum",
 ];
 /// How long launches are held back for the GPU to finish what it has.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -46,13 +47,14 @@ pub struct Plans {
 }
 
 impl Plans {
-    fn get(&mut self, context: &Context) -> cupti::Result<Arc<Plan>> {
+    /// Attaches CUPTI. Only the first call takes long.
+    fn get(&mut self, context: &Context) -> cupti::Result<(Attached, Arc<Plan>)> {
         let library = self.library.take().map_or_else(|| Library::find().map(Arc::new), Ok)?;
-        let library = self.library.insert(library);
+        let attached = self.library.insert(library).attach()?;
         let known = self.by_capability.get(&context.gpu.capability).cloned();
-        let plan = known.map_or_else(|| library.plan(context.gpu.ordinal, &METRICS).map(Arc::new), Ok)?;
+        let plan = known.map_or_else(|| attached.plan(context.gpu.ordinal, &METRICS).map(Arc::new), Ok)?;
         self.by_capability.insert(context.gpu.capability, Arc::clone(&plan));
-        Ok(plan)
+        Ok((attached, plan))
     }
 }
 
@@ -72,8 +74,7 @@ fn at_rest<T>(
     is_ready: impl Fn() -> bool,
     work: impl FnOnce() -> T,
 ) -> cupti::Result<T> {
-    let (_delay, _relaxed) = (exit::delay().ok_or(Reason::NeverIdle)?, RelaxedCapture::new());
-    let (mut started, mut gate) = (Instant::now(), None);
+    let (_relaxed, mut started, mut gate) = (RelaxedCapture::new(), Instant::now(), None);
     let is_idle = idle::wait(PATIENCE, || {
         gate = gate.take().or_else(|| is_ready().then(|| monitor.gate.close())?);
         let _alive = monitor.contexts.keep_alive().filter(|_| context.is_alive())?;
@@ -100,14 +101,14 @@ impl Window {
     ) -> cupti::Result<Self> {
         let mut once = Duration::ZERO;
         let open = || {
-            let started = Instant::now();
-            let plan = plans.get(context);
-            once = started.elapsed();
-            let counting = Some(plan?.open(context.handle)?);
+            let (started, is_first) = (Instant::now(), plans.library.is_none());
+            let prepared = plans.get(context);
+            once = if is_first { started.elapsed() } else { Duration::ZERO };
+            let counting = prepared.and_then(|(attached, plan)| attached.open(&plan, context.handle));
             static REGISTERED: Once = Once::new();
             REGISTERED.call_once(exit::come_first);
             let launches = region.launches_on(context.gpu.id);
-            Ok(Self { context: Arc::clone(context), counting, opened: Instant::now(), launches })
+            Ok(Self { context: Arc::clone(context), counting: Some(counting?), opened: Instant::now(), launches })
         };
         let window = at_rest(monitor, context, bill, || monitor.counters.permits.withhold(), open);
         (bill.usual, bill.once) = (bill.usual.saturating_sub(once), once);
@@ -126,12 +127,15 @@ impl Window {
         let close = || {
             let length = self.opened.elapsed().as_secs_f64();
             let values = self.counting.take().ok_or(Reason::WindowLost)?.close()?;
-            let [warp_instructions, thread_instructions, loaded, stored, warps, cycles] =
+            let [warp_instructions, thread_instructions, loaded, stored, warps, cycles, blocks] =
                 values.try_into().map_err(|_| Reason::WindowLost)?;
-            crate::sampling::flights::collect(monitor, &context);
-            let gpu_time = self.launches(region).map(|(shape, launches)| launches as f64 * region.time_of(shape)).sum();
+            flights::collect(monitor, &context);
+            let launches = Vec::from_iter(self.launches(region).filter(|(_, launches)| *launches > 0));
+            let own: f64 =
+                launches.iter().map(|(shape, launches)| *launches as f64 * region.blocks_of(*shape) as f64).sum();
+            log!(monitor, "a window of {length:.3} s counted {blocks} blocks, of about {own} launched");
             let (sectors, warp_slots) = (loaded + stored, cycles * f64::from(context.gpu.warps_per_sm));
-            Ok(Reading { gpu_time, length, warp_instructions, thread_instructions, sectors, warps, warp_slots })
+            Ok(Reading { launches, length, warp_instructions, thread_instructions, sectors, warps, warp_slots })
         };
         at_rest(monitor, &context, bill, || true, close)?
     }
