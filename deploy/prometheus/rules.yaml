@@ -21,8 +21,13 @@ groups:
           )
       - record: workload:gpu_time:rate5m
         expr: sum by (gpu_workload) (rate(process_gpu_time_seconds_total[5m]))
+      # Launches that were never timed count against it.
       - record: workload:coverage:ratio5m
-        expr: sum by (gpu_workload) (rate(process_gpu_covered_time_seconds_total[5m])) / workload:gpu_time:rate5m
+        expr: |
+          sum by (gpu_workload) (rate(process_gpu_covered_time_seconds_total[5m])) / workload:gpu_time:rate5m
+            * clamp_max(
+              sum by (gpu_workload) (rate(process_gpu_launches_with_time_total[5m]))
+                / sum by (gpu_workload) (rate(process_gpu_launches_total[5m])), 1)
       - record: workload:coalescence:ratio5m
         expr: |
           sum by (gpu_workload) (rate(process_gpu_ideal_sectors_total[5m]))

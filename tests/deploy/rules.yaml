@@ -40,6 +40,8 @@ tests:
       - { series: 'process_gpu_ideal_sectors_total{gpu_workload="j",process_pid="2"}', values: "0+60x10" }
       - { series: 'process_gpu_time_seconds_total{gpu_workload="j"}', values: "0+60x10" }
       - { series: 'process_gpu_covered_time_seconds_total{gpu_workload="j"}', values: "0+30x10" }
+      - { series: 'process_gpu_launches_total{gpu_workload="j"}', values: "0+240x10" }
+      - { series: 'process_gpu_launches_with_time_total{gpu_workload="j"}', values: "0+180x10" }
       - { series: 'process_gpu_occupancy_time_seconds_total{gpu_workload="j"}', values: "0+30x10" }
       - { series: 'process_gpu_occupied_time_seconds_total{gpu_workload="j"}', values: "0+22.5x10" }
     promql_expr_test:
@@ -47,7 +49,7 @@ tests:
         eval_time: 10m
         exp_samples:
           - { labels: 'workload:gpu_time:rate5m{gpu_workload="j"}', value: 1 }
-          - { labels: 'workload:coverage:ratio5m{gpu_workload="j"}', value: 0.5 }
+          - { labels: 'workload:coverage:ratio5m{gpu_workload="j"}', value: 0.375 }
           - { labels: 'workload:coalescence:ratio5m{gpu_workload="j"}', value: 0.25 }
           - { labels: 'workload:occupancy:ratio5m{gpu_workload="j"}', value: 0.75 }
 
