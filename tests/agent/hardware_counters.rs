@@ -13,6 +13,7 @@ use warpmeter::snapshot::unix_nanos;
 use warpmeter_proto::handshake::Offer;
 use warpmeter_proto::{Device, Origin, Process, Rates, Shape, Windows, Writer};
 
+use crate::library::allocations::{full_host, settles};
 use crate::library::commands::{examine, with_driver};
 use crate::network::scrape;
 use crate::prometheus::{promtool, serve};
@@ -216,6 +217,18 @@ fn after_an_agent_is_killed_no_window_is_counted_again() {
         job.work(0, 1);
         assert_like(&scraped(port), json!({"windows_total": windows, "warp_instructions_total": instructions}));
     }
+}
+
+#[test]
+fn scrapes_of_windows_and_a_note_allocate_nothing() {
+    let ((sandbox, _), mut job, mut stream) = (full_host(), Job::new(1), None);
+    job.work(0, 10);
+    job.windows(0, 2, 1000.0, 1000.0);
+    job.writer.set_windows_note("held by a profiler");
+    let wanted = ["process_gpu_counters_sectors_total{", "process_gpu_counters_up{"];
+    settles(&sandbox, "agent --interval 50ms --listen 127.0.0.1:0 --csv log.csv", &wanted, || {
+        stream = Some(job.offer_to_agent(&sandbox));
+    });
 }
 
 #[test]

@@ -12,7 +12,7 @@ use crate::support::*;
 const POLLS: u64 = 25;
 
 /// Waits for a stretch without an allocation, in which `wanted` is scraped all the time.
-fn settles(sandbox: &Sandbox, arguments: &str, wanted: &[&str], start: impl FnOnce()) {
+pub fn settles(sandbox: &Sandbox, arguments: &str, wanted: &[&str], start: impl FnOnce()) {
     sandbox.file("allocations", [0; 8]);
     let mut command = sandbox.warpmeter(arguments);
     command.env("LD_PRELOAD", built("liballocations.so")).env("ALLOCATIONS", sandbox.path("allocations"));
@@ -42,7 +42,7 @@ fn settles(sandbox: &Sandbox, arguments: &str, wanted: &[&str], start: impl FnOn
     }
 }
 
-fn full_host() -> (Sandbox, String) {
+pub fn full_host() -> (Sandbox, String) {
     let sandbox = Sandbox::new();
     sandbox.server();
     sandbox.spark();

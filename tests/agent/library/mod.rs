@@ -1,7 +1,7 @@
 //! Tests of the preloaded library: the programs of tests/hosts run on the driver of tests/fakes/cuda.
 
 mod agents;
-mod allocations;
+pub mod allocations;
 mod built;
 pub mod commands;
 mod containers;
