@@ -6,6 +6,7 @@ import fcntl
 import json
 import multiprocessing
 import os
+import re
 import signal
 import sys
 import tempfile
@@ -14,6 +15,9 @@ import traceback
 import zlib
 
 import numpy as np
+
+# The driver may do a graph's small copies and fills with kernels of its own, which the program never launched.
+DRIVER_KERNELS = re.compile(r"mem(cpy|set)\d+(_\w+)?")
 
 
 def say(*words):
@@ -66,7 +70,7 @@ def launches_profiled():
         return
     with kernels_traced() as kernels:
         yield
-    launches = collections.Counter(event["name"] for event in kernels)
+    launches = collections.Counter(event["name"] for event in kernels if not DRIVER_KERNELS.fullmatch(event["name"]))
     for name, count in launches.most_common():
         say("kernel", count, name)
     say("profiled", os.getpid(), launches.total())

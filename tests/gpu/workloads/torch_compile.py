@@ -13,6 +13,9 @@ config.triton.autotune_pointwise = False
 config.dynamic_scale_rblock = False
 config.shape_padding = False
 config.compile_threads = 1
+# Compiling can itself launch kernels, so no run may skip it.
+config.fx_graph_cache = False
+torch._functorch.config.enable_autograd_cache = False
 
 
 def training():
