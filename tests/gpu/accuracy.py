@@ -3,7 +3,7 @@
 import ncu
 import outputs
 import report
-from catalogue import MAY_BE_DECLINED
+from catalogue import MAY_BE_DECLINED, MAY_BE_DECLINED_IF_LINKED
 from comparison import Kernel
 from verdicts import table
 
@@ -61,7 +61,8 @@ def check_program(verdicts, stages, program, kernels):
         if reason := missing(stages, [program], ["exact"]):
             verdicts.skip(program.name, "counted", reason)
         else:
-            excused = [k for k in kernels if k.symbol in MAY_BE_DECLINED and k.exact.get("not_counted")]
+            symbols = MAY_BE_DECLINED | (MAY_BE_DECLINED_IF_LINKED if "-rdc=true" in program.flags else set())
+            excused = [k for k in kernels if k.symbol in symbols and k.exact.get("not_counted")]
             declined = [f"{k.symbol}: {k.reason}" for k in kernels if not k.counted and k not in excused]
             verdicts.check(program.name, "counted", declined)
 

@@ -20,12 +20,14 @@ SPIN_WAITING = re.compile(
     "|^recursion$"
     # Ours that poll a grid barrier, a copy's mbarrier, the register pool and a flag.
     "|^(grid_sync|bulk_copy|wgmma_setmaxnreg)$|^_Z8together|^_Z10await_flag"
-    # Triton's, which poll the mbarriers of their bulk copies.
-    "|^(described_matmul|specialised_matmul|self_described_sum)$"
+    # Triton's, which poll the mbarriers of their bulk copies, or the register pool.
+    "|^(described_matmul|partitioned_scale|specialised_matmul|self_described_sum)$"
 )
 
 # Feature kernels that need not be counted. They must still give the right output, and a reason.
-MAY_BE_DECLINED = {"function_pointer", "device_printf"}
+MAY_BE_DECLINED = {"device_printf"}
+# The same, where functions are compiled separately.
+MAY_BE_DECLINED_IF_LINKED = {"function_pointer", "frames_by_pointer"}
 
 # Symbols of cuBLAS and cuDNN kernels. ncu leaves these out, and warpmeter must not call them the program's own.
 NVIDIA_SYMBOLS = (

@@ -1,5 +1,6 @@
 //! What an instruction word means.
 
+use super::encode::input;
 use super::{Class, Dialect, Effect, Field, Flow, Opcode, Place, Predicate, Register, Word, field};
 use crate::arch::Arch;
 use crate::decline::{Decline, Result};
@@ -246,6 +247,31 @@ impl Instruction {
             && !word.has(NEGATED_OR_CARRIED)
             && word.predicate(field::GUARD) == Predicate::TRUE;
         (two_terms && in_place && plain).then(|| word.signed(field::IMMEDIATE) as i32)
+    }
+
+    /// Whether it clears the lowest bits of `register` in every lane, and does no more.
+    pub fn rounds_down(&self, register: Register) -> bool {
+        const TABLE: Field = Field(72, 8);
+        let (word, mask) = (self.word, self.word.get(field::IMMEDIATE) as u32);
+        self.opcode.name == "LOP3"
+            && [field::DESTINATION, field::A].map(|field| word.register(field)) == [register; 2]
+            && word.get(field::FORM) == IMMEDIATE_FORM
+            && word.get(TABLE) == u64::from(input::A & input::B)
+            && mask.wrapping_neg().is_power_of_two()
+            && word.predicate(field::GUARD) == Predicate::TRUE
+    }
+
+    /// Whether its result is another register's value. Multiplying zeroes and adding is one way.
+    pub fn copies_register(&self) -> bool {
+        let multiplies_zeroes = [field::A, field::B].map(|field| self.word.register(field)) == [Register::ZERO; 2];
+        u64::from(self.word.form()) == REGISTER_FORM
+            && (self.opcode.name == "MOV" || (self.opcode.name == "IMAD" && multiplies_zeroes))
+    }
+
+    pub fn reaches_below_stack(&self) -> bool {
+        ["LDL", "STL"].contains(&self.opcode.name)
+            && self.word.register(field::A) == Register::STACK
+            && self.word.signed(field::MEMORY_OFFSET) < 0
     }
 
     /// Every place that it may use after it has issued, and often more: each field that can hold

@@ -312,14 +312,29 @@ pub fn load_constant(d: Register, registers: u8, offset: u16) -> Op {
 
 const LOCAL: u64 = 0x10_0000;
 
-pub fn load_stack(d: Register, registers: u8, offset: u32) -> Op {
-    let op = Op::new(0x983, LOCAL | size_bits(registers)).writing_wide(d, registers);
-    op.reading(field::A, Register::STACK).set(field::MEMORY_OFFSET, offset).done(Done::Written)
+/// An address in the thread's local memory: a register, and an offset from it.
+#[derive(Clone, Copy)]
+pub struct Local(pub Register, pub i32);
+
+impl Local {
+    pub fn on_stack(offset: i32) -> Self {
+        Self(Register::STACK, offset)
+    }
+
+    #[must_use]
+    pub fn plus(self, bytes: u32) -> Self {
+        Self(self.0, self.1 + bytes as i32)
+    }
 }
 
-pub fn store_stack(offset: u32, first: Register, registers: u8) -> Op {
+pub fn load_local(d: Register, registers: u8, Local(base, offset): Local) -> Op {
+    let op = Op::new(0x983, LOCAL | size_bits(registers)).writing_wide(d, registers);
+    op.reading(field::A, base).set(field::MEMORY_OFFSET, offset as u32).done(Done::Written)
+}
+
+pub fn store_local(Local(base, offset): Local, first: Register, registers: u8) -> Op {
     let op = Op::new(0x387, LOCAL | size_bits(registers)).reading_wide(field::B, first, registers);
-    op.reading(field::A, Register::STACK).set(field::MEMORY_OFFSET, offset).done(Done::Read)
+    op.reading(field::A, base).set(field::MEMORY_OFFSET, offset as u32).done(Done::Read)
 }
 
 /// Atomically combines the pair `value` into the 64-bit word number `word` after `address`.

@@ -11,7 +11,7 @@ use super::scratch::{self, NONE_FREE, RESERVED};
 use super::{Needs, Probes, Site};
 use crate::decline::Result;
 use crate::isa::encode::input::{A, B, C};
-use crate::isa::encode::{self, Comparison, Reduction, Special, Taken};
+use crate::isa::encode::{self, Comparison, Local, Reduction, Special, Taken};
 use crate::isa::{ALL_SCOREBOARDS, Access, Flow, Instruction, Place, Predicate, Register, Sequence, Word, field};
 use crate::kernel::{InFlight, Kernel, Stack};
 use crate::results::Counter;
@@ -45,13 +45,9 @@ impl Group {
         [4, 2, 0][self as usize]
     }
 
-    /// Where, in the room on the stack, its counters live and the kernel's values wait.
+    /// Where its counters live in the room on the stack, and where on the shelves the kernel's values wait.
     fn home(self) -> u32 {
         self as u32 * 16
-    }
-
-    fn shelf(self) -> u32 {
-        48 + self.home()
     }
 }
 
@@ -161,7 +157,8 @@ impl<'a> Counting<'a> {
         code
     }
 
-    /// Adds `probe` to `code`, with `groups` in registers. `operand` is a register that it reads.
+    /// Adds `probe` to `code`, with `groups` in registers, [`Group::Work`] among them.
+    /// `operand` is a register that it reads.
     fn with_groups(
         &self,
         code: &mut Sequence,
@@ -177,7 +174,6 @@ impl<'a> Counting<'a> {
             }
             Storage::Borrowed(quads, stack) => (quads, stack),
         };
-        let room = stack.room(site.function, site.index);
         let mut registers = Registers([RZ; 3]);
         let free = quads.iter().filter(|quad| quad.0 != operand.0 & !3);
         let taken: Vec<_> = groups.iter().copied().zip(free.copied()).collect();
@@ -186,17 +182,26 @@ impl<'a> Counting<'a> {
         for (group, quad) in &taken {
             registers.0[*group as usize] = *quad;
         }
-        let in_use =
-            || taken.iter().filter(|(_, quad)| self.first_unused.is_none_or(|first| u32::from(quad.0) < first));
-        code.extend(in_use().map(|(group, quad)| encode::store_stack(room + group.shelf(), *quad, 4)));
+        let in_use = taken.iter().filter(|(_, quad)| self.first_unused.is_none_or(|first| u32::from(quad.0) < first));
+        let (shelves, width) = scratch::shelves(stack, site);
+        let shelved = in_use.flat_map(|(group, quad)| {
+            (0..4).step_by(width.into()).map(move |n| (quad.plus(n), shelves.plus(group.home() + 4 * u32::from(n))))
+        });
         let counters = || taken.iter().filter(|(group, _)| group.counters() > 0);
-        code.extend(counters().map(|(group, quad)| encode::load_stack(*quad, group.counters(), room + group.home())));
-        if groups.contains(&Group::Work) {
-            code.push(encode::special(registers.lower_lanes(), Special::LowerLanes));
-        }
+        let find_room = |code: &mut _| scratch::find_room(self.kernel, code, stack, site, registers.temporaries()[0]);
+
+        code.extend(shelved.clone().map(|(first, shelf)| encode::store_local(shelf, first, width)));
+        let room = find_room(code);
+        code.extend(
+            counters().map(|(group, quad)| encode::load_local(*quad, group.counters(), room.plus(group.home()))),
+        );
+        code.push(encode::special(registers.lower_lanes(), Special::LowerLanes));
         probe(code, registers);
-        code.extend(counters().map(|(group, quad)| encode::store_stack(room + group.home(), *quad, group.counters())));
-        code.extend(in_use().map(|(group, quad)| encode::load_stack(*quad, 4, room + group.shelf())));
+        let room = find_room(code);
+        code.extend(
+            counters().map(|(group, quad)| encode::store_local(room.plus(group.home()), *quad, group.counters())),
+        );
+        code.extend(shelved.map(|(first, shelf)| encode::load_local(first, width, shelf)));
         Ok(())
     }
 
@@ -428,7 +433,8 @@ impl Probes for Counting<'_> {
             Storage::Borrowed([zeroes, ..], _) => {
                 code.extend(scratch::make_room(self.kernel));
                 code.extend((0..4).map(|n| encode::mov(zeroes.plus(n), 0)));
-                code.extend([Group::Flow, Group::Memory].map(|group| encode::store_stack(group.home(), *zeroes, 4)));
+                let homes = [Group::Flow, Group::Memory].map(|group| Local::on_stack(0).plus(group.home()));
+                code.extend(homes.map(|home| encode::store_local(home, *zeroes, 4)));
             }
         }
         code.finish()
@@ -458,7 +464,7 @@ impl Probes for Counting<'_> {
         if self.kernel.calls_driver
             && self.kernel.functions[site.function].driver_calls.binary_search(&site.index).is_ok()
         {
-            self.with_groups(&mut code, site, &[Group::Flow], RZ, |code, registers| {
+            self.with_groups(&mut code, site, &[Group::Work, Group::Flow], RZ, |code, registers| {
                 code.push(encode::mov(registers.counter(Counter::Spoiled), SATURATED));
             })?;
             return Ok([code.finish(), self.at_exit(site)?].concat());

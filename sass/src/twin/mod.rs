@@ -124,7 +124,7 @@ pub(crate) fn build(kernel: &Kernel, kind: Kind, max_registers: u32) -> Result<T
 /// Tells the driver of the registers and the stack that the probes need.
 fn declare(kernel: &Kernel, needs: &Needs, cubin: &mut Cubin) -> Result<()> {
     let entry = &kernel.functions[0];
-    let room = if needs.stack.is_some() { Stack::ROOM } else { 0 };
+    let room = needs.stack.map_or(0, |stack| stack.added_bytes());
     for it in cubin.attributes_mut(None).ok_or(Decline::Damaged("attributes"))? {
         match (it.code, it.words.as_mut_slice()) {
             (attribute::REGISTERS, [symbol, count]) if kernel.functions.iter().any(|it| it.symbol == *symbol) => {

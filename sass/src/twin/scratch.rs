@@ -1,8 +1,9 @@
 //! Finds the registers that probes work in.
 
+use super::Site;
 use crate::decline::{Decline, Result};
-use crate::isa::encode::{self, Op, Special};
-use crate::isa::{Class, Place, Predicate, Register};
+use crate::isa::encode::{self, Local, Op, Special};
+use crate::isa::{Class, Place, Predicate, Register, Sequence};
 use crate::kernel::{InFlight, Kernel, Stack};
 use crate::results::{RECORD_WORDS, RECORDS};
 
@@ -67,6 +68,25 @@ pub fn stack(kernel: &Kernel) -> Result<Stack> {
 pub fn make_room(kernel: &Kernel) -> [Op; 2] {
     let pointer = Register::STACK;
     [encode::load_constant(pointer, 1, kernel.arch.stack_top), encode::add(pointer, pointer, -(Stack::ROOM as i32))]
+}
+
+/// Where the room is. If the stack pointer does not tell, adds code that overwrites `temporary`.
+pub fn find_room(kernel: &Kernel, code: &mut Sequence, stack: &Stack, site: Site, temporary: Register) -> Local {
+    stack.room(site.function, site.index).map(Local::on_stack).unwrap_or_else(|| {
+        code.push(encode::load_constant(temporary, 1, kernel.arch.stack_top));
+        Local(temporary, -(Stack::ROOM as i32))
+    })
+}
+
+/// Where the kernel's values wait while a probe has their registers, and how many registers one
+/// access there can move. It takes no register to get there.
+pub fn shelves(stack: &Stack, site: Site) -> (Local, u8) {
+    /// What probes keep in the room comes first.
+    const IN_ROOM: u32 = 48;
+    match stack.room(site.function, site.index) {
+        Some(room) => (Local::on_stack(room).plus(IN_ROOM), 4),
+        None => (Local::on_stack(-(Stack::BELOW as i32)), 2),
+    }
 }
 
 /// Cycles after which no instruction without a scoreboard is still at work.

@@ -7,16 +7,13 @@ use super::scratch::{self, RESERVED};
 use super::{Needs, Probes, Site};
 use crate::decline::Result;
 use crate::isa::encode::input::{A, B, C};
-use crate::isa::encode::{self, Comparison, Reduction, Special, Taken};
+use crate::isa::encode::{self, Comparison, Local, Reduction, Special, Taken};
 use crate::isa::{Place, Predicate, Register, Sequence, Word};
 use crate::kernel::{InFlight, Kernel, Stack};
 use crate::results::{COUNT_SHIFT, LONG_LIFE, Timer};
 
 const RZ: Register = Register::ZERO;
 const PT: Predicate = Predicate::TRUE;
-
-/// Where a borrowed register waits, in the room on the stack: after the start.
-const SHELF: u32 = 4;
 
 /// Where a thread keeps its start.
 #[derive(Clone, Copy)]
@@ -78,11 +75,11 @@ impl<'a> Timing<'a> {
     ) {
         let (saved, shelf) = match self.start {
             Start::Register(start) => (Register(start.0 - 1), None),
-            Start::Stack(stack) => (self.quads[0], Some(stack.room(site.function, site.index) + SHELF)),
+            Start::Stack(stack) => (self.quads[0], Some(scratch::shelves(&stack, site).0)),
         };
         code.pause(self.settling_time);
         code.wait(self.waits);
-        code.extend(shelf.map(|shelf| encode::store_stack(shelf, saved, 1)));
+        code.extend(shelf.map(|shelf| encode::store_local(shelf, saved, 1)));
         code.push(encode::save_predicates(saved, [self.predicate]));
         let mut skips = Vec::new();
         for condition in conditions {
@@ -94,7 +91,7 @@ impl<'a> Timing<'a> {
         report(code);
         skips.into_iter().for_each(|skip| code.land(skip));
         code.push(encode::restore_predicates([self.predicate], saved));
-        code.extend(shelf.map(|shelf| encode::load_stack(saved, 1, shelf)));
+        code.extend(shelf.map(|shelf| encode::load_local(saved, 1, shelf)));
     }
 
     /// Reports the warp's lifetime, and ends it.
@@ -109,7 +106,8 @@ impl<'a> Timing<'a> {
         let start = match self.start {
             Start::Register(register) => register,
             Start::Stack(stack) => {
-                code.push(encode::load_stack(loaded, 1, stack.room(site.function, site.index)));
+                let room = scratch::find_room(self.kernel, code, &stack, site, loaded);
+                code.push(encode::load_local(loaded, 1, room));
                 loaded
             }
         };
@@ -161,7 +159,7 @@ impl Probes for Timing<'_> {
             Start::Stack(_) => {
                 code.push(encode::special(self.quads[0], Special::Nanoseconds));
                 code.extend(scratch::make_room(self.kernel));
-                code.push(encode::store_stack(0, self.quads[0], 1));
+                code.push(encode::store_local(Local::on_stack(0), self.quads[0], 1));
             }
         }
         code.finish()

@@ -9,5 +9,6 @@ mod listing;
 mod partial;
 mod probes;
 mod results;
+mod stack;
 mod structure;
 mod tools;

@@ -12,7 +12,7 @@ pub struct Case {
     pub name: String,
     pub capability: u32,
     pub kind: Kind,
-    twin: Twin,
+    pub twin: Twin,
     original_registers: u32,
     sections: BTreeMap<String, Rewritten>,
 }

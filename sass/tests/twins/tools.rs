@@ -81,7 +81,7 @@ pub fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> Vec<R> + 
     })
 }
 
-fn source(name: &str) -> PathBuf {
+pub fn source(name: &str) -> PathBuf {
     root().join(if name == "forms" { "sass/tests/twins" } else { "tests/gpu/kernels" }).join(name).with_extension("cu")
 }
 

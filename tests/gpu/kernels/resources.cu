@@ -1,4 +1,4 @@
-// Kernels at the limit of something: registers, shared memory, parameters or resident blocks.
+// Kernels at the limit of something: registers, stack, shared memory, parameters or resident blocks.
 #include <cooperative_groups.h>
 
 #include "feature.cuh"
@@ -20,6 +20,29 @@ BOTH_SIDES __forceinline__ unsigned churn(const unsigned* in, unsigned i) {
 }
 BOUNDED_FEATURE(registers255, BLOCK, 1) { out[thread_index()] = churn<256>(in, thread_index()); }
 BOUNDED_FEATURE(threads1024, 1024, 1) { out[thread_index()] = churn<64>(in, thread_index()); }
+
+// Has a frame on the stack, which it must find unchanged after a call. The bits of `way` say how deep the calls go.
+template <unsigned DEPTH, unsigned ALIGNMENT = 4>
+BOTH_SIDES __noinline__ unsigned framed(const unsigned* in, unsigned x, unsigned way) {
+  alignas(ALIGNMENT) volatile unsigned own[5];
+#pragma unroll 1
+  for (unsigned k = 0; k < 5; k++) own[k] = in[(x + k) % THREADS];
+  if constexpr (DEPTH > 0) x = way & 1 ? framed<DEPTH - 1>(in, mix(x), way / 2) : ~x;
+  return own[x % 5] ^ x;
+}
+
+// No registers to spare, and a stack pointer that is aligned and, if compiled separately, moves with each call.
+BOUNDED_FEATURE(nested_frames, 1024, 1) {
+  const unsigned i = thread_index();
+  out[i] = framed<2, 64>(in, churn<64>(in, i), i / 32) + framed<0>(in, i, 0);
+}
+
+// Functions that are called through a pointer always move it.
+__device__ unsigned (*framed_functions[2])(const unsigned*, unsigned, unsigned) = {framed<0>, framed<1>};
+BOUNDED_FEATURE(frames_by_pointer, 1024, 1) {
+  const unsigned i = thread_index();
+  out[i] = framed_functions[i / 32 % 2](in, churn<64>(in, i), i / 64);
+}
 
 constexpr unsigned LARGE_TILE = 60 * 1024 / sizeof(unsigned);
 FEATURE(large_shared) {

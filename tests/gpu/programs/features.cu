@@ -204,6 +204,12 @@ static std::vector<Case> all_cases() {
 
       USUAL(registers255, MODEL { out[i] = churn<256>(in.data(), i); }),
       SHAPED(threads1024, THREADS / 1024, 1024, MODEL { out[i] = churn<64>(in.data(), i); }),
+      SHAPED(nested_frames, THREADS / 1024, 1024, MODEL {
+        out[i] = framed<2, 64>(in.data(), churn<64>(in.data(), i), i / 32) + framed<0>(in.data(), i, 0);
+      }),
+      SHAPED(frames_by_pointer, THREADS / 1024, 1024, MODEL {
+        out[i] = (i / 32 % 2 ? framed<1> : framed<0>)(in.data(), churn<64>(in.data(), i), i / 64);
+      }),
       {"large_shared", launch_large_shared, MODEL { out[i] = in[in[i] % LARGE_TILE]; }},
       {"large_parameters", launch_large_parameters,
        MODEL { out[i] = in[i % PARAMETER_WORDS] + in[PARAMETER_WORDS - 1]; }},
