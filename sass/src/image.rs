@@ -151,6 +151,11 @@ pub fn built_for(cubin: &[u8]) -> Option<u32> {
     cubin.first_chunk().filter(|_| cubin.starts_with(&cubin::MAGIC)).map(cubin::built_for)
 }
 
+/// The symbols of a cubin's kernels. It reads no code.
+pub fn kernels(cubin: &[u8]) -> Result<Vec<&str>> {
+    cubin::kernels(cubin)
+}
+
 fn fatbin_span(header: Bytes<'_>) -> Result<Range<u64>> {
     let start = u64::from(header.u16(6)?);
     Ok(start..start.checked_add(header.u64(8)?).ok_or(header.damaged())?)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
+NVCC = shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc"
 
 # Kernels whose counts depend on timing, most because they poll memory until another block or a copy engine is done.
 SPIN_WAITING = re.compile(
@@ -36,6 +37,10 @@ NVIDIA_SYMBOLS = (
 )
 
 
+def toolkit():
+    return Path(NVCC).resolve().parent.parent
+
+
 @dataclass(frozen=True)
 class Program:
     name: str
@@ -55,10 +60,9 @@ class Program:
         return [*start, *self.arguments]
 
     def build_command(self, work):
-        nvcc = shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc"
         # The nvcc from pip does not look in its own lib folder.
-        libraries = Path(nvcc).resolve().parent.parent / "lib"
-        return [nvcc, "--cudart=static", f"-L{libraries}", *self.flags, HERE / self.source, "-o", work / self.name]
+        libraries = toolkit() / "lib"
+        return [NVCC, "--cudart=static", f"-L{libraries}", *self.flags, HERE / self.source, "-o", work / self.name]
 
 
 def target(virtual, code):

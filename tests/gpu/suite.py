@@ -47,6 +47,7 @@ import outputs
 import ranks
 import reference
 import short_job
+import static_library
 import windows
 from runner import Runner
 from stages import BUSY_MODES, Stages, finish
@@ -54,7 +55,10 @@ from verdicts import Verdicts
 
 STAGES = ["repeat", "exact", "timing", "sampled", "stacked", "partial", "busy", "ncu", "otlp"]
 NAMES = [program.name for program in catalogue.PROGRAMS]
-NAMES += [module.SUBJECT for module in (short_job, ranks, delivery, host_agent, commands, extension, windows, faults)]
+NAMES += [
+    module.SUBJECT
+    for module in (short_job, ranks, static_library, delivery, host_agent, commands, extension, windows, faults)
+]
 # The printed summary gives this many characters to its failures.
 FAILURE_ROOM = 4000
 
@@ -102,6 +106,7 @@ def run_everything(verdicts, stages):
     )
     tools += list(commands.EXAMPLES.values()) * (commands.SUBJECT in only)
     tools += [module.PROGRAM for module in (windows, faults) if module.SUBJECT in only]
+    tools += [static_library.PROGRAM] * (static_library.SUBJECT in only and not static_library.missing_archives())
     stages.build(stages.programs + tools)
 
     def check(module):
@@ -109,7 +114,7 @@ def run_everything(verdicts, stages):
             with verdicts.guarded(module.SUBJECT):
                 module.check(verdicts, stages)
 
-    small = [stages.pool.submit(check, module) for module in (ranks, short_job)]
+    small = [stages.pool.submit(check, module) for module in (ranks, short_job, static_library)]
     with verdicts.guarded("runs together"):
         stages.run_together()
     finish(small)

@@ -11,7 +11,7 @@ mod image;
 mod kernel;
 mod lane;
 mod modules;
-mod origin;
+pub mod origin;
 pub mod sole_context;
 
 use std::sync::atomic::AtomicU64;

@@ -5,14 +5,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
-use warpmeter_sass::image::{Code, Format};
+use warpmeter_sass::image::{self, Code, Format};
 use warpmeter_sass::{Decline, Kernel as Extracted};
 
 use super::twins::{self, Key, State};
 use crate::cuda;
 use crate::lock;
 use crate::monitor::{Monitor, log};
-use crate::registry::{Context, Kernel, Module};
+use crate::registry::{Context, Kernel, Module, origin};
 
 /// An unpacked image is kept this long, since its kernels tend to be wanted together.
 const KEPT: Duration = Duration::from_secs(1);
@@ -101,6 +101,10 @@ impl Workshop {
     fn extract(&self, Order { context, kernel, .. }: &Order) -> Result<Extracted, Decline> {
         let (arch, module) = kernel.arch.zip(kernel.module.as_ref()).ok_or(Decline::NotFound)?;
         let cubins = self.cubins(module, context.gpu.capability, &kernel.symbol)?;
+        let is_nvidias = |cubin: &Vec<u8>| image::kernels(cubin).is_ok_and(|symbols| origin::are_nvidias(&symbols));
+        if cubins.files.iter().any(is_nvidias) {
+            return Err(Decline::Unsupported(origin::LEFT_ALONE));
+        }
         let mut attempts = cubins.files.iter().map(|cubin| Extracted::extract(arch, cubin, &kernel.symbol));
         let extracted =
             attempts.find(|attempt| !matches!(attempt, Err(Decline::NotFound))).ok_or(Decline::NotFound)??;

@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 
 pub use attribute::Attribute;
 pub use cut::cut;
-pub use read::{code_at, length, other_kernels, section_table_at};
+pub use read::{code_at, kernels, length, other_kernels, section_table_at};
 pub use target::built_for;
 
 pub const MAGIC: [u8; 4] = *b"\x7fELF";

@@ -39,6 +39,13 @@ pub fn code_at(image: &[u8]) -> Result<usize> {
     Ok(sections.filter(|(section, ..)| section.is_code()).map(|(.., [at, _])| at as usize).min().unwrap_or(0))
 }
 
+/// See [`crate::image::kernels`].
+pub fn kernels(image: &[u8]) -> Result<Vec<&str>> {
+    let file = File::parse(image)?;
+    // Only kernels have a bank of parameters.
+    Ok(file.outlines().filter_map(|(id, _)| file.name(id).ok()?.strip_prefix(".nv.constant0.")).collect())
+}
+
 /// Where the code of all kernels but one is, in order. A section whose name cannot be read is no kernel's.
 pub fn other_kernels(image: &[u8], symbol: &str) -> Result<Vec<Range<usize>>> {
     let file = File::parse(image)?;

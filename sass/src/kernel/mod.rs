@@ -53,8 +53,7 @@ impl Kernel {
         {
             return Err(Decline::Unsupported("it has more than a million instructions"));
         }
-        let functions =
-            code.iter().map(|(id, _)| Function::decode(arch, &cubin, **id)).collect::<Result<Vec<_>>>()?;
+        let functions = code.iter().map(|(id, _)| Function::decode(arch, &cubin, **id)).collect::<Result<Vec<_>>>()?;
 
         let mut calls_driver = false;
         for name in functions.iter().flat_map(|function| function.driver_functions(&cubin)) {

@@ -2,12 +2,13 @@
 //!
 //! The twin starts its stack lower than the original does, and probes keep their counts in the room
 //! above it. Where the stack pointer is known everywhere, they reach the room through that. Where
-//! callees move it, they first put registers aside below it, and then load the room's address.
+//! callees move it, a probe makes a frame as a callee would, puts registers aside there, and then
+//! loads the room's address.
 
 use super::Kernel;
 use super::calls::{self, Routine};
 use crate::cubin::attribute;
-use crate::isa::{Class, Flow, Instruction, Register, field};
+use crate::isa::{Class, Flow, Instruction, Place, Register, field};
 
 /// A stack of a bounded size, whose pointer is set once, at the kernel's start.
 #[derive(Clone, Copy, Debug)]
@@ -33,8 +34,8 @@ fn moves_pointer(instruction: &Instruction) -> bool {
 impl Stack {
     /// The bytes of room. A multiple of any alignment that a local variable is likely to have.
     pub const ROOM: u32 = 128;
-    /// The bytes below the stack pointer that probes use where [`Stack::room`] is not known.
-    pub const BELOW: u32 = 48;
+    /// The bytes of a probe's own frame, where [`Stack::room`] is not known.
+    pub const PROBE_FRAME: u32 = 48;
     /// The stack pointer is always a multiple of this.
     const ALIGNMENT: i32 = 8;
     /// Probes reach the room with a 24-bit offset.
@@ -87,9 +88,14 @@ impl Stack {
         }
     }
 
+    /// The stack pointer, if probes move it.
+    pub fn borrowed(&self) -> Option<Place> {
+        matches!(self.frames, Frames::Several).then_some(Register::STACK.into())
+    }
+
     /// How many bytes more than the original the twin needs.
     pub fn added_bytes(&self) -> u32 {
-        Self::ROOM + if matches!(self.frames, Frames::Several) { Self::BELOW } else { 0 }
+        Self::ROOM + self.borrowed().map_or(0, |_| Self::PROBE_FRAME)
     }
 }
 

@@ -114,8 +114,9 @@ impl<'a> Counting<'a> {
         } else {
             let registers = scratch::affordable(kernel, max_registers);
             let quads = scratch::quads(kernel, in_flight, registers)?;
-            borrowed.extend(quads.into_iter().flat_map(scratch::places));
-            (Storage::Borrowed(quads, scratch::stack(kernel)?), registers)
+            let stack = scratch::stack(kernel)?;
+            borrowed.extend(quads.into_iter().flat_map(scratch::places).chain(stack.borrowed()));
+            (Storage::Borrowed(quads, stack), registers)
         };
 
         let mut counters = vec![Counter::WarpInstructions, Counter::ThreadInstructions];
@@ -178,12 +179,13 @@ impl<'a> Counting<'a> {
         let free = quads.iter().filter(|quad| quad.0 != operand.0 & !3);
         let taken: Vec<_> = groups.iter().copied().zip(free.copied()).collect();
         code.pause(self.settling_time);
-        code.wait(self.in_flight.waits(taken.iter().flat_map(|(_, quad)| scratch::places(*quad))).ok_or(NONE_FREE)?);
+        let places = taken.iter().flat_map(|(_, quad)| scratch::places(*quad)).chain(stack.borrowed());
+        code.wait(self.in_flight.waits(places).ok_or(NONE_FREE)?);
         for (group, quad) in &taken {
             registers.0[*group as usize] = *quad;
         }
         let in_use = taken.iter().filter(|(_, quad)| self.first_unused.is_none_or(|first| u32::from(quad.0) < first));
-        let (shelves, width) = scratch::shelves(stack, site);
+        let (shelves, width) = scratch::open_shelves(code, stack, site);
         let shelved = in_use.flat_map(|(group, quad)| {
             (0..4).step_by(width.into()).map(move |n| (quad.plus(n), shelves.plus(group.home() + 4 * u32::from(n))))
         });
@@ -202,6 +204,7 @@ impl<'a> Counting<'a> {
             counters().map(|(group, quad)| encode::store_local(room.plus(group.home()), *quad, group.counters())),
         );
         code.extend(shelved.map(|(first, shelf)| encode::load_local(first, width, shelf)));
+        scratch::close_shelves(code, stack);
         Ok(())
     }
 

@@ -79,14 +79,20 @@ pub fn find_room(kernel: &Kernel, code: &mut Sequence, stack: &Stack, site: Site
 }
 
 /// Where the kernel's values wait while a probe has their registers, and how many registers one
-/// access there can move. It takes no register to get there.
-pub fn shelves(stack: &Stack, site: Site) -> (Local, u8) {
+/// access there can move. Nothing may be in flight on [`Stack::borrowed`].
+pub fn open_shelves(code: &mut Sequence, stack: &Stack, site: Site) -> (Local, u8) {
     /// What probes keep in the room comes first.
     const IN_ROOM: u32 = 48;
-    match stack.room(site.function, site.index) {
-        Some(room) => (Local::on_stack(room).plus(IN_ROOM), 4),
-        None => (Local::on_stack(-(Stack::BELOW as i32)), 2),
+    if let Some(room) = stack.room(site.function, site.index) {
+        return (Local::on_stack(room).plus(IN_ROOM), 4);
     }
+    // Nothing promises that memory below the stack pointer outlasts a preemption.
+    code.push(encode::add(Register::STACK, Register::STACK, -(Stack::PROBE_FRAME as i32)));
+    (Local::on_stack(0), 2)
+}
+
+pub fn close_shelves(code: &mut Sequence, stack: &Stack) {
+    code.extend(stack.borrowed().map(|_| encode::add(Register::STACK, Register::STACK, Stack::PROBE_FRAME as i32)));
 }
 
 /// Cycles after which no instruction without a scoreboard is still at work.

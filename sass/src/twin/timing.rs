@@ -46,11 +46,14 @@ impl<'a> Timing<'a> {
             if unused { Start::Register(Register(highest as u8)) } else { Start::Stack(scratch::stack(kernel)?) };
         let quads = scratch::quads(kernel, in_flight, registers - u32::from(unused))?;
         let [predicate] = scratch::predicates(in_flight)?;
-        let borrowed: Vec<_> = quads.into_iter().flat_map(scratch::places).chain([Place::from(predicate)]).collect();
+        let mut borrowed: Vec<_> =
+            quads.into_iter().flat_map(scratch::places).chain([Place::from(predicate)]).collect();
+        let stack = if let Start::Stack(stack) = start { Some(stack) } else { None };
+        // Only a vote shelves a register.
+        borrowed.extend(stack.filter(|_| !kernel.arch.dialect.branches_if_any).and_then(|stack| stack.borrowed()));
         let waits = in_flight.waits(borrowed.iter().copied()).ok_or(scratch::NONE_FREE)?;
         let (start_scoreboard, settling_time) = (in_flight.spare, scratch::settling_time(kernel));
         let timing = Self { kernel, start, start_scoreboard, quads, predicate, waits, settling_time };
-        let stack = if let Start::Stack(stack) = start { Some(stack) } else { None };
         Ok((timing, Needs { registers, borrowed, stack }))
     }
 
@@ -73,12 +76,12 @@ impl<'a> Timing<'a> {
         conditions: &[Predicate],
         report: impl FnOnce(&mut Sequence),
     ) {
-        let (saved, shelf) = match self.start {
-            Start::Register(start) => (Register(start.0 - 1), None),
-            Start::Stack(stack) => (self.quads[0], Some(scratch::shelves(&stack, site).0)),
-        };
         code.pause(self.settling_time);
         code.wait(self.waits);
+        let (saved, shelf) = match self.start {
+            Start::Register(start) => (Register(start.0 - 1), None),
+            Start::Stack(stack) => (self.quads[0], Some(scratch::open_shelves(code, &stack, site).0)),
+        };
         code.extend(shelf.map(|shelf| encode::store_local(shelf, saved, 1)));
         code.push(encode::save_predicates(saved, [self.predicate]));
         let mut skips = Vec::new();
@@ -92,6 +95,9 @@ impl<'a> Timing<'a> {
         skips.into_iter().for_each(|skip| code.land(skip));
         code.push(encode::restore_predicates([self.predicate], saved));
         code.extend(shelf.map(|shelf| encode::load_local(saved, 1, shelf)));
+        if let Start::Stack(stack) = self.start {
+            scratch::close_shelves(code, &stack);
+        }
     }
 
     /// Reports the warp's lifetime, and ends it.

@@ -9,9 +9,9 @@ use crate::structure::for_each_section;
 use crate::tools::{self, ADDRESS};
 
 const MOVING: [&str; 2] = ["nested_frames", "frames_by_pointer"];
-/// The bytes that a twin keeps above the kernel's stack, and that it uses below the stack pointer.
+/// The bytes that a twin keeps above the kernel's stack, and those of a probe's own frame.
 const ROOM: i64 = 128;
-const BELOW: i64 = 48;
+const FRAME: i64 = 48;
 
 /// A load or store of local memory: its base, and each register that it moves with its offset.
 fn local(line: &Line) -> Option<(u32, Vec<(u32, i64)>)> {
@@ -29,7 +29,7 @@ fn destination(line: &Line) -> Option<u32> {
 }
 
 #[test]
-fn a_probe_shelves_below_the_stack_pointer_and_counts_above_the_stack() {
+fn a_probe_shelves_in_a_frame_of_its_own_and_counts_above_the_stack() {
     let mut checked = BTreeSet::new();
     for_each_section(|case, original, twin, places| {
         let Some(symbol) = MOVING.into_iter().find(|it| case.name.starts_with(it)) else { return };
@@ -37,14 +37,14 @@ fn a_probe_shelves_below_the_stack_pointer_and_counts_above_the_stack() {
         // The entry probe sets the stack pointer, and shelves nothing.
         let second = 1 + original.iter().position(|line| destination(line) == Some(1)).unwrap();
         for pair in places[second..].windows(2).filter(|_| case.kind == Kind::Counting && case.twin.borrows) {
-            let (mut shelved, mut holds_top) = (BTreeSet::new(), None);
+            let (mut shelved, mut holds_top, mut has_frame) = (BTreeSet::new(), None, false);
             for line in &twin[pair[0] + 1..pair[1]] {
                 let context = format!("{}: `{}`", case.name, line.text);
                 match local(line) {
                     Some((1, moved)) => {
                         assert!(moved.len() <= 2, "{context} needs more alignment than frames have");
                         for word @ (_, offset) in moved {
-                            assert!((-BELOW..0).contains(&offset), "{context}");
+                            assert!(has_frame && (0..FRAME).contains(&offset), "{context}");
                             let is_free = shelved.iter().all(|(_, taken)| *taken != offset);
                             let is_right =
                                 if line.is("STL") { is_free && shelved.insert(word) } else { shelved.remove(&word) };
@@ -60,11 +60,28 @@ fn a_probe_shelves_below_the_stack_pointer_and_counts_above_the_stack() {
                     None => {}
                 }
                 let Some(written) = destination(line) else { continue };
+                if written == 1 {
+                    let sign = if has_frame { "" } else { "-" };
+                    assert!(
+                        line.text.ends_with(&format!(" R1, {sign}{FRAME:#x}, RZ")) && shelved.is_empty(),
+                        "{context}"
+                    );
+                    has_frame = !has_frame;
+                    continue;
+                }
                 assert!(written > used || shelved.iter().any(|(register, _)| *register == written), "{context}");
                 let loads_top = line.text.ends_with("c[0x0][0x28]") || line.text.ends_with("c[0x0][0x37c]");
                 holds_top = if loads_top { Some(written) } else { holds_top.filter(|it| *it != written) };
             }
-            assert!(shelved.is_empty(), "{}: {shelved:?} stay on their shelves", case.name);
+            assert!(!has_frame, "{}: a probe leaves its frame behind", case.name);
+        }
+        for (line, place) in original.iter().zip(places).filter(|_| case.kind == Kind::Counting && case.twin.borrows) {
+            assert!(
+                !["[R1]", "[R1+"].iter().any(|it| line.text.contains(it)) || twin[*place].has_scoreboard(),
+                "{}: `{}`",
+                case.name,
+                line.text
+            );
         }
     });
     assert_eq!(checked.len(), MOVING.len() * tools::capabilities().len(), "{checked:?}");
@@ -84,7 +101,7 @@ fn a_twin_declares_the_stack_that_its_probes_use() {
     for (cubin, symbol) in [(tools::cubin("resources"), "frames_by_pointer"), (&linked, "nested_frames")] {
         let twin = tools::extract(cubin, symbol).unwrap().twin(Kind::Counting, 0).unwrap();
         let twin = twin.link(|_| Some(ADDRESS)).unwrap();
-        assert_eq!(declared_stack(&twin, symbol), declared_stack(cubin, symbol) + ROOM + BELOW, "{symbol}");
+        assert_eq!(declared_stack(&twin, symbol), declared_stack(cubin, symbol) + ROOM + FRAME, "{symbol}");
     }
 }
 

@@ -28,6 +28,7 @@ fn compile_kernels(folder: &Path) {
         succeed(Command::new(cuda().join("bin/nvcc")).current_dir(folder).arg(source).args(flags.split(' ')))
     };
     nvcc(&repository().join("tests/hosts/kernels.cu"), "-arch=compute_80 -ptx -o kernels.ptx");
+    nvcc(&repository().join("tests/hosts/static_library.cu"), "-cubin -arch=sm_90 -o static_library.cubin");
     let packed = "-fatbin -arch=compute_80 -code=sm_80,sm_90 -Xfatbin=-compress-all";
     for flags in [
         "-cubin -arch=sm_90 -o kernels.cubin",

@@ -21,4 +21,5 @@ mod rig;
 mod sampling;
 mod self_test;
 mod settings;
+mod static_libraries;
 mod twins;

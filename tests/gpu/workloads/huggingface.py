@@ -6,7 +6,7 @@ import transformers
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 VOCABULARY = 4096
-SIZES = dict(vocab_size=VOCABULARY, hidden_size=512, intermediate_size=1024, num_hidden_layers=1, num_attention_heads=8)
+SIZES = dict(vocab_size=VOCABULARY, hidden_size=512, intermediate_size=1024, num_hidden_layers=2, num_attention_heads=8)
 DECODER = SIZES | dict(num_key_value_heads=2, pad_token_id=0, eos_token_id=None)
 # Left to itself, PyTorch may take cuDNN's attention, which is never counted.
 ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
