@@ -6,6 +6,7 @@
 // Built WITH_DRIVER, it counts what the fake driver runs instead.
 //   FAKE_CUPTI_LOCK       a file, whose lock stands for the GPU's counters
 //   FAKE_CUPTI_FORBIDDEN  the user may not read them
+//   FAKE_CUPTI_SURPLUS    so many windows, from the first, count three times what was launched
 #include <cupti_activity.h>
 #include <cupti_profiler_host.h>
 #include <cupti_range_profiler.h>
@@ -53,8 +54,9 @@ double value_of(const char* metric, const uint8_t*) {
   const struct { const char* part; double each; } RATES[] = {
       {"__inst", 100}, {"thread", 3200}, {"op_ld", 8}, {"op_st", 4}, {"warps", 16000}, {"cycles", 1000},
       {"ctas", 0.5}};
+  const char* surplus = getenv("FAKE_CUPTI_SURPLUS");
   for (const auto& rate : RATES) {
-    if (strstr(metric, rate.part)) return rate.each * warps;
+    if (strstr(metric, rate.part)) return rate.each * warps * (surplus && windows <= strtoul(surplus, 0, 10) ? 3 : 1);
   }
   abort();
 }

@@ -15,6 +15,7 @@ pub enum Reason {
     SeveralPasses,
     /// This window has no counts. The next one may.
     WindowLost,
+    Leak,
     UnderMps,
     SeveralContexts,
     NeverIdle,
@@ -45,7 +46,7 @@ pub(super) const KNOWN: [(u32, &str, Reason); 13] = [
 impl Reason {
     /// Whether a later try is worth its cost.
     pub fn may_pass(self) -> bool {
-        matches!(self, Self::HeldByAnother | Self::WindowLost | Self::SeveralContexts | Self::NeverIdle)
+        matches!(self, Self::HeldByAnother | Self::WindowLost | Self::Leak | Self::SeveralContexts | Self::NeverIdle)
     }
 
     pub(super) fn check(call: &'static CStr, status: u32) -> Result<(), Self> {
@@ -66,6 +67,7 @@ impl fmt::Display for Reason {
             Self::UnsupportedGpu => write!(f, "libcupti cannot read the counters of this GPU as it is set up"),
             Self::SeveralPasses => write!(f, "this GPU cannot count the metrics without replaying kernels"),
             Self::WindowLost => write!(f, "libcupti gave no counts for a window"),
+            Self::Leak => write!(f, "a window counted more blocks than the process launched, perhaps another's"),
             Self::UnderMps => write!(f, "the process runs under MPS, where the counters are shared"),
             Self::SeveralContexts => write!(f, "the process has several contexts on one GPU, and a window sees one"),
             Self::NeverIdle => write!(f, "the GPU was not known to be idle in time for a window's edge"),

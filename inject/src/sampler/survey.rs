@@ -22,6 +22,8 @@ pub struct Reading {
     /// Over the cycles in which an SM was active: the warps that it held, and that it could have.
     pub warps: f64,
     pub warp_slots: f64,
+    /// The GPU started more blocks than those launches have.
+    pub has_surplus: bool,
 }
 
 /// A quantity, over all windows.

@@ -5,7 +5,6 @@ import itertools
 import multiprocessing
 import os
 import random
-import re
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -19,9 +18,6 @@ from .driver import Kernel
 from .loads import LOADS, Step
 from .remote import serve
 from .switch import Switch
-
-# The driver runs some of a graph's copies and fills as kernels of its own, which no program launched.
-DRIVERS_OWN = re.compile(r"mem(cpy|set)\d")
 
 Pairs = list[tuple[list[float], list[float]]]
 
@@ -103,7 +99,6 @@ class Worker:
     def profile(self, steps: int, waits: bool = True) -> dict[str, Any]:
         with harness.kernels_traced() as kernels:
             times = self.run(steps=steps, waits=waits)
-        kernels = [kernel for kernel in kernels if not DRIVERS_OWN.match(kernel["name"])]
         if not kernels:
             raise RuntimeError("torch.profiler saw no kernel")
         micros: defaultdict[str, float] = defaultdict(float)

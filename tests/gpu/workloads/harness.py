@@ -42,7 +42,7 @@ def turn_on_gpu():
 
 @contextlib.contextmanager
 def kernels_traced():
-    """Gives a list, which afterwards holds torch.profiler's event for each kernel."""
+    """Gives a list, which afterwards holds torch.profiler's event for each kernel that the program launched."""
     import torch
 
     kernels = []
@@ -57,9 +57,8 @@ def kernels_traced():
         path = os.path.join(folder, "trace.json")
         profiler.export_chrome_trace(path)
         with open(path, errors="replace") as trace:
-            kernels += [
-                event for event in json.load(trace, strict=False)["traceEvents"] if event.get("cat") == "kernel"
-            ]
+            events = json.load(trace, strict=False)["traceEvents"]
+    kernels += [it for it in events if it.get("cat") == "kernel" and not DRIVER_KERNELS.fullmatch(it["name"])]
 
 
 @contextlib.contextmanager
@@ -70,7 +69,7 @@ def launches_profiled():
         return
     with kernels_traced() as kernels:
         yield
-    launches = collections.Counter(event["name"] for event in kernels if not DRIVER_KERNELS.fullmatch(event["name"]))
+    launches = collections.Counter(event["name"] for event in kernels)
     for name, count in launches.most_common():
         say("kernel", count, name)
     say("profiled", os.getpid(), launches.total())

@@ -21,7 +21,7 @@ use crate::lock;
 use crate::monitor::{Monitor, log};
 use crate::region::Region;
 use crate::registry::Context;
-use crate::sampler::{Dice, REVIEW, Schedule, Survey, Throw};
+use crate::sampler::{Dice, REVIEW, Reading, Schedule, Survey, Throw};
 use crate::system::exit;
 use crate::system::process::say;
 use permits::Permits;
@@ -68,6 +68,8 @@ struct State {
     open: Option<Open>,
     began: f64,
     surveys: HashMap<DeviceId, Survey>,
+    /// Whether each device's latest window had a surplus of blocks.
+    surpluses: HashMap<DeviceId, bool>,
     published: f64,
     said: Vec<Reason>,
     /// Makes threads' own default streams tell when they are done.
@@ -141,7 +143,7 @@ impl Counters {
 
 impl State {
     fn new(now: f64, share: f64) -> Self {
-        let (plans, surveys, said) = Default::default();
+        let (plans, surveys, surpluses, said) = Default::default();
         let schedule = Schedule::new(now);
         Self {
             schedule,
@@ -153,6 +155,7 @@ impl State {
             began: now,
             published: now,
             surveys,
+            surpluses,
             said,
             fences: None,
         }
@@ -228,6 +231,7 @@ impl State {
         }
         let (cost, now) = (open.cost + pay(region, &bill), now());
         log!(monitor, "closed a window of hardware counters, at {now:.3}, at a cost of {cost:.3} s");
+        let device = open.window.context.gpu.id;
         match reading {
             // A capture is soon over, and waiting for it costs nothing.
             Err(Reason::NeverIdle) if now < open.opened + 2.0 * LATE && bill.usual.as_secs_f64() < CHECK => {
@@ -240,9 +244,11 @@ impl State {
                 self.open = Some(Open { closes: self.schedule.due, cost: 0.0, is_spoiled: true, ..open });
             }
             Err(reason) => self.fail(monitor, region, reason, cost),
+            Ok(reading) if !open.is_spoiled && self.has_leak(device, &reading) => {
+                self.fail(monitor, region, Reason::Leak, cost);
+            }
             Ok(reading) => {
                 if !reading.launches.is_empty() && !open.is_spoiled {
-                    let device = open.window.context.gpu.id;
                     let survey = self.surveys.entry(device).or_insert_with(|| Survey::new(self.began));
                     survey.add(now, &reading, |shape| region.times_of(shape));
                     self.publish(region, now);
@@ -253,6 +259,12 @@ impl State {
                 monitor.counters.permits.resume();
             }
         }
+    }
+
+    /// Another process's blocks seldom get into a window. Blocks that the host does not launch, as a conditional
+    /// graph's, are in one window after another.
+    fn has_leak(&mut self, device: DeviceId, reading: &Reading) -> bool {
+        self.surpluses.insert(device, reading.has_surplus) != Some(true) && reading.has_surplus
     }
 
     fn publish(&mut self, region: &Region, now: f64) {

@@ -31,6 +31,8 @@ const METRICS: [&CStr; 7] = [
 ];
 /// How long launches are held back for the GPU to finish what it has.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// A launch has fewer than this many times the blocks of its shape.
+const ROUNDING: f64 = 1.125;
 
 /// The program's time that an edge has taken. A wait that ends well is free, since the GPU was at work.
 #[derive(Default)]
@@ -135,7 +137,17 @@ impl Window {
                 launches.iter().map(|(shape, launches)| *launches as f64 * region.blocks_of(*shape) as f64).sum();
             log!(monitor, "a window of {length:.3} s counted {blocks} blocks, of about {own} launched");
             let (sectors, warp_slots) = (loaded + stored, cycles * f64::from(context.gpu.warps_per_sm));
-            Ok(Reading { launches, length, warp_instructions, thread_instructions, sectors, warps, warp_slots })
+            let has_surplus = blocks > own * ROUNDING;
+            Ok(Reading {
+                launches,
+                length,
+                warp_instructions,
+                thread_instructions,
+                sectors,
+                warps,
+                warp_slots,
+                has_surplus,
+            })
         };
         at_rest(monitor, &context, bill, || true, close)?
     }
