@@ -66,6 +66,14 @@ def first_counts(history: list[Process]) -> Figure:
     return Figure("first counts, s", seconds, most=10, note=f"for {share:.0%} of the countable time")
 
 
+def counted_share(process: Process) -> Figure:
+    own = [it for it in process["kernels"] if it["origin"] == "program"]
+    counted = [it for it in own if it["counted_launches"]]
+    part, whole = (sum(it["gpu_time_seconds"] or 0 for it in kernels) for kernels in (counted, own))
+    note = f"{len(counted)} of {len(own)} kernels"
+    return Figure("time outside NVIDIA's with counts, %", 100 * part / whole if whole else None, least=99, note=note)
+
+
 def against(name: str, ours: float | None, truth: float, error: float | None, is_varied: bool) -> Figures:
     """Where launches vary, the target is that the stated error covers the truth."""
     off = None if ours is None else 100 * (ours / truth - 1)
@@ -94,6 +102,8 @@ def measure(load: str, bench: Bench) -> Figures:
     ours, is_varied = gained(history[0], after), load == "growing"
     if load == "training":
         yield first_counts(history)
+    if load in ("training", "decode"):
+        yield counted_share(after)
 
     truth = exact["warp_instructions"] * steps / plan.exact_steps
     yield from against("instructions", ours["warp_instructions"], truth, after["warp_instructions_error"], is_varied)
