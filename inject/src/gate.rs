@@ -7,7 +7,7 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, compiler_fence};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::lock;
 use crate::system::barrier;
@@ -30,6 +30,8 @@ pub struct Gate {
     /// The calls without a seat that are giving the GPU work.
     standing: AtomicU32,
     seats: Mutex<Vec<Arc<Seat>>>,
+    /// When it lets threads through though it is closed.
+    gives_way: Mutex<Option<Instant>>,
 }
 
 pub enum Pass<'a> {
@@ -83,7 +85,7 @@ impl Gate {
     }
 
     fn is_closed(&self) -> bool {
-        self.state.load(SeqCst) & CLOSED != 0
+        self.state.load(SeqCst) & CLOSED != 0 && lock(&self.gives_way).is_none_or(|time| Instant::now() < time)
     }
 
     /// `None` if another thread has closed it. The caller must hold no [`Pass`].
@@ -95,6 +97,11 @@ impl Gate {
 }
 
 impl Closed<'_> {
+    /// For work that may need a lock which a waiting thread holds.
+    pub fn give_way_at(&self, time: Instant) {
+        *lock(&self.0.gives_way) = Some(time);
+    }
+
     /// Whether the calls that entered before the gate closed have all returned.
     pub fn is_empty(&self) -> bool {
         self.0.standing.load(SeqCst) == 0 && lock(&self.0.seats).iter().all(|seat| !seat.0.load(Acquire))
@@ -113,6 +120,7 @@ impl Drop for Pass<'_> {
 
 impl Drop for Closed<'_> {
     fn drop(&mut self) {
+        *lock(&self.0.gives_way) = None;
         self.0.state.fetch_and(!CLOSED, SeqCst);
     }
 }
@@ -120,6 +128,17 @@ impl Drop for Closed<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_gate_gives_way_only_for_the_closing_that_asks() {
+        let gate = Gate::default();
+        let (closed, time) = (gate.close().unwrap(), Instant::now() + 50 * NAP);
+        closed.give_way_at(time);
+        drop(gate.enter());
+        assert!(Instant::now() >= time);
+        drop(closed);
+        assert!(gate.close().is_some_and(|_closed| gate.is_closed()));
+    }
 
     #[test]
     fn nobody_is_inside_a_gate_that_is_closed_and_empty() {

@@ -98,7 +98,7 @@ impl Monitor {
             gate: Gate::default(),
             budget: Budget::new(Settings {
                 budget: parsed(env::BUDGET, Settings::parse_budget),
-                hardware_counters: is_set(env::HARDWARE_COUNTERS).then_some(true),
+                hardware_counters: parsed(env::HARDWARE_COUNTERS, Settings::parse_switch).filter(|is_on| *is_on),
                 verdicts: Verdicts::inherited(),
                 ..Settings::default()
             }),

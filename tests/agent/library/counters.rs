@@ -107,6 +107,19 @@ fn edges_wait_for_captures_threads_and_contexts() {
 }
 
 #[test]
+fn a_window_that_could_not_end_in_time_frees_the_counters_once_the_gpu_is_idle() {
+    let sandbox = Sandbox::new();
+    let _agent = sandbox.agent(&mut sandbox.warpmeter("agent"));
+    // At the default budget, the next window is minutes away.
+    let host = wishing("linked stall_in_a_window").with("FAKE_CUPTI_LOCK", sandbox.path("counters"));
+    let mut job = Running::start(&mut host.preloaded(&sandbox));
+    job.paused();
+    await_reason(&sandbox, "idle");
+    let _profiler = take_counters(&sandbox);
+    assert_eq!(ends_well(job), "");
+}
+
+#[test]
 fn processes_take_turns_and_wait_for_a_profiler() {
     let sandbox = Sandbox::new();
     let (_agent, profiler) = (sandbox.agent(&mut sandbox.warpmeter("agent")), take_counters(&sandbox));
@@ -122,7 +135,7 @@ fn processes_take_turns_and_wait_for_a_profiler() {
 fn a_live_setting_starts_windows_and_frees_the_counters() {
     let sandbox = Sandbox::new();
     let _agent = sandbox.agent(&mut sandbox.warpmeter("agent"));
-    let job = start(&sandbox, wishing("linked launch_until_input_ends").with("WARPMETER_HARDWARE_COUNTERS", "0"));
+    let job = start(&sandbox, wishing("linked launch_until_input_ends").with("WARPMETER_HARDWARE_COUNTERS", "False"));
     sandbox.snapshot_like(json!({"processes": [{"coalescence": 0.5, "hardware_counters": null}]}));
     assert!(!sandbox.path("counters").exists());
 

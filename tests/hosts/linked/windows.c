@@ -39,6 +39,22 @@ SCENARIO(bursts) {
     } while (!input_ends_within(atoi(arguments[0])));
 }
 
+/* During its first window, which makes this file, the GPU waits for a launch that comes too late for the window's end. */
+SCENARIO(stall_in_a_window) {
+    Gpu gpu = start();
+    printf("%d\n", getpid());
+    while (access(getenv("FAKE_CUPTI_LOCK"), F_OK)) {
+        launch(gpu.add, gpu.sum, NULL, 20);
+        CHECK(usleep(1000) || cuStreamSynchronize(NULL));
+    }
+    Sum *flag = new_sum();
+    launch(function_named(gpu.module, "await_sum"), flag, new_stream(), 1);
+    sleep(6);
+    launch(gpu.add, flag, new_stream(), 1);
+    CHECK(cuCtxSynchronize());
+    input_ends_within(-1);
+}
+
 SCENARIO(contexts_in_a_row) {
     Gpu gpu = start();
     printf("%d\n", getpid());

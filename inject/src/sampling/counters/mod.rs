@@ -25,7 +25,7 @@ use crate::sampler::{Dice, REVIEW, Reading, Schedule, Survey, Throw};
 use crate::system::exit;
 use crate::system::process::say;
 use permits::Permits;
-use window::{Bill, Plans, Window};
+use window::{Bill, PATIENCE, Plans, Window};
 
 /// What CUPTI adds to a launch, in seconds, and how many launches end a window early.
 const LAUNCH_COST: f64 = 1e-6;
@@ -120,6 +120,8 @@ impl Counters {
         (state.is_wanted, state.share) = (share > 0.0, if share > 0.0 { share } else { state.share });
         if state.open.as_ref().is_some_and(|open| now >= open.closes + OVERDUE || share == 0.0 && !open.is_spoiled) {
             state.close(monitor, region);
+        } else {
+            state.release(monitor, region);
         }
         if (now - state.published).abs() >= REVIEW {
             state.publish(region, now);
@@ -133,10 +135,10 @@ impl Counters {
     /// Closes the window of a context that may be about to end.
     pub fn finish(&self, monitor: &'static Monitor, context: &Context) {
         if let Some(state) = &mut *lock(&self.state)
-            && state.open.as_ref().is_some_and(|open| open.window.context.handle == context.handle && !open.is_spoiled)
+            && let Some(open) = state.open.as_ref().filter(|open| open.window.context.handle == context.handle)
             && let Some(region) = monitor.region()
         {
-            state.close(monitor, region);
+            if open.is_spoiled { state.release(monitor, region) } else { state.close(monitor, region) }
         }
     }
 }
@@ -163,7 +165,6 @@ impl State {
 
     fn next(&self) -> f64 {
         match &self.open {
-            Some(open) if open.is_spoiled => open.closes,
             Some(open) => open.closes.min(now() + CHECK),
             None if !self.is_wanted || self.has_stopped => f64::INFINITY,
             None => self.schedule.due,
@@ -184,6 +185,7 @@ impl State {
             Some(open) if now >= open.closes || !open.is_spoiled && open.launches(region) >= MOST_LAUNCHES => {
                 self.close(monitor, region);
             }
+            Some(_) => self.release(monitor, region),
             None if now >= self.next() => {
                 self.fences.get_or_insert_with(|| monitor.workshop.token());
                 if self.schedule.opens(now, throw, launches)
@@ -192,7 +194,7 @@ impl State {
                     self.open(monitor, region, context);
                 }
             }
-            _ => {}
+            None => {}
         }
         self.next()
     }
@@ -223,7 +225,7 @@ impl State {
         let Some(mut open) = self.open.take() else { return };
         let mut bill = Bill::default();
         let reading = match open.window.context.is_alive() {
-            true => open.window.close(monitor, region, &mut bill),
+            true => open.window.close(monitor, region, PATIENCE, &mut bill),
             false => Err(Reason::ContextEnded),
         };
         if reading.as_ref().err() != Some(&Reason::NeverIdle) {
@@ -259,6 +261,18 @@ impl State {
                 monitor.counters.permits.resume();
             }
         }
+    }
+
+    /// Frees the counters that a spoiled window holds, if that takes no wait.
+    fn release(&mut self, monitor: &'static Monitor, region: &Region) {
+        let Some(open) = self.open.as_mut().filter(|open| open.is_spoiled) else { return };
+        let Some(_delay) = exit::delay() else { return };
+        let mut bill = Bill::default();
+        if open.window.close(monitor, region, Duration::ZERO, &mut bill).err() != Some(Reason::NeverIdle) {
+            log!(monitor, "gave up a window of hardware counters at {:.3}", now());
+            (self.open, self.fences) = (None, None);
+        }
+        pay(region, &bill);
     }
 
     /// Another process's blocks seldom get into a window. Blocks that the host does not launch, as a conditional

@@ -30,7 +30,10 @@ const METRICS: [&CStr; 7] = [
     c"sm__ctas_launched.sum",
 ];
 /// How long launches are held back for the GPU to finish what it has.
-const PATIENCE: Duration = Duration::from_secs(2);
+pub const PATIENCE: Duration = Duration::from_secs(2);
+/// CUPTI takes the loader's lock, which a thread at the gate holds if it launches from a library's constructor.
+/// No edge takes this long otherwise.
+const LONGEST_EDGE: Duration = Duration::from_secs(30);
 /// A launch has fewer than this many times the blocks of its shape.
 const ROUNDING: f64 = 1.125;
 
@@ -72,12 +75,13 @@ pub struct Window {
 fn at_rest<T>(
     monitor: &'static Monitor,
     context: &Context,
+    patience: Duration,
     bill: &mut Bill,
     is_ready: impl Fn() -> bool,
     work: impl FnOnce() -> T,
 ) -> cupti::Result<T> {
     let (_relaxed, mut started, mut gate) = (RelaxedCapture::new(), Instant::now(), None);
-    let is_idle = idle::wait(PATIENCE, || {
+    let is_idle = idle::wait(patience, || {
         gate = gate.take().or_else(|| is_ready().then(|| monitor.gate.close())?);
         let _alive = monitor.contexts.keep_alive().filter(|_| context.is_alive())?;
         gate.as_ref().map_or(Some(false), |gate| idle::is_idle(monitor, context, gate))
@@ -85,6 +89,7 @@ fn at_rest<T>(
     let alive = monitor.contexts.keep_alive().filter(|_| is_idle && context.is_alive());
     let result = alive.as_ref().and_then(|_| context.handle.enter().ok()).map(|_current| {
         started = Instant::now();
+        gate.as_ref().inspect(|gate| gate.give_way_at(started + LONGEST_EDGE));
         // CUPTI may start threads, which must take none of the program's signals.
         process::without_signals(work)
     });
@@ -112,7 +117,7 @@ impl Window {
             let launches = region.launches_on(context.gpu.id);
             Ok(Self { context: Arc::clone(context), counting: Some(counting?), opened: Instant::now(), launches })
         };
-        let window = at_rest(monitor, context, bill, || monitor.counters.permits.withhold(), open);
+        let window = at_rest(monitor, context, PATIENCE, bill, || monitor.counters.permits.withhold(), open);
         (bill.usual, bill.once) = (bill.usual.saturating_sub(once), once);
         window?
     }
@@ -124,7 +129,13 @@ impl Window {
     }
 
     /// After [`Reason::NeverIdle`] it is still open.
-    pub fn close(&mut self, monitor: &'static Monitor, region: &Region, bill: &mut Bill) -> cupti::Result<Reading> {
+    pub fn close(
+        &mut self,
+        monitor: &'static Monitor,
+        region: &Region,
+        patience: Duration,
+        bill: &mut Bill,
+    ) -> cupti::Result<Reading> {
         let context = Arc::clone(&self.context);
         let close = || {
             let length = self.opened.elapsed().as_secs_f64();
@@ -149,7 +160,7 @@ impl Window {
                 has_surplus,
             })
         };
-        at_rest(monitor, &context, bill, || true, close)?
+        at_rest(monitor, &context, patience, bill, || true, close)?
     }
 }
 

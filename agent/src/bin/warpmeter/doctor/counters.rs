@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use libloading::Library;
 use rustix::process::geteuid;
-use warpmeter_proto::env;
+use warpmeter_proto::{Settings, env};
 
 use super::Check;
 use super::child::{self, Probe};
@@ -31,7 +31,8 @@ pub fn check(procfs: &Path, has_gpus: bool) -> Check {
         _ if is_administrator(procfs) => "This user may read hardware counters.",
         Some(_) => {
             let why = "The driver keeps hardware counters for administrators, so --hardware-counters gives nothing.";
-            let is_wanted = std::env::var_os(env::HARDWARE_COUNTERS).is_some_and(|it| !it.is_empty() && it != "0");
+            let is_wanted =
+                std::env::var(env::HARDWARE_COUNTERS).is_ok_and(|it| Settings::parse_switch(&it) == Ok(true));
             return if is_wanted {
                 Check::warning(NAME, why, ALLOW)
             } else {
