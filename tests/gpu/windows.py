@@ -6,10 +6,11 @@ Run as a script, it is a PyTorch program that starts torch.profiler after so man
 import sys
 import time
 from collections import Counter
+from pathlib import Path
 
 import ncu
 import report
-from catalogue import SM_90, Program
+from catalogue import SM_90, Program, toolkit
 
 SUBJECT = "windows"
 PROGRAM = Program("windows", "tool", "programs/windows.cu", (SM_90,))
@@ -44,6 +45,13 @@ def work(first_seconds):
     launch(2)
 
 
+def cupti():
+    """The variable that names libcupti for programs that do not load it: pip's, as PyTorch has it, or the toolkit's."""
+    roots = [*(Path(entry, "nvidia/cu13") for entry in sys.path), toolkit(), toolkit() / "extras/CUPTI"]
+    found = [library for root in roots for library in root.absolute().glob("lib*/libcupti.so.13")]
+    return {"WARPMETER_CUPTI": found[0]} if found else {}
+
+
 def counted(run):
     """The process, and its figures from the counters."""
     process = next(iter(report.processes(run)), {})
@@ -67,7 +75,7 @@ def check(verdicts, stages):
     runner = stages.runner
 
     def measure(name, command):
-        return stages.under_warpmeter(f"{SUBJECT}.{name}", OPTIONS, command, 60, {"WARPMETER_LOG": "1"})
+        return stages.under_warpmeter(f"{SUBJECT}.{name}", OPTIONS, command, 60, {"WARPMETER_LOG": "1"} | cupti())
 
     def case(name, seconds):
         return [*PROGRAM.command(runner.work), name, str(seconds)]

@@ -26,12 +26,16 @@ PAUSE_SECONDS = 0.005
 METRIC = ncu.SUMS["warp_instructions"]
 
 
-def by_ncu(bench: Bench, load: str) -> float:
-    """The instructions of one step's kernels, NVIDIA's included. The metric is a counter, so none is patched."""
-    log = f"{bench.name}.csv"
+def under_ncu(bench: Bench) -> Job:
+    """The metric is a counter, so no kernel is patched."""
     options = "--clock-control none --cache-control none --csv --page raw --print-units base --profile-from-start off"
-    under = ["ncu", *options.split(), "--metrics", METRIC, "--log-file", bench.runner.work / log]
-    job = bench.job("ncu", {}, under=under)
+    under = ["ncu", *options.split(), "--metrics", METRIC, "--log-file", bench.runner.work / f"{bench.name}.csv"]
+    return bench.job("ncu", {}, under=under)
+
+
+def by_ncu(bench: Bench, job: Job, load: str) -> float:
+    """The instructions of one step's kernels, NVIDIA's included. It needs the GPU's counters to itself."""
+    log = f"{bench.name}.csv"
     job.call("load", name=load)
     job.call("step_for_ncu")
     job.close()
@@ -55,11 +59,12 @@ def turns(measured: Job, plain: Job, seconds: float) -> list[Pair]:
 
 def measure(load: str, bench: Bench) -> Figures:
     measured, plain = bench.job("measured", bench.agent.variables), bench.job("plain", {})
-    truth = by_ncu(bench, load)
-    measured.await_imports()
-    plain.await_imports()
+    profiled = under_ncu(bench)
+    for job in measured, plain, profiled:
+        job.await_imports()
     yield None
 
+    truth = by_ncu(bench, profiled, load)
     for job in plain, measured:
         job.call("load", name=load)
         job.call("pin", cpu=bench.cpu)
@@ -95,4 +100,4 @@ def measure(load: str, bench: Bench) -> Figures:
         yield Figure(f"{kind}, MB more than without them", (used - memory[kind]) / 1e6)
 
 
-ROWS = [Row(f"counters.{load}", functools.partial(measure, load), SECONDS + 60) for load in ("training", "decode")]
+ROWS = [Row(f"counters.{load}", functools.partial(measure, load), SECONDS + 120) for load in ("training", "decode")]
