@@ -71,6 +71,10 @@ impl Region {
         find_or_add(shapes, (shape.kernel, key), add)
     }
 
+    pub fn set_origin(&self, kernel: KernelId, origin: Origin) {
+        lock(&self.records).writer.set_origin(kernel, origin);
+    }
+
     pub fn set_reason(&self, kernel: KernelId, reason: &str) {
         lock(&self.records).writer.set_reason(kernel, reason);
     }

@@ -99,6 +99,11 @@ impl Writer {
         Some(id)
     }
 
+    /// For a kernel that was taken for the program's own. Readers look again once it has a reason.
+    pub fn set_origin(&mut self, id: KernelId, origin: Origin) {
+        self.store(layout::kernel_at(id) + kernel::ORIGIN, origin as u64);
+    }
+
     /// Says why a kernel's launches are not counted.
     pub fn set_reason(&mut self, id: KernelId, reason: &str) {
         self.publish_phrase(layout::kernel_at(id) + kernel::REASON, reason);

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
+use warpmeter_proto::Origin;
 use warpmeter_sass::image::{self, Code, Format};
 use warpmeter_sass::{Decline, Kernel as Extracted};
 
@@ -69,7 +70,7 @@ impl Workshop {
 
     pub fn make(&self, monitor: &'static Monitor, order: &Order) {
         let (Order { context, kernel, keys }, started) = (order, Instant::now());
-        let extracted = match self.extract(order) {
+        let extracted = match self.extract(monitor, order) {
             Ok(extracted) => extracted,
             Err(reason) => return twins::decline(monitor, kernel, |key| keys.contains(key), &reason.to_string()),
         };
@@ -98,11 +99,12 @@ impl Workshop {
         }
     }
 
-    fn extract(&self, Order { context, kernel, .. }: &Order) -> Result<Extracted, Decline> {
+    fn extract(&self, monitor: &'static Monitor, Order { context, kernel, .. }: &Order) -> Result<Extracted, Decline> {
         let (arch, module) = kernel.arch.zip(kernel.module.as_ref()).ok_or(Decline::NotFound)?;
         let cubins = self.cubins(module, context.gpu.capability, &kernel.symbol)?;
-        let is_nvidias = |cubin: &Vec<u8>| image::kernels(cubin).is_ok_and(|symbols| origin::are_nvidias(&symbols));
-        if cubins.files.iter().any(is_nvidias) {
+        let mut neighbours = cubins.files.iter().filter_map(|cubin| image::kernels(cubin).ok());
+        if neighbours.any(|symbols| symbols.contains(&&*kernel.symbol) && origin::are_nvidias(&symbols)) {
+            monitor.region().inspect(|region| region.set_origin(kernel.id, Origin::Nvidia));
             return Err(Decline::Unsupported(origin::LEFT_ALONE));
         }
         let mut attempts = cubins.files.iter().map(|cubin| Extracted::extract(arch, cubin, &kernel.symbol));

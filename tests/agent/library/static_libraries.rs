@@ -31,6 +31,7 @@ fn only_the_programs_own_kernel_is_rewritten() {
                 // Without `--exact`, the program may end before a kernel's neighbours have been looked at.
                 if flags != SAMPLING {
                     outcome.assert_not_counted(symbol, "NVIDIA library");
+                    assert_ne!(outcome.kernel(symbol)["origin"], "program");
                 }
             }
         }

@@ -125,6 +125,12 @@ impl Region {
             let Some(kernel) = kernel else { continue };
             let reason = kernel.estimate.counts().is_none().then(|| reader.reason(index));
             kernel.reason = reason.flatten().map(|reason| names::cut(&reason, MAX_PHRASE));
+            if kernel.reason.is_some()
+                && kernel.record.origin == Origin::Program
+                && reader.kernel(index).is_some_and(|record| record.origin == Origin::Nvidia)
+            {
+                kernel.record.origin = Origin::Nvidia;
+            }
         }
     }
 
