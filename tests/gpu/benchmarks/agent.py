@@ -55,7 +55,7 @@ class Agent:
             self.runner.finish(self.name, self.daemon)
             self.name += "-again"
             self.start()
-        self.command("set", "enabled=true", "metrics=counts,timing", "hardware_counters=false")
+        self.command("set", "enabled=true", "budget=1", "metrics=counts,timing", "hardware_counters=false")
 
     def process(self) -> Process:
         """The report on the process that last began to launch. A sandbox may not give the agent its PID."""

@@ -2,7 +2,7 @@
 
 Windows are too rare for sampling to be switched on and off around them. So their pauses are read from the steps' times.
 All else, such as twins and whatever libcupti leaves behind, comes from turns with a process that has no warpmeter:
-once with sampling off and before any window, and once after the last.
+once with sampling off and before any window, and once after the last, with the half of the budget that windows leave.
 """
 
 import csv
@@ -20,7 +20,9 @@ from .estimator import Pair
 from .remote import Job
 from .results import Figure
 
-SECONDS, TURNS_SECONDS, TURN_SECONDS, WARM_UP_SECONDS = 150, 6, 0.03, 3
+SECONDS, TURN_SECONDS, TURN_STEPS, WARM_UP_SECONDS = 150, 0.03, 6, 3
+# Long steps are few, so they take longer to give as narrow an interval.
+TURNS_SECONDS = {"training": 60, "decode": 6}
 # A step that takes this much longer than the median is put down to a window.
 PAUSE_SECONDS = 0.005
 METRIC = ncu.SUMS["warp_instructions"]
@@ -52,7 +54,7 @@ def turns(measured: Job, plain: Job, seconds: float) -> list[Pair]:
     pairs, end = [], time.monotonic() + seconds
     while time.monotonic() < end:
         order = random.sample([measured, plain], 2)
-        steps = {job: np.diff(job.call("run", seconds=TURN_SECONDS, steps=3))[1:] for job in order}
+        steps = {job: np.diff(job.call("run", seconds=TURN_SECONDS, steps=TURN_STEPS))[1:] for job in order}
         pairs.append((steps[measured], steps[plain]))
     return pairs
 
@@ -71,17 +73,18 @@ def measure(load: str, bench: Bench) -> Figures:
     measured.call("run", seconds=WARM_UP_SECONDS)
     bench.agent.enable(False)
     bench.sleep(SETTLING_SECONDS)
-    before, memory = turns(measured, plain, TURNS_SECONDS), measured.call("memory")
+    turns_seconds = TURNS_SECONDS[load] * bench.scale
+    before, memory = turns(measured, plain, turns_seconds), measured.call("memory")
 
     bench.agent.command("set", "enabled=true", "hardware_counters=true")
     steps = np.diff(measured.call("run", seconds=SECONDS * bench.scale))
     process, all_steps = bench.agent.process(), measured.call("steps_taken")
-    bench.agent.command("set", "hardware_counters=false")
+    bench.agent.command("set", "hardware_counters=false", "budget=0.5")
     bench.sleep(SETTLING_SECONDS)
-    after, grown = turns(measured, plain, TURNS_SECONDS), measured.call("memory")
+    after, grown = turns(measured, plain, turns_seconds), measured.call("memory")
     excess = steps - np.median(steps)
     pauses = excess[excess > PAUSE_SECONDS]
-    bench.keep("run", {"process": process, "ncu": truth, "steps": all_steps, "pauses": pauses.tolist()})
+    bench.keep("run", {"process": process, "ncu": truth, "steps": all_steps, "seconds": steps.tolist()})
 
     found = process["hardware_counters"] or {}
     ours = found.get("warp_instructions")
@@ -100,4 +103,7 @@ def measure(load: str, bench: Bench) -> Figures:
         yield Figure(f"{kind}, MB more than without them", (used - memory[kind]) / 1e6)
 
 
-ROWS = [Row(f"counters.{load}", functools.partial(measure, load), SECONDS + 120) for load in ("training", "decode")]
+ROWS = [
+    Row(f"counters.{load}", functools.partial(measure, load), SECONDS + 2 * turns_seconds + 100)
+    for load, turns_seconds in TURNS_SECONDS.items()
+]
