@@ -1,14 +1,15 @@
 //! `warpmeter agent`.
 
+use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Error, Result};
+use anyhow::{Error, Result, anyhow};
 use clap::Args;
 use clap::builder::BoolishValueParser;
 use warpmeter::control::Change;
 use warpmeter::sinks::compat::Compat;
 use warpmeter::sinks::{anomaly, csv, record};
-use warpmeter::sources::socket::{self, Access, Listener};
+use warpmeter::sources::socket::{self, Access, InUse, Listener};
 use warpmeter::{Aggregator, Detail, Host, units};
 use warpmeter_proto::{Settings, env};
 
@@ -56,7 +57,7 @@ pub fn run(options: &Options) -> Result<()> {
     let host = Host { thresholds: file.thresholds.clone(), ..places.host(interval.unwrap_or(Duration::from_secs(1)))? };
     let socket = places.socket.path()?;
     // This comes before any file is opened, so that a second agent leaves those of the first alone.
-    let mut listener = Listener::bind(&socket, Access::Everyone { group: options.group.or(file.group) })?;
+    let mut listener = listen(&socket, options.group.or(file.group))?;
     let mut host = options.cluster.apply(host, &mut listener);
     host.kubelet_socket = host.kubelet_socket.or(file.kubelet_socket.clone());
     host.name = host.name.or(file.node_name.clone());
@@ -84,6 +85,19 @@ pub fn run(options: &Options) -> Result<()> {
     sinks.scrapes.iter().flat_map(|scrapes| scrapes.server.urls()).for_each(|url| crate::say(format!("serving {url}")));
     service::run(aggregator, sinks, signals.as_fd(), &mut |message| crate::say(message));
     Ok(())
+}
+
+/// The default socket's folder is closed to most users, so a failure there says what they can do.
+fn listen(socket: &Path, group: Option<u32>) -> Result<Listener> {
+    Listener::bind(socket, Access::Everyone { group }).map_err(|error| {
+        if socket != Path::new(env::DEFAULT_SOCKET) || error.is::<InUse>() {
+            return error;
+        }
+        anyhow!(
+            "{error:#}; for an agent of your own, export {}=~/.warpmeter/agent.sock for it and your jobs",
+            env::SOCKET
+        )
+    })
 }
 
 fn sinks(options: &Options, file: &File) -> Result<Sinks> {
