@@ -35,7 +35,10 @@ pub fn run(options: &Options) -> Result<i32> {
     let mut text = diff.render();
     let Some(limit) = options.fail_over else { return crate::print(text.as_bytes()).map(|()| 0) };
     let [sure, unsure] = diff.regressions(limit);
-    let headings = [format!("Grew by more than {limit}%:"), "May have, but within the error of sampling:".to_owned()];
+    let headings = [
+        format!("Grew by more than {limit}%:"),
+        format!("May have grown by more than {limit}%, but within the error of sampling:"),
+    ];
     for (heading, sentences) in headings.iter().zip([&sure, &unsure]).filter(|(_, sentences)| !sentences.is_empty()) {
         text += &format!("\n{heading}\n  {}\n", sentences.join("\n  "));
     }
