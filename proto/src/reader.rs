@@ -117,8 +117,14 @@ impl Reader {
         Some(Kernel {
             device: self.index(at + kernel::DEVICE, self.device_count())?,
             symbol: self.text(at + kernel::SYMBOL)?,
-            origin: Origin::from_word(self.load(at + kernel::ORIGIN)),
+            origin: self.origin(index)?,
         })
+    }
+
+    /// The library may find out later that a kernel is NVIDIA's.
+    pub fn origin(&self, kernel: usize) -> Option<Origin> {
+        let at = (kernel < self.kernel_count()).then(|| layout::kernel_at(kernel))?;
+        Some(Origin::from_word(self.load(at + kernel::ORIGIN)))
     }
 
     /// Why launches of a kernel went uncounted, as a clause in lower case. A kernel that was

@@ -1,6 +1,6 @@
 //! Makes twins, on the library's thread unless a launch waits for one.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
@@ -31,6 +31,8 @@ struct Cubins {
     /// Whether the driver compiled them from PTX, which is too slow to repeat.
     compiled: bool,
     files: Vec<Vec<u8>>,
+    /// The kernels of those that are NVIDIA's.
+    nvidias: HashSet<Box<str>>,
     made: Instant,
 }
 
@@ -102,8 +104,7 @@ impl Workshop {
     fn extract(&self, monitor: &'static Monitor, Order { context, kernel, .. }: &Order) -> Result<Extracted, Decline> {
         let (arch, module) = kernel.arch.zip(kernel.module.as_ref()).ok_or(Decline::NotFound)?;
         let cubins = self.cubins(module, context.gpu.capability, &kernel.symbol)?;
-        let mut neighbours = cubins.files.iter().filter_map(|cubin| image::kernels(cubin).ok());
-        if neighbours.any(|symbols| symbols.contains(&&*kernel.symbol) && origin::are_nvidias(&symbols)) {
+        if cubins.nvidias.contains(&*kernel.symbol) {
             monitor.region().inspect(|region| region.set_origin(kernel.id, Origin::Nvidia));
             return Err(Decline::Unsupported(origin::LEFT_ALONE));
         }
@@ -139,9 +140,11 @@ impl Workshop {
                 Ok(bytes.into_owned())
             }
         };
-        let files = code.into_iter().map(to_cubin).collect::<Result<_, _>>()?;
-        let cubins =
-            Arc::new(Cubins { module: Arc::downgrade(module), capability, compiled, files, made: Instant::now() });
+        let files: Vec<_> = code.into_iter().map(to_cubin).collect::<Result<_, _>>()?;
+        let symbols = files.iter().filter_map(|cubin| image::kernels(cubin).ok());
+        let nvidias = symbols.filter(|symbols| origin::are_nvidias(symbols)).flatten().map(Box::from).collect();
+        let (module, made) = (Arc::downgrade(module), Instant::now());
+        let cubins = Arc::new(Cubins { module, capability, compiled, files, nvidias, made });
         lock(&self.cubins).extend(is_whole.then(|| Arc::clone(&cubins)));
         Ok(cubins)
     }

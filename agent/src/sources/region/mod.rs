@@ -127,7 +127,7 @@ impl Region {
             kernel.reason = reason.flatten().map(|reason| names::cut(&reason, MAX_PHRASE));
             if kernel.reason.is_some()
                 && kernel.record.origin == Origin::Program
-                && reader.kernel(index).is_some_and(|record| record.origin == Origin::Nvidia)
+                && reader.origin(index) == Some(Origin::Nvidia)
             {
                 kernel.record.origin = Origin::Nvidia;
             }
