@@ -36,6 +36,8 @@ pub(crate) enum Timer {
     /// The sum of the lifetimes of the warps that reported, and above it their number.
     ShortLives,
     LongLives,
+    /// The time of a fence, negated in 32 bits, so that a maximum finds the quickest.
+    NegatedFence,
 }
 
 pub(crate) const COUNT_SHIFT: u32 = 38;
@@ -43,16 +45,31 @@ pub(crate) const COUNT_SHIFT: u32 = 38;
 pub(crate) const LONG_LIFE: u32 = 1 << 13;
 /// A thread keeps its start in 32 bits, so a longer launch has no valid timing.
 pub const LONGEST_TIMED_NANOS: u64 = 1 << 32;
-/// The bits that pick a short-lived warp to report: four of its slot's number.
-const ONE_IN_SIXTEEN: u64 = 0xF00;
 /// What a report adds to the lifetime that it gives, measured on an H200. Where all warps report,
 /// that time does take up their slots.
 const REPORT_NANOS: f64 = 45.0;
 
-/// A twin's last argument. With `sparse`, which suits a launch that fills the GPU many times over,
-/// a timing twin hears from only a sample of the short-lived warps.
-pub fn argument(results: u64, sparse: bool) -> [u64; 2] {
-    [results, if sparse { ONE_IN_SIXTEEN } else { 0 }]
+/// Which of its short-lived warps a timing twin hears from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reports {
+    /// Each warp then times a fence, on an architecture whose twins have one.
+    AllWithFence,
+    All,
+    /// Those of one scheduler. Any four neighbouring warps of a block have one there.
+    OneInFour,
+    OneInSixteen,
+}
+
+/// A twin's last argument. Only a timing twin reads `reports`.
+pub fn argument(results: u64, reports: Reports) -> [u64; 2] {
+    // The low half has the bits of a slot's number that pick a warp, and the high half asks for the fence.
+    let asked = match reports {
+        Reports::AllWithFence => 1 << 32,
+        Reports::All => 0,
+        Reports::OneInFour => 0x300,
+        Reports::OneInSixteen => 0xF00,
+    };
+    [results, asked]
 }
 
 /// A partial twin's last argument. With a random `salt`, each block is probed with the chance
@@ -89,10 +106,12 @@ pub struct Timing {
     pub nanos: u64,
     /// The mean number of resident warps on an SM, while it had any.
     pub warps: f64,
+    /// The nanoseconds of the quickest fence, if any was timed.
+    pub fence: Option<u64>,
 }
 
 /// For a launch of this many warps. `None` if no warp reported, or the clock did not advance.
-pub fn timing(results: &[u64; WORDS], launched_warps: u64) -> Option<Timing> {
+pub fn timing(results: &[u64; WORDS], launched_warps: u64, reports: Reports) -> Option<Timing> {
     let lives = |record: &[u64], word: Timer| {
         let packed = record[word as usize];
         [(packed & ((1 << COUNT_SHIFT) - 1)) as f64, (packed >> COUNT_SHIFT) as f64]
@@ -105,15 +124,18 @@ pub fn timing(results: &[u64; WORDS], launched_warps: u64) -> Option<Timing> {
     let weight = ((launched_warps as f64 - long_count) / short_count.max(1.0)).max(1.0);
     let resident = (short * weight - REPORT_NANOS * short_count * (weight - 1.0)).max(0.0) + long;
 
+    // Unheard warps go on, on average, for one gap between reports after the last, unless they end with their block's.
+    let unheard = if reports == Reports::OneInFour { 0.0 } else { 1.0 - 1.0 / weight };
     let (mut first, mut last, mut active) = (u64::MAX, 0, 0.0);
     for record in records() {
         let (start, end) = (!record[Timer::NotFirstStart as usize], record[Timer::LastEnd as usize]);
         if start <= end {
             (first, last) = (first.min(start), last.max(end));
-            // Unheard warps go on, on average, for one gap between reports after the last.
-            let reports = lives(record, Timer::ShortLives)[1] + lives(record, Timer::LongLives)[1];
-            active += (end - start) as f64 * (1.0 + (1.0 - 1.0 / weight) / reports.max(1.0));
+            let heard = lives(record, Timer::ShortLives)[1] + lives(record, Timer::LongLives)[1];
+            active += (end - start) as f64 * (1.0 + unheard / heard.max(1.0));
         }
     }
-    (active > 0.0).then(|| Timing { nanos: last - first, warps: resident / active })
+    let negated = records().map(|record| record[Timer::NegatedFence as usize] as u32).max().filter(|it| *it != 0);
+    let fence = negated.map(|it| it.wrapping_neg().into());
+    (active > 0.0).then(|| Timing { nanos: last - first, warps: resident / active, fence })
 }

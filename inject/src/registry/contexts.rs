@@ -12,7 +12,7 @@ use super::{Handles, Kernel, Lane};
 use crate::cuda::{self, Current, DeviceAttribute, Event, Function, Stream};
 use crate::lock;
 use crate::monitor::Monitor;
-use crate::sampling::{Dock, Flights};
+use crate::sampling::{Dock, Fences, Flights};
 
 pub struct Gpu {
     pub id: DeviceId,
@@ -56,6 +56,7 @@ pub struct Context {
     pub gpu: Gpu,
     pub flights: Mutex<Flights>,
     pub dock: Mutex<Dock>,
+    pub fences: Mutex<Fences>,
     kernels: Mutex<HashMap<Function, Arc<Kernel>>>,
     /// The generation of functions in which `kernels` was last swept.
     swept: Mutex<u64>,
@@ -127,9 +128,10 @@ impl Contexts {
             None => {}
         }
         super::sole_context::note(handle);
-        let (flights, dock, kernels, swept, spare_events) = Default::default();
+        let (flights, dock, fences, kernels, swept, spare_events) = Default::default();
         let gpu = Gpu::describe(monitor, current.device().ok()?)?;
-        let context = Context { handle, id: handle.id().ok(), gpu, flights, dock, kernels, swept, spare_events };
+        let context =
+            Context { handle, id: handle.id().ok(), gpu, flights, dock, fences, kernels, swept, spare_events };
         Some(Arc::clone(lock(&self.contexts).entry(handle).or_insert(Arc::new(context))))
     }
 

@@ -9,14 +9,14 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use warpmeter_sass::results;
+use warpmeter_sass::results::{self, Reports};
 
 use super::choice::{Choice, measure_of};
 use super::graph::Pace;
 use super::landing::{Bracket, Ticket};
 use super::twins::{self, Twin};
 use super::whole::Watches;
-use super::{Target, faults, idle};
+use super::{Target, faults, idle, timer};
 use crate::cuda::{self, Current, Event, Function, Relaxed as RelaxedCapture, ResultSlot, Size};
 use crate::launch::Submit;
 use crate::lock;
@@ -26,12 +26,10 @@ use crate::sampler::Measure;
 
 /// The most measured launches that a context has unread. Their results take 4 MiB.
 const MOST_FLIGHTS: usize = 64;
-/// A launch that fills the GPU this many times is timed from a sample of its warps.
-const SPARSE_WAVES: u64 = 8;
-/// What a pair of events reads on top of a kernel's time: when the stream was still busy, and when
+/// What a pair of events reads on top of a kernel's time up to its fence: when the stream was still busy, and when
 /// it was idle. An idle stream also counts the time that the host took to make the launch.
-pub(super) const BUSY_BIAS: Duration = Duration::from_nanos(2700);
-const IDLE_BIAS: Duration = Duration::from_nanos(1500);
+pub(super) const BUSY_BIAS: Duration = Duration::from_nanos(2800);
+const IDLE_BIAS: Duration = Duration::from_nanos(1600);
 /// A launch call that takes longer was waiting for the kernel, as with CUDA_LAUNCH_BLOCKING.
 const SLOWEST_CALL: Duration = Duration::from_micros(40);
 /// The seconds that a stream spends on a sample's events, and on clearing and fetching a twin's results too.
@@ -142,9 +140,19 @@ impl Flight {
             None => None,
         };
         let events = [(); 3].map(|()| lane.context.take_event(current).unwrap_or_default());
-        let ticket = Ticket { shape: Arc::clone(shape), size: *size, pick, cost, bracket: Bracket::Kernel(BUSY_BIAS) };
+        let reports = timer::reports(size, &lane.context.gpu);
+        let ticket =
+            Ticket { shape: Arc::clone(shape), size: *size, pick, cost, reports, bracket: Bracket::Kernel(BUSY_BIAS) };
         let (lane, kernel) = (Arc::clone(lane), Arc::clone(kernel));
         (!events.contains(&Event(0))).then_some(Self { lane, kernel, ticket, events, twin })
+    }
+
+    /// A graph's own time corrects that of its nodes, so their twins time no fence.
+    pub(super) fn of_node(mut self) -> Self {
+        if self.ticket.reports == Reports::AllWithFence {
+            self.ticket.reports = Reports::All;
+        }
+        self
     }
 
     pub(super) fn expected_slowness(&self) -> f64 {
@@ -159,14 +167,13 @@ impl Flight {
 
     /// Puts into the stream what comes before a twin, and gives the twin and its last argument.
     pub(super) fn board(&self) -> Option<(Function, [u64; 2])> {
-        let (stream, gpu, (twin, slot)) = (self.lane.stream, &self.lane.context.gpu, self.twin.as_ref()?);
+        let (stream, (twin, slot)) = (self.lane.stream, self.twin.as_ref()?);
         slot.clear(stream).ok()?;
         twin.constants.iter().try_for_each(|[to, from, bytes]| stream.copy(*to, *from, *bytes)).ok()?;
         self.events[0].record(stream).ok()?;
-        let sparse = self.ticket.size.warps() >= SPARSE_WAVES * u64::from(gpu.sms) * u64::from(gpu.warps_per_sm);
         let argument = match self.ticket.cost.partial {
             Some(share) => results::partial_argument(slot.device, share, RandomState::new().hash_one(()) as u32),
-            None => results::argument(slot.device, sparse),
+            None => results::argument(slot.device, self.ticket.reports),
         };
         Some((twin.function, argument))
     }

@@ -148,7 +148,8 @@ struct Swap<'a> {
 impl<'a> Swap<'a> {
     fn new(replay: Replay<'_>, exec: GraphExec, chosen: Vec<(&'a Site, Choice)>, current: &Current) -> Self {
         let flight = |(site, choice): (&'a Site, _)| {
-            Some((site, Flight::new(replay.lane, &site.kernel, &site.shape, &site.saved.node.size, choice, current)?))
+            let flight = Flight::new(replay.lane, &site.kernel, &site.shape, &site.saved.node.size, choice, current)?;
+            Some((site, flight.of_node()))
         };
         let (mut nodes, started) = (Vec::from_iter(chosen.into_iter().filter_map(flight)), Instant::now());
         nodes.retain_mut(|(site, flight)| {

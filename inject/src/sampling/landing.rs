@@ -4,9 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use warpmeter_sass::{Kind, results};
+use warpmeter_sass::Kind;
+use warpmeter_sass::results::{self, Reports};
 
 use super::graph::Pace;
+use super::timer::USUAL_FENCE;
 use super::twins::{self, Twin};
 use crate::cuda::Size;
 use crate::lock;
@@ -15,8 +17,8 @@ use crate::region::Region;
 use crate::registry::{Context, Kernel, Shape};
 use crate::sampler::{Cost, Measure, Pick, SHORTEST};
 
-/// The nanoseconds that a kernel takes before its first warp starts and after its last one ends.
-const LAUNCH_NANOS: u64 = 355;
+/// The nanoseconds that a kernel takes beyond its timing twin's warps and its fence.
+const LAUNCH_NANOS: u64 = 25;
 /// The part of a counting twin's time that is put down to its probes, where the original was never timed.
 const PROBES_PART: f64 = 0.75;
 
@@ -36,6 +38,7 @@ pub struct Ticket {
     pub size: Size,
     pub pick: Option<Pick>,
     pub cost: Cost,
+    pub reports: Reports,
     pub bracket: Bracket,
 }
 
@@ -52,7 +55,7 @@ impl Ticket {
         let region = monitor.region()?;
         let Some((twin, results)) = twin else {
             log!(monitor, "events read {elapsed} ns: {}", kernel.symbol);
-            return self.add_events_time(region, elapsed);
+            return self.add_events_time(region, context, elapsed);
         };
         if twin.kind == Kind::Timing {
             let mut correction = 1.0;
@@ -60,13 +63,14 @@ impl Ticket {
                 pace.twinned_nanos.store(elapsed, Relaxed);
                 correction = pace.correction();
             }
-            let timing = results::timing(results, self.size.warps()).filter(|_| elapsed < results::LONGEST_TIMED_NANOS);
+            let timing = results::timing(results, self.size.warps(), self.reports)
+                .filter(|_| elapsed < results::LONGEST_TIMED_NANOS);
             let Some(timing) = timing else {
-                return self.add_events_time(region, elapsed);
+                return self.add_events_time(region, context, elapsed);
             };
             log!(monitor, "events read {elapsed} ns, the timing twin {timing:?}: {}", kernel.symbol);
             let occupancy = (timing.warps / f64::from(context.gpu.warps_per_sm)).min(1.0);
-            let nanos = timing.nanos + LAUNCH_NANOS;
+            let nanos = timing.nanos + self.fence(context, timing.fence) + LAUNCH_NANOS;
             lock(&self.shape.history).note_value(Measure::Time, seconds(nanos));
             region.add_time(self.shape.id, self.pick, (nanos as f64 * correction) as u64, Some(occupancy));
             return Some(());
@@ -77,7 +81,7 @@ impl Ticket {
             _ => (self.size.blocks(), "counting"),
         };
         log!(monitor, "events read {elapsed} ns for the {name} twin: {}", kernel.symbol);
-        monitor.budget.settle(region, self.learn_cost(elapsed, blocks > 0), self.cost.seconds);
+        monitor.budget.settle(region, self.learn_cost(context, elapsed, blocks > 0), self.cost.seconds);
         if blocks == 0 {
             lock(&self.shape.history).note_blank();
             return None;
@@ -101,22 +105,30 @@ impl Ticket {
         }
     }
 
-    fn by_events(&self, elapsed: u64) -> Option<u64> {
-        let Bracket::Kernel(bias) = self.bracket else { return None };
-        Some(elapsed.saturating_sub(bias.as_nanos() as u64).max((SHORTEST * 1e9) as u64))
+    /// The nanoseconds of the kernel's fence, now that its twin may have `timed` one.
+    fn fence(&self, context: &Context, timed: Option<u64>) -> u64 {
+        let Bracket::Kernel(_) = self.bracket else { return USUAL_FENCE };
+        let mut fences = lock(&context.fences);
+        timed.inspect(|nanos| fences.note(*nanos));
+        fences.nanos()
     }
 
-    fn add_events_time(&self, region: &Region, elapsed: u64) -> Option<()> {
-        let nanos = self.by_events(elapsed)?;
+    fn by_events(&self, context: &Context, elapsed: u64) -> Option<u64> {
+        let Bracket::Kernel(bias) = self.bracket else { return None };
+        Some((elapsed + self.fence(context, None)).saturating_sub(bias.as_nanos() as u64).max((SHORTEST * 1e9) as u64))
+    }
+
+    fn add_events_time(&self, region: &Region, context: &Context, elapsed: u64) -> Option<()> {
+        let nanos = self.by_events(context, elapsed)?;
         lock(&self.shape.history).note_value(Measure::Time, seconds(nanos));
         region.add_time(self.shape.id, self.pick, nanos, None);
         Some(())
     }
 
     /// The seconds that a counting twin has added.
-    fn learn_cost(&self, elapsed: u64, has_probed: bool) -> f64 {
+    fn learn_cost(&self, context: &Context, elapsed: u64, has_probed: bool) -> f64 {
         let mut history = lock(&self.shape.history);
-        let added = match (&self.bracket, self.by_events(elapsed).map(seconds), history.time()) {
+        let added = match (&self.bracket, self.by_events(context, elapsed).map(seconds), history.time()) {
             (Bracket::Graph(pace, part), ..) => match pace.twinned_nanos.load(Relaxed) {
                 0 => self.cost.seconds,
                 usual => seconds(elapsed.saturating_sub(usual)) * part,

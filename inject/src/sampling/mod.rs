@@ -12,6 +12,7 @@ pub mod graph;
 mod idle;
 mod landing;
 mod shadow;
+mod timer;
 mod twins;
 mod whole;
 mod workshop;
@@ -26,6 +27,7 @@ pub use dock::Dock;
 pub use faults::Faults;
 pub use flights::Flights;
 pub use shadow::Shadow;
+pub use timer::Fences;
 pub use twins::{Twin, Twins};
 pub use workshop::Workshop;
 

@@ -25,6 +25,7 @@ const BLACKWELL: Dialect = Dialect {
     all_lanes: &[(field::UNIFORM, 1), (field::A, 255), (Field(82, 1), 1)],
     adds_and_clamps: false,
     sums_lanes: false,
+    times_fence: false,
     ..sm90::HOPPER
 };
 

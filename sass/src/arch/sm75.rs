@@ -40,6 +40,7 @@ pub const TURING: Dialect = Dialect {
     adds_and_clamps: false,
     branches_if_any: false,
     sums_lanes: false,
+    times_fence: false,
 };
 
 /// Bytes for each lane, by the value of the type field.

@@ -41,6 +41,7 @@ pub const HOPPER: Dialect = Dialect {
     adds_and_clamps: true,
     branches_if_any: true,
     sums_lanes: true,
+    times_fence: true,
 };
 
 /// Bytes for each lane, by the value of the type field. Zero is no valid type.

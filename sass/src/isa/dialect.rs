@@ -27,6 +27,8 @@ pub struct Dialect {
     /// Whether a warp sums its counts before it sends them. That borrows a uniform register, which
     /// all of the warp's paths share, and so is done only where it was seen to be safe.
     pub sums_lanes: bool,
+    /// Whether a timing twin can time a fence. What that says of a kernel's end is known only for Hopper.
+    pub times_fence: bool,
 }
 
 pub const IMNMX: (u16, u64) = (0x017, 0x0380_0000);

@@ -344,6 +344,12 @@ pub fn reduce(dialect: &Dialect, how: Reduction, address: Register, word: u32, v
     op.reading_wide(field::B, value, 2).set(field::MEMORY_OFFSET, word * 8).done(Done::Read)
 }
 
+/// Hopper's fence for the whole GPU, with its stalls. The second word's, of zero, waits until the first is done.
+pub fn fence() -> [Word; 3] {
+    let word = |opcode, modifiers| Op::new(opcode, modifiers).word;
+    [word(0x992, 0xA000).with_stall(6), word(0x9AB, 0), word(0x5AB, 0).with_stall(6)]
+}
+
 pub fn exit() -> Op {
     Op::new(0x94D, 0).testing(field::PREDICATE_IN, PT)
 }

@@ -79,6 +79,11 @@ impl Sequence {
         ops.into_iter().for_each(|op| self.push(op));
     }
 
+    /// Waits until the whole GPU can see the warp's writes.
+    pub fn fence(&mut self) {
+        self.words.extend(encode::fence());
+    }
+
     /// The place of the next instruction.
     pub fn label(&mut self) -> Label {
         self.settle();

@@ -1,7 +1,7 @@
 //! The timing twin. Each thread notes when it starts, and a warp's last lanes report its lifetime.
 //!
 //! A report takes about as long as the shortest warps live, and would change the occupancy that it
-//! measures. So in a large launch only one short warp in sixteen reports: see [`crate::results`].
+//! measures. So in a large launch only some short warps report: see [`crate::results::Reports`].
 
 use super::scratch::{self, RESERVED};
 use super::{Needs, Probes, Site};
@@ -121,7 +121,7 @@ impl<'a> Timing<'a> {
             encode::nanoseconds(now),
             encode::multiply_add(lifetime, start, -1, now),
             encode::compare(skip, lifetime, Comparison::Below, LONG_LIFE, PT),
-            // The start's bits pick one slot in sixteen, and another a moment later.
+            // The start's bits pick some of the slots, and others a moment later.
             encode::any_bit(skip, (A ^ B) & C, [start, other, temporary]).when(skip),
             encode::exit().when(skip),
         ]);
@@ -139,6 +139,10 @@ impl<'a> Timing<'a> {
             encode::and(other, lifetime, !(LONG_LIFE - 1)),
             encode::mov(lifetime.plus(1), 1 << (COUNT_SHIFT - 32)),
             encode::clamp(dialect, other, other, 1),
+        ]);
+        let wants_fence = now;
+        code.extend(dialect.times_fence.then(|| encode::load_constant(wants_fence, 1, mask_at + 4)));
+        code.extend([
             // A warp ends only when its stores have left the queue. This one leaves it after them,
             // and its registers are not overwritten before that.
             report(Reduction::Max, Timer::NotFirstStart, not_start),
@@ -148,7 +152,26 @@ impl<'a> Timing<'a> {
             report(Reduction::Max, Timer::LastEnd, not_start),
             encode::reduce(dialect, Reduction::Add, temporary, Timer::ShortLives as u32, lifetime).when(!skip),
         ]);
+        if dialect.times_fence {
+            self.time_fence(code, wants_fence, not_start);
+        }
         code.exit();
+    }
+
+    /// The lane that reported at `since` goes on to a fence, if one is `wanted`.
+    fn time_fence(&self, code: &mut Sequence, wanted: Register, since: Register) {
+        let ([address, now, _], skip) = (self.quads, self.predicate);
+        code.push(encode::exit().when(skip));
+        code.pause(Sequence::BRANCH_STALL);
+        code.extend([encode::compare(skip, wanted, Comparison::Below, 1, PT), encode::exit().when(skip)]);
+        code.pause(Sequence::BRANCH_STALL);
+        code.fence();
+        code.extend([
+            encode::nanoseconds(now),
+            encode::multiply_add(now, now, -1, since),
+            encode::mov(now.plus(1), 0),
+            encode::reduce(code.dialect(), Reduction::Max, address, Timer::NegatedFence as u32, now),
+        ]);
     }
 }
 

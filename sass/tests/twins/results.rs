@@ -1,7 +1,7 @@
 //! Twins' results, from simulated GPUs whose true figures are known.
 
 use warpmeter_sass::Arch;
-use warpmeter_sass::results::{self, WORDS};
+use warpmeter_sass::results::{self, Reports, WORDS};
 
 const RECORD: usize = WORDS / 256;
 
@@ -17,16 +17,30 @@ fn counts_are_summed_over_sms_unless_one_is_spoiled() {
 
 #[test]
 fn a_launch_that_reported_nothing_has_no_timing() {
-    assert_eq!(results::timing(&[0; WORDS], 100), None);
+    assert_eq!(results::timing(&[0; WORDS], 100, Reports::All), None);
+}
+
+#[test]
+fn the_quickest_fence_of_any_sm_is_given() {
+    let mut words = [0; WORDS];
+    words[..3].copy_from_slice(&[!1000, 1400, 400 | 1 << 38]);
+    let fence = |words: &[u64; WORDS]| results::timing(words, 1, Reports::AllWithFence).unwrap().fence;
+    assert_eq!(fence(&words), None);
+    for (sm, nanos) in [(0, 2000u32), (9, 544), (131, 576)] {
+        words[sm * RECORD + 4] = nanos.wrapping_neg().into();
+    }
+    assert_eq!(fence(&words), Some(544));
 }
 
 /// Each slot runs warps one after another. Long lives always report, and short ones by the mask.
 #[test]
 fn a_sample_of_the_warps_gives_the_occupancy_of_all() {
-    for seed in 0..40 {
+    for seed in 0..80 {
         let mut random = fastrand::Rng::with_seed(seed);
+        let reports =
+            [Reports::AllWithFence, Reports::All, Reports::OneInFour, Reports::OneInSixteen][seed as usize % 4];
         let (mask, slots, typical) =
-            (results::argument(0, seed % 2 == 0)[1], random.u64(1..5) * 16, random.u64(1500..12_000));
+            (results::argument(0, reports)[1] & 0xFFFF_FFFF, random.u64(1..5) * 16, random.u64(1500..12_000));
         let (mut words, mut warps, mut resident, mut active, mut last) = (vec![0; WORDS], 0, 0, 0, 0);
         let first = 1 << 60;
         for record in words.chunks_mut(RECORD).take(132) {
@@ -45,7 +59,7 @@ fn a_sample_of_the_warps_gives_the_occupancy_of_all() {
             }
             (active, last) = (active + sm_end - first, last.max(sm_end));
         }
-        let timing = results::timing(words[..].try_into().unwrap(), warps).unwrap();
+        let timing = results::timing(words[..].try_into().unwrap(), warps, reports).unwrap();
         let errors = [timing.warps / (resident as f64 / active as f64), timing.nanos as f64 / (last - first) as f64]
             .map(|it| (it - 1.0).abs());
         assert!(errors.iter().all(|error| *error < if mask == 0 { 1e-9 } else { 0.05 }), "seed {seed}: {errors:?}");
