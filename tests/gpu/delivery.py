@@ -73,7 +73,9 @@ def check(verdicts, stages):
             return verdicts.check(SUBJECT, "runs", ["VictoriaMetrics did not start"])
         command = [sys.executable, SCRIPT, "--seconds", str(options.train_seconds)]
         otlp = ("--otlp", f"{base}/opentelemetry/v1/metrics")
-        run = stages.under_warpmeter("train.otlp", otlp, command, options.timeout + options.train_seconds)
+        # The last export may find the script's memory freed, so there are earlier ones.
+        often = {"OTEL_METRIC_EXPORT_INTERVAL": "2000"}
+        run = stages.under_warpmeter("train.otlp", otlp, command, options.timeout + options.train_seconds, often)
         (options.out / "train-report.txt").write_text(run.stderr)
         pids = [str(process["pid"]) for process in report.processes(run) if process["launches"]]
         verdicts.check(SUBJECT, "runs", run.problems() + ([] if pids else ["the report has no launches"]))

@@ -92,8 +92,10 @@ def check(verdicts, stages):
     verdicts.check(SUBJECT, "see no other process", against_twins(runs["steady"], SHARED_CLOSE))
     for name, run in runs.items():
         verdicts.check(SUBJECT, f"do no harm: {name}", run.problems())
-    had_turns = [name for name, run in runs.items() if counted(run)[1].get("windows")]
-    verdicts.check(SUBJECT, "are taken in turns", [f"only {had_turns} had any"] * (2 * len(had_turns) <= len(runs)))
+    # There is time for about ten windows. Those with a profiler mostly step aside, and a window that leaked was a turn.
+    rivals = ["steady", *AWKWARD]
+    had_turns = [name for name in rivals if "opened a window" in runs[name].stderr]
+    verdicts.check(SUBJECT, "are taken in turns", [f"only {had_turns} had any"] * (2 * len(had_turns) <= len(rivals)))
 
     log = f"{SUBJECT}.ncu.csv"
     command = [*ncu.command(runner.work / log), "--launch-count", "2", *case("steady", ALONE_SECONDS)]
