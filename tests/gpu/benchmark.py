@@ -50,7 +50,7 @@ def parse_options() -> argparse.Namespace:
     add("--out", type=absolute, metavar="DIR", help="where results go (default: a new temporary folder)")
     add("--only", nargs="+", default=["*"], metavar="ROW", help="names or globs among: " + ", ".join(ROWS))
     add("--seconds", type=float, default=USUAL_SECONDS, metavar="S", help="of a run for totals; all scale with it (30)")
-    add("--deadline", type=int, default=1200, metavar="S", help="stop then, with what there is (default: 1200)")
+    add("--deadline", type=int, default=1500, metavar="S", help="stop then, with what there is (default: 1500)")
     options = parser.parse_args()
     options.only = expand(parser, options.only, list(ROWS))
     if not options.warpmeter.is_file():

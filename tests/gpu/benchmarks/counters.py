@@ -28,16 +28,20 @@ PAUSE_SECONDS = 0.005
 METRIC = ncu.SUMS["warp_instructions"]
 
 
+def log_of(bench: Bench) -> str:
+    return f"{bench.name}.csv"
+
+
 def under_ncu(bench: Bench) -> Job:
     """The metric is a counter, so no kernel is patched."""
     options = "--clock-control none --cache-control none --csv --page raw --print-units base --profile-from-start off"
-    under = ["ncu", *options.split(), "--metrics", METRIC, "--log-file", bench.runner.work / f"{bench.name}.csv"]
+    under = ["ncu", *options.split(), "--metrics", METRIC, "--log-file", bench.runner.work / log_of(bench)]
     return bench.job("ncu", {}, under=under)
 
 
 def by_ncu(bench: Bench, job: Job, load: str) -> float:
     """The instructions of one step's kernels, NVIDIA's included. It needs the GPU's counters to itself."""
-    log = f"{bench.name}.csv"
+    log = log_of(bench)
     job.call("load", name=load)
     job.call("step_for_ncu")
     job.close()

@@ -35,6 +35,18 @@ def eager() -> Step:
     return step
 
 
+def medium() -> Step:
+    """Kernels of 5 to 30 us, which fill the GPU a few times at most."""
+    x, y = random(4096, 1024), torch.randn(4096, 512, device="cuda")
+
+    def step() -> None:
+        for _ in range(20):
+            functional.gelu(x).T.contiguous()
+            functional.layer_norm(y, [512]).softmax(1).add_(y)
+
+    return step
+
+
 def replayed(forward: Step) -> Step:
     graph = torch.cuda.CUDAGraph()
     with torch.no_grad():
@@ -49,10 +61,14 @@ def replayed(forward: Step) -> Step:
     return step
 
 
-def decode() -> Step:
-    """A small model's forward pass, replayed as a graph."""
+def ungraphed() -> Step:
+    """A small model's forward pass, with NVIDIA's kernels of a few microseconds among the others."""
     model, x = encoder(12), random(8, 16, 512)
-    return replayed(lambda: x.copy_(model(x)))
+    return torch.no_grad()(lambda: x.copy_(model(x)))
+
+
+def decode() -> Step:
+    return replayed(ungraphed())
 
 
 def tokens() -> Step:
@@ -143,7 +159,7 @@ def growing(longest: int = 7000) -> Step:
 
 
 LOADS: dict[str, Callable[[], Step]] = {
-    **{load.__name__: load for load in (eager, decode, tokens, training, compiled, growing)},
+    **{load.__name__: load for load in (eager, medium, ungraphed, decode, tokens, training, compiled, growing)},
     "many_blocks": functools.partial(long_kernel, 256),
     "persistent": functools.partial(long_kernel, 4),
 }

@@ -32,12 +32,12 @@ class Plan:
 
 
 PLANS = {
-    "eager": Plan(25),
+    "eager": Plan(50),
     "decode": Plan(20),
-    "training": Plan(20),
-    "compiled": Plan(16),
+    "training": Plan(45),
+    "compiled": Plan(45),
     "many_blocks": Plan(12, emphasis=6),
-    "persistent": Plan(28, emphasis=12),
+    "persistent": Plan(40, emphasis=12),
 }
 
 

@@ -34,6 +34,8 @@ PLANS = {
     "decode": Plan(30, 3, 5, 100),
     "tokens": Plan(8, 3, 5, 100),
     "eager": Plan(4, 3, 5, 100),
+    "medium": Plan(6, 3, 5, 100),
+    "ungraphed": Plan(6, 3, 5, 100),
     "growing": Plan(0, 0, 1, 1),
 }
 
@@ -55,23 +57,19 @@ def counted_exactly(bench: Bench, load: str) -> dict[str, Any]:
     return gained(before, after)
 
 
-def first_counts(history: list[Process]) -> Figure:
+def counted_share(process: Process, last: Process) -> float:
     """Kernels are weighted by their time at the end. Any that is not NVIDIA's is taken to be countable."""
-    weights = {it["symbol"]: it["gpu_time_seconds"] or 0 for it in history[-1]["kernels"] if it["origin"] == "program"}
+    weights = {it["symbol"]: it["gpu_time_seconds"] or 0 for it in last["kernels"] if it["origin"] == "program"}
+    counted = sum(weights.get(it["symbol"], 0) for it in process["kernels"] if it["counted_launches"])
+    return float(counted / (sum(weights.values()) or 1))
+
+
+def first_counts(history: list[Process]) -> Figure:
     for process in history:
-        counted = sum(weights.get(it["symbol"], 0) for it in process["kernels"] if it["counted_launches"])
-        if (share := counted / (sum(weights.values()) or 1)) >= COVERED_SHARE:
+        if (share := counted_share(process, history[-1])) >= COVERED_SHARE:
             break
     seconds = process["wall_seconds"] if share >= COVERED_SHARE else None
     return Figure("first counts, s", seconds, most=10, note=f"for {share:.0%} of the countable time")
-
-
-def counted_share(process: Process) -> Figure:
-    own = [it for it in process["kernels"] if it["origin"] == "program"]
-    counted = [it for it in own if it["counted_launches"]]
-    part, whole = (sum(it["gpu_time_seconds"] or 0 for it in kernels) for kernels in (counted, own))
-    note = f"{len(counted)} of {len(own)} kernels"
-    return Figure("time outside NVIDIA's with counts, %", 100 * part / whole if whole else None, least=99, note=note)
 
 
 def against(name: str, ours: float | None, truth: float, error: float | None, is_varied: bool) -> Figures:
@@ -103,7 +101,7 @@ def measure(load: str, bench: Bench) -> Figures:
     if load == "training":
         yield first_counts(history)
     if load in ("training", "decode"):
-        yield counted_share(after)
+        yield Figure("time outside NVIDIA's with counts, %", 100 * counted_share(after, after), least=99)
 
     truth = exact["warp_instructions"] * steps / plan.exact_steps
     yield from against("instructions", ours["warp_instructions"], truth, after["warp_instructions_error"], is_varied)
