@@ -10,14 +10,15 @@ use crate::gate::Gate;
 use crate::region::Region;
 use crate::registry::{Contexts, Graphs, Modules};
 use crate::sampling::{Budget, Counters, Faults, Workshop};
-use crate::system::process::{self, say};
+use crate::system::fork::{self, ResettableOnce};
+use crate::system::process::say;
 
 /// Set to `1`, it makes the library say on stderr what it does with each kernel.
 const LOG: &str = "WARPMETER_LOG";
 /// Set to `1`, it allows twins under MPS, where one client's fault ends the others.
 const MPS: &str = "WARPMETER_MPS";
 
-static MONITOR: OnceLock<Option<Monitor>> = OnceLock::new();
+static MONITOR: ResettableOnce<Option<Monitor>> = ResettableOnce::new();
 
 pub struct Monitor {
     active: &'static AtomicBool,
@@ -57,11 +58,16 @@ fn parsed<T>(variable: &str, parse: impl Fn(&str) -> Result<T, String>) -> Optio
     parse(&value.to_string_lossy()).inspect_err(|error| say(format_args!("{variable} is ignored: {error}"))).ok()
 }
 
-extern "C" fn in_forked_child() {
+/// A child never uses its parent's monitor, whose locks other threads may have held.
+fn in_forked_child() {
     if let Some(Some(monitor)) = MONITOR.get() {
-        // A parent that has only looked functions up leaves its child free to start CUDA.
-        monitor.active.store(monitor.region.get().is_none() && monitor.modules.is_unused(), Relaxed);
+        monitor.stop();
+        if monitor.region.get().is_some() || !monitor.modules.is_unused() {
+            return;
+        }
     }
+    // A parent that has only looked functions up leaves its child free to start CUDA, with a monitor of its own.
+    MONITOR.reset();
 }
 
 impl Monitor {
@@ -87,7 +93,7 @@ impl Monitor {
             say(format_args!("turned off in this process by a fault of its own: {panic}"))
         }));
         Some(Self {
-            active: process::flag_cleared_by_fork(in_forked_child)?,
+            active: fork::flag_cleared_by_fork(in_forked_child)?,
             exact: parsed(env::EXACT, str::parse),
             exact_share: parsed(env::PARTIAL, |text| text.parse().map_err(|_| "it is no number".into())),
             logs: is_set(LOG),

@@ -25,7 +25,7 @@ macro_rules! table {
         /// Call it only once the driver has answered one of the program's calls.
         pub fn table() -> &'static Table {
             static TABLE: OnceLock<Table> = OnceLock::new();
-            TABLE.get_or_init(|| Table {$(
+            crate::system::fork::get_or_init(&TABLE, || Table {$(
                 $name: driver_symbol(crate::system::c_name!($name)).map(|address| {
                     // SAFETY: this is the signature that cuda.h gives the symbol.
                     unsafe { std::mem::transmute::<usize, unsafe extern "C" fn($($argument),*) -> Status>(address) }

@@ -65,13 +65,21 @@ impl Image {
     /// The code that the driver takes for a GPU, each with its packed bytes.
     pub fn code_for(&self, capability: u32) -> Result<Vec<(Code, Vec<u8>)>, Decline> {
         let only_ptx = crate::monitor::is_set("CUDA_FORCE_PTX_JIT");
-        let pick = |bytes: &[u8]| {
-            let with_bytes = |code: Code| (code.clone(), bytes[code.range].to_vec());
-            Ok(image::code_for(bytes, capability, only_ptx)?.into_iter().map(with_bytes).collect())
-        };
+        let select = |bytes: &[u8]| image::code_for(bytes, capability, only_ptx);
+        let selected = match self {
+            Self::Mapped(object, addresses) => object.inspect(addresses.clone(), select).ok_or(UNLOADED)?,
+            Self::Copied(bytes) => select(bytes),
+            Self::Missing(reason) => Err(Decline::Unsupported(reason)),
+        }?;
+        selected.into_iter().map(|code| self.copy(code.range.clone()).map(|bytes| (code, bytes))).collect()
+    }
+
+    fn copy(&self, part: Range<usize>) -> Result<Vec<u8>, Decline> {
         match self {
-            Self::Mapped(object, addresses) => object.read(addresses.clone(), pick).ok_or(UNLOADED)?,
-            Self::Copied(bytes) => pick(bytes),
+            Self::Mapped(object, addresses) => {
+                object.copy(addresses.start + part.start..addresses.start + part.end).ok_or(UNLOADED)
+            }
+            Self::Copied(bytes) => Ok(bytes[part].to_vec()),
             Self::Missing(reason) => Err(Decline::Unsupported(reason)),
         }
     }

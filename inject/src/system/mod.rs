@@ -3,8 +3,10 @@
 mod allocator;
 pub mod arithmetic;
 pub mod barrier;
+mod constructor;
 pub mod descriptor;
 pub mod exit;
+pub mod fork;
 pub mod loader;
 pub mod process;
 

@@ -1,25 +1,28 @@
-//! The process that the library lives in: its forks, its exit, its signals and its stderr.
+//! The process that the library lives in: its exit, its signals and its stderr.
 
 use std::mem::MaybeUninit;
 use std::ptr;
-use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant};
 
-/// A flag that starts out set, and is clear in every forked child, even one made by a raw `clone`.
-/// `in_child` runs after the forks that glibc makes, and must clear it where the kernel cannot.
-pub fn flag_cleared_by_fork(in_child: extern "C" fn()) -> Option<&'static AtomicBool> {
-    let (protection, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
-    // SAFETY: the page is new, is never unmapped, and is used as one atomic alone.
-    unsafe {
-        let page =
-            Some(libc::mmap(ptr::null_mut(), 1, protection, flags, -1, 0)).filter(|page| *page != libc::MAP_FAILED)?;
-        libc::madvise(page, 1, libc::MADV_WIPEONFORK);
-        libc::pthread_atfork(None, None, Some(in_child));
-        page.cast::<AtomicBool>().write(AtomicBool::new(true));
-        Some(&*page.cast())
+use rustix::thread::{Timespec, nanosleep};
+
+use super::fork::CriticalSection;
+
+/// Polls until `is_done`, and says whether that came in time. It takes no lock, and is no cancellation point.
+pub fn wait_until(timeout: Duration, mut is_done: impl FnMut() -> bool) -> bool {
+    const POLL_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000 };
+    let mut started = None;
+    while !is_done() {
+        if started.get_or_insert_with(Instant::now).elapsed() >= timeout {
+            return false;
+        }
+        let _ = nanosleep(&POLL_INTERVAL);
     }
+    true
 }
 
 pub fn at_exit(handler: extern "C" fn()) {
+    let _section = CriticalSection::enter();
     // SAFETY: the library is never unloaded, so the handler stays callable.
     unsafe { libc::atexit(handler) };
 }
@@ -49,4 +52,9 @@ pub fn say(message: std::fmt::Arguments<'_>) {
             libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len());
         }
     }
+}
+
+pub fn page_size() -> usize {
+    // SAFETY: it takes no pointer, and every libc knows this name.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }

@@ -76,6 +76,8 @@ fn compile_programs(folder: &Path) {
         ("libplugin.so", "hosts/libraries/plugin.c", "-shared libcuda.so.1"),
         ("liballocations.so", "hosts/libraries/allocations.c", "-shared"),
         ("libbroken-clock.so", "hosts/libraries/broken_clock.c", "-shared"),
+        ("libslow-loader.so", "hosts/libraries/slow_loader.c", "-shared"),
+        ("libforking-constructor.so", "hosts/libraries/forking_constructor.c", "-shared"),
         ("libinner.so", "hosts/libraries/chain.c", "-shared"),
         ("libouter.so", "hosts/libraries/chain.c", "-shared -Wl,--no-as-needed libinner.so"),
         ("liblaunch-interposer.so", "hosts/libraries/launch_interposer.c", "-shared"),

@@ -9,6 +9,7 @@ mod contexts;
 mod counters;
 mod faults;
 mod fleet;
+mod forks;
 mod graphs;
 mod images;
 mod interface;
