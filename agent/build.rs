@@ -1,8 +1,7 @@
 //! Builds the preloaded library, for the binary to carry. Stable Cargo cannot depend on a cdylib.
 
-mod build {
-    pub mod musl;
-}
+#[path = "build/mod.rs"]
+mod editing;
 
 use std::hash::{DefaultHasher, Hasher};
 use std::path::{Path, PathBuf};
@@ -40,12 +39,17 @@ fn build(cargo: &str, workspace: &Path, target: &str, folder: &Path) -> Vec<u8> 
         // The outer build holds the lock on its own folders.
         .env("CARGO_TARGET_DIR", folder)
         .env("CARGO_BUILD_BUILD_DIR", folder)
+        .env("CARGO_ENCODED_RUSTFLAGS", portable_flags())
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
         .status()
         .expect("Cargo can be started");
     assert!(status.success(), "the preloaded library did not build");
-    let mut library =
-        fs::read(folder.join(target).join("library/libwarpmeter_inject.so")).expect("the library was built");
-    build::musl::make_loadable(&mut library);
-    library
+    let library = fs::read(folder.join(target).join("library/libwarpmeter_inject.so")).expect("the library was built");
+    editing::make_portable(library)
+}
+
+/// The user's flags for rustc, with any request for packed relocations undone, since an old glibc cannot apply those.
+fn portable_flags() -> String {
+    let flags = env::var("CARGO_ENCODED_RUSTFLAGS").unwrap_or_default();
+    flags.replace("-z,pack-relative-relocs", "-z,nopack-relative-relocs").replace("relocs=relr", "relocs=none")
 }

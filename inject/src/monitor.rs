@@ -11,6 +11,7 @@ use crate::region::Region;
 use crate::registry::{Contexts, Graphs, Modules};
 use crate::sampling::{Budget, Counters, Faults, Workshop};
 use crate::system::fork::{self, ResettableOnce};
+use crate::system::loader;
 use crate::system::process::say;
 
 /// Set to `1`, it makes the library say on stderr what it does with each kernel.
@@ -86,6 +87,10 @@ impl Monitor {
     #[cold]
     fn new() -> Option<Self> {
         if is_set(env::DISABLE) {
+            return None;
+        }
+        if let Some(name) = loader::missing_import() {
+            say(format_args!("turned off in this process: its C library lacks {}", name.to_string_lossy()));
             return None;
         }
         // This is the hook of our own copy of the standard library, not of a Rust program's.

@@ -72,7 +72,10 @@ impl Drop for CriticalSection {
 /// The earlier this is called, the later `before_fork` runs among the program's handlers, and the less it holds up.
 pub(super) fn register_handlers() {
     static REGISTERED: AtomicBool = AtomicBool::new(false);
-    if !REGISTERED.load(Acquire) && !REGISTERED.swap(true, AcqRel) {
+    if REGISTERED.load(Acquire) || REGISTERED.swap(true, AcqRel) {
+        return;
+    }
+    if super::loader::missing_import().is_none() {
         // SAFETY: the library is never unloaded, so the handlers stay callable.
         unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
     }

@@ -2,11 +2,14 @@
 
 mod backtrace;
 mod elf;
+mod linkage;
 mod musl;
 mod objects;
 mod symbols;
 
 pub use backtrace::callers;
+pub(super) use backtrace::find_object;
+pub use linkage::missing_import;
 pub use musl::is_musl;
 pub use objects::Object;
 #[allow(unused_imports)]

@@ -8,6 +8,7 @@ pub mod descriptor;
 pub mod exit;
 pub mod fork;
 pub mod loader;
+mod old_glibc;
 pub mod process;
 
 /// An identifier as a C string.

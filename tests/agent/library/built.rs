@@ -42,13 +42,13 @@ fn compile_kernels(folder: &Path) {
 }
 
 /// The C files of a folder under tests/, or that one file.
-fn sources(name: &str) -> Vec<PathBuf> {
+pub fn sources(name: &str) -> Vec<PathBuf> {
     let path = repository().join("tests").join(name);
     let Ok(entries) = fs::read_dir(&path) else { return vec![path] };
     entries.map(|entry| entry.unwrap().path()).filter(|path| path.extension().is_some_and(|it| it == "c")).collect()
 }
 
-const C_FLAGS: &str = "-std=gnu2x -D_GNU_SOURCE -g -fPIC -pthread -Wall -Wextra -Werror";
+pub const C_FLAGS: &str = "-std=gnu2x -D_GNU_SOURCE -g -fPIC -pthread -Wall -Wextra -Werror";
 
 fn compile_for_musl(folder: &Path) {
     for (name, inputs, flags) in [

@@ -17,6 +17,7 @@ mod launches;
 mod lookups;
 mod musl;
 mod neighbours;
+mod old_glibc;
 mod processes;
 mod rig;
 mod sampling;

@@ -2,7 +2,7 @@
 
 use std::ffi::{c_int, c_void};
 
-use super::objects::Object;
+use super::objects::{Object, while_mapped};
 use crate::system::fork::CriticalSection;
 
 const MAX_FRAMES: usize = 24;
@@ -32,4 +32,36 @@ pub fn callers() -> impl Iterator<Item = Object> {
     // SAFETY: `addresses` outlives the call, and `each` knows its type.
     unsafe { _Unwind_Backtrace(each, (&raw mut addresses).cast()) };
     addresses.into_iter().filter_map(Object::holding)
+}
+
+/// The start of glibc's `struct dl_find_object`.
+#[repr(C)]
+pub struct UnwindTables {
+    flags: u64,
+    start: usize,
+    end: usize,
+    link_map: usize,
+    eh_frame_header: usize,
+}
+
+/// Does for the unwinder what glibc's `_dl_find_object` does, for panics as well as for [`callers`].
+///
+/// # Safety
+/// `result` may be written.
+pub unsafe extern "C" fn find_object(address: usize, result: *mut UnwindTables) -> c_int {
+    let tables = while_mapped(address, |object| {
+        let ((segment, _), (header, _)) =
+            (object.segment_holding(address)?, object.segments(libc::PT_GNU_EH_FRAME).next()?);
+        Some(UnwindTables {
+            flags: 0,
+            start: segment.start,
+            end: segment.end,
+            link_map: 0,
+            eh_frame_header: header.start,
+        })
+    });
+    let Some(tables) = tables else { return -1 };
+    // SAFETY: the caller's promise.
+    unsafe { result.write(tables) };
+    0
 }

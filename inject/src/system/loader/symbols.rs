@@ -1,10 +1,13 @@
 //! Looks symbols up, without going through any hook on `dlsym`.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ops::ControlFlow;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::musl::{self, is_musl};
+use super::elf;
+use super::linkage::has_symbol;
+use super::musl::is_musl;
 use crate::system::fork::CriticalSection;
 
 pub type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
@@ -16,23 +19,44 @@ const FIRST_VERSION: &CStr = if cfg!(target_arch = "aarch64") { c"GLIBC_2.17" } 
 ///
 /// It can be asked for before any constructor has run, so it takes no lock and allocates nothing.
 fn remembered(known: &AtomicUsize, find: impl FnOnce() -> *mut c_void) -> Dlsym {
+    extern "C" fn finds_nothing(_: *mut c_void, _: *const c_char) -> *mut c_void {
+        std::ptr::null_mut()
+    }
+
     if known.load(Relaxed) == 0 {
         known.store(find() as usize, Relaxed);
     }
-    // SAFETY: the address is that of a function named `dlsym`.
-    unsafe { std::mem::transmute::<usize, Dlsym>(known.load(Relaxed)) }
+    // SAFETY: the address is null, or that of a function named `dlsym`.
+    unsafe { std::mem::transmute::<usize, Option<Dlsym>>(known.load(Relaxed)) }.unwrap_or(finds_nothing)
 }
 
 /// For our own look-ups. Another library's hook could answer with a wrapper that leads back to us.
 fn libc_dlsym() -> Dlsym {
     static LIBC: AtomicUsize = AtomicUsize::new(0);
     remembered(&LIBC, || {
-        if is_musl() {
-            return musl::dlsym();
+        if is_musl() || !has_symbol!("dlvsym") {
+            return dlsym_from_tables();
         }
         // SAFETY: the arguments are C strings. Every glibc has this version of `dlsym`.
         unsafe { libc::dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), FIRST_VERSION.as_ptr()) }
     })
+}
+
+/// libc's `dlsym` where there is no `dlvsym` to ask: the one beside the function that starts a program, or else the last.
+fn dlsym_from_tables() -> *mut c_void {
+    let mut found = 0;
+    elf::for_each_loaded(|object| {
+        if !object.is_own()
+            && let Some(address) = object.definition(c"dlsym")
+        {
+            found = address;
+            if object.definition(c"__libc_start_main").is_some() {
+                return ControlFlow::Break(());
+            }
+        }
+        ControlFlow::Continue(())
+    });
+    found as *mut c_void
 }
 
 /// The `dlsym` that ours stands in front of: another preloaded library's, or libc's.
@@ -44,7 +68,7 @@ pub fn next_dlsym() -> Dlsym {
 
 /// Leaves no error behind for the program's `dlerror` to find.
 fn found(address: *mut c_void) -> Option<usize> {
-    if address.is_null() {
+    if address.is_null() && has_symbol!("dlerror") {
         // SAFETY: it takes no argument, and its result is not used.
         unsafe { libc::dlerror() };
     }
@@ -75,6 +99,9 @@ pub fn symbol_from(library: &CStr, name: &CStr) -> Option<usize> {
 /// # Safety
 /// Any constructors that this runs are safe to run here.
 unsafe fn open(library: &CStr, mode: c_int) -> Option<usize> {
+    if !has_symbol!("dlopen") {
+        return None;
+    }
     // A child would inherit a library that is half loaded. `dlsym` needs no section: it changes nothing, and glibc
     // resets its lock in the child.
     let _section = CriticalSection::enter();
