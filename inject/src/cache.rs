@@ -3,12 +3,14 @@
 use std::collections::hash_map::{Entry, HashMap};
 use std::hash::{BuildHasherDefault, Hash, Hasher};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use crate::cuda::{Context, Function, Stream};
 use crate::registry::{self, Handles, Lane, ShapeKey};
 
 /// They are searched one by one.
 const MOST_LANES: usize = 128;
+const LATELY: Duration = Duration::from_secs(2);
 
 /// Keys are addresses and small numbers that nobody chooses to collide.
 #[derive(Default)]
@@ -45,6 +47,9 @@ pub type LaneKey = (Stream, Context);
 pub struct Lanes {
     entries: Vec<(LaneKey, Context, Arc<Lane>)>,
     generation: u64,
+    /// Whether the thread has changed streams since `switched` was last brought up to date.
+    has_switched: bool,
+    switched: Option<Instant>,
 }
 
 impl Lanes {
@@ -61,17 +66,36 @@ impl Lanes {
     fn bring_forward(&mut self, key: LaneKey) -> Option<()> {
         let place = self.entries.iter().position(|entry| entry.0 == key)?;
         self.entries[..=place].rotate_right(1);
+        self.has_switched |= place != 0;
         Some(())
     }
 
     pub fn get(&mut self, key: LaneKey, look_up: impl FnOnce() -> Option<Arc<Lane>>) -> Option<&Arc<Lane>> {
-        renew(&mut self.generation, Handles::Streams, || self.entries.clear());
+        renew(&mut self.generation, Handles::Streams, || {
+            // A thread that makes a stream for each piece of work also uses several.
+            self.has_switched |= self.entries.drain(..).any(|entry| entry.0 != key);
+        });
         if self.bring_forward(key).is_none() {
             let lane = look_up()?;
+            self.has_switched |= !self.entries.is_empty();
             self.entries.truncate(MOST_LANES - 1);
             self.entries.insert(0, (key, lane.context.handle, lane));
         }
         self.entries.first().map(|entry| &entry.2)
+    }
+
+    /// The lane of this stream or, without one, that of the latest launch. It may be out of date.
+    #[inline]
+    pub fn peek(&self, stream: Option<Stream>) -> Option<&Lane> {
+        self.entries.iter().find(|entry| stream.is_none_or(|stream| entry.0.0 == stream)).map(|entry| &*entry.2)
+    }
+
+    /// Whether the thread has lately launched into no other stream than its latest.
+    pub fn has_kept_to_one(&mut self) -> bool {
+        if std::mem::take(&mut self.has_switched) {
+            self.switched = Some(Instant::now());
+        }
+        self.switched.is_none_or(|time| time.elapsed() > LATELY)
     }
 }
 
@@ -98,6 +122,10 @@ impl<V> Shapes<V> {
     #[inline(always)]
     pub fn known(&mut self, key: LaunchKey) -> Option<&mut V> {
         if self.generation == registry::generation(Handles::Functions) { self.entries.get_mut(&key) } else { None }
+    }
+
+    pub fn len(&self) -> usize {
+        self.entries.len()
     }
 
     pub fn get(&mut self, key: LaunchKey, look_up: impl FnOnce() -> Option<V>) -> Option<&mut V> {

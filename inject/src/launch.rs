@@ -1,7 +1,8 @@
 //! The path of every launch. Unless the sampler wants a look, it takes no lock, allocates nothing
 //! and runs no locked instruction.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,21 +11,33 @@ use std::time::{Duration, UNIX_EPOCH};
 use warpmeter_proto::{ShapeId, Stripe, Tally};
 
 use crate::cache::{LaneKey, Lanes, LaunchKey, Shapes};
-use crate::cuda::{self, Function, GraphExec, Size, Status, Stream};
-use crate::gate::Seat;
+use crate::cuda::{self, Function, GraphExec, LaunchAttributes, Size, Status, Stream};
 use crate::monitor::Monitor;
+use crate::quiesce::drain;
+use crate::quiesce::gate::Seat;
 use crate::region::Region;
 use crate::registry::{Kernel, Lane, Shape, ShapeKey, sole_context};
 use crate::sampler::{Dice, Plan, Throw};
 use crate::sampling::{self, Target, Twin};
 
+/// The most launches without a record in the region that a thread remembers.
+const MAX_UNLISTED: usize = 1 << 16;
+
 /// A launch that the program asks for.
+#[derive(Clone, Copy)]
 pub struct Launch {
     pub function: Function,
     pub size: Size,
-    /// Never null: see [`Stream::explicit`].
     pub stream: Stream,
-    pub cooperative: bool,
+    pub attributes: LaunchAttributes,
+}
+
+impl Launch {
+    /// This module takes launches whose stream is not null: see [`Stream::explicit`].
+    #[inline]
+    pub fn with_explicit_stream(self, per_thread: bool) -> Self {
+        Self { stream: self.stream.explicit(per_thread), ..self }
+    }
 }
 
 /// The call that the program is making. Both methods say whether the driver accepted it.
@@ -80,15 +93,30 @@ struct Thread {
     seat: Arc<Seat>,
     lanes: Lanes,
     shapes: Shapes<Known>,
+    /// Those for which the region had no room, so that they are not looked up again.
+    unlisted: Shapes<()>,
 }
 
 thread_local!(static THREAD: RefCell<Option<Thread>> = const { RefCell::new(None) });
 
 /// A number for this thread, which no other has had.
+#[inline]
 pub fn thread_number() -> usize {
-    static NEXT: AtomicUsize = AtomicUsize::new(0);
-    thread_local!(static NUMBER: usize = NEXT.fetch_add(1, Relaxed));
-    NUMBER.with(|number| *number)
+    static NEXT: AtomicUsize = AtomicUsize::new(1);
+    thread_local!(static NUMBER: Cell<usize> = const { Cell::new(0) });
+    if NUMBER.get() == 0 {
+        NUMBER.set(NEXT.fetch_add(1, Relaxed));
+    }
+    NUMBER.get()
+}
+
+/// Whether this thread knows of measured launches in a stream or, without one, in that of its latest launch.
+#[inline]
+pub fn has_unread_samples(stream: Option<Stream>) -> bool {
+    let look = |thread: &RefCell<Option<Thread>>| {
+        Some(thread.try_borrow().ok()?.as_ref()?.lanes.peek(stream)?.unread.load(Relaxed) != 0)
+    };
+    THREAD.try_with(look).ok().flatten().unwrap_or(false)
 }
 
 impl Thread {
@@ -99,6 +127,7 @@ impl Thread {
             seat: monitor.gate.seat(),
             lanes: Lanes::default(),
             shapes: Shapes::new(),
+            unlisted: Shapes::new(),
         };
         // Exit handlers and destructors can launch after the thread's own state is gone.
         if THREAD.try_with(|thread| work(thread.borrow_mut().get_or_insert_with(new), region)).is_err() {
@@ -107,17 +136,26 @@ impl Thread {
     }
 
     fn look(&mut self, monitor: &'static Monitor, region: &'static Region, launch: &Launch, call: &dyn Submit) {
-        let Some(lane) = lane(monitor, &mut self.lanes, launch.stream) else {
+        let Some(lane) = &lane(monitor, &mut self.lanes, launch.stream).cloned() else {
+            let _pass = monitor.gate.enter();
+            monitor.hazards.note_external_wait();
             return region.counter.tally(Tally::UnlistedLaunches, call.original().into());
         };
-        let key = LaunchKey(launch.function, lane.context.handle, ShapeKey::of(&launch.size));
-        let Some(known) = self.shapes.get(key, || look_up(monitor, lane, launch)) else {
+        let key = LaunchKey(launch.function, lane.context.handle, ShapeKey::of(&launch.size, launch.attributes));
+        let is_unlisted = self.unlisted.known(key).is_some();
+        let Some(known) = self.shapes.get(key, || if is_unlisted { None } else { look_up(monitor, lane, launch) })
+        else {
             let accepted = submit(monitor, lane, true, || call.original());
+            if accepted && self.unlisted.len() < MAX_UNLISTED {
+                self.unlisted.get(key, || Some(()));
+            }
             return region.counter.tally(Tally::UnlistedLaunches, accepted.into());
         };
         let (throw, Seldom { kernel, shape, plan, looked_at, quiet }) = (known.advance(), &mut *known.seldom);
         monitor.budget.spend_on_hooks(region, known.index - std::mem::replace(looked_at, known.index));
-        sampling::launch(&Target { monitor, region, lane, kernel, shape, launch, in_window: false }, call, throw, plan);
+        let launch = &Launch { size: kernel.true_size(&launch.size), ..*launch };
+        let target = Target { monitor, region, lane, kernel, shape, launch, in_window: false };
+        sampling::launch(&target, call, throw, plan, self.lanes.has_kept_to_one());
         known.limit = Throw::limit(plan.map_or(1.0, |plan| plan.look));
         *quiet = plan.map_or(*quiet, |plan| (Duration::from_secs_f64(plan.opens), Throw::limit(plan.review)));
         known.may_wait = !kernel.never_waits.load(Relaxed);
@@ -136,38 +174,49 @@ fn lane<'a>(monitor: &'static Monitor, lanes: &'a mut Lanes, stream: Stream) -> 
 /// What is captured does not run, and is counted when its graph does.
 #[inline]
 fn is_captured(monitor: &Monitor, stream: Stream) -> bool {
-    monitor.contexts.is_capturing() && stream.is_capturing()
+    monitor.streams.is_capturing() && stream.is_capturing()
 }
 
 /// Makes a launch of a kind that the thread knows, unless the sampler wants to look at it.
 #[inline(always)]
-pub fn pass_on(
-    monitor: &Monitor,
-    function: Function,
-    size: &Size,
-    stream: Stream,
-    original: impl FnOnce() -> Status,
-) -> Option<Status> {
-    let (shape, lane) = (ShapeKey::of(size), lane_key(stream, sole_context::current)?);
-    let pass_on = |thread: &RefCell<Option<Thread>>| {
-        let mut thread = thread.try_borrow_mut().ok()?;
-        let Thread { stripe, seat, lanes, shapes } = thread.as_mut()?;
+pub fn pass_on(monitor: &Monitor, launch: &Launch, original: impl FnOnce() -> Status) -> Option<Status> {
+    let (shape, lane) =
+        (ShapeKey::of(&launch.size, launch.attributes), lane_key(launch.stream, sole_context::current)?);
+    let pass_on = |thread: &mut Option<Thread>| {
+        let Thread { stripe, seat, lanes, shapes, .. } = thread.as_mut()?;
         let (context, lane) = lanes.known(lane)?;
-        let known = shapes.known(LaunchKey(function, context, shape))?;
-        let needs_fence = lane.owner.is_some() && monitor.workshop.has_unloaded();
+        let known = shapes.known(LaunchKey(launch.function, context, shape))?;
         let wants_look = known.throw.is_within(known.limit) && known.seldom.wants_look(known.throw);
-        if wants_look || needs_fence || is_captured(monitor, stream) {
+        if wants_look || is_captured(monitor, launch.stream) {
             return None;
         }
+        let pass = ManuallyDrop::new(monitor.gate.enter_at(seat));
+        let is_watched = lane.backlog.is_watched();
+        if is_watched && known.may_wait {
+            drop(ManuallyDrop::into_inner(pass));
+            return None;
+        }
+        if is_watched {
+            lane.backlog.note_launch();
+        } else if known.may_wait {
+            monitor.hazards.note_waiting_kernel();
+        }
         known.advance();
-        let (_pass, status) = (monitor.gate.enter_at(seat), original());
+        let status = original();
+        drop(ManuallyDrop::into_inner(pass));
         if status == Status::SUCCESS {
-            lane.note_work(known.may_wait);
             stripe.add(known.id, 1);
         }
         Some(status)
     };
-    THREAD.try_with(pass_on).ok()?
+    // Neither guard has a destructor that would run if the thread were cancelled in the launch.
+    let with_thread = |thread: &RefCell<Option<Thread>>| {
+        let mut thread = ManuallyDrop::new(thread.try_borrow_mut().ok()?);
+        let status = pass_on(&mut thread);
+        drop(ManuallyDrop::into_inner(thread));
+        status
+    };
+    THREAD.try_with(with_thread).ok()?
 }
 
 /// Makes any other launch.
@@ -180,52 +229,58 @@ pub fn kernel(monitor: &'static Monitor, launch: &Launch, call: &dyn Submit) {
 fn look_up(monitor: &'static Monitor, lane: &Lane, launch: &Launch) -> Option<Known> {
     let (region, current) = (monitor.region()?, lane.context.handle.enter().ok()?);
     let kernel = lane.context.kernel(monitor, launch.function, &current)?;
-    let shape = kernel.shape(region, &lane.context.gpu, &launch.size, &current)?;
+    let shape = kernel.shape(region, &lane.context.gpu, &launch.size, launch.attributes, &current)?;
     let (id, dice, index) = (shape.id, shape.dice, region.counter.launches(shape.id));
     let seldom = Box::new(Seldom { kernel, shape, plan: None, looked_at: index, quiet: (Duration::ZERO, u64::MAX) });
     Some(Known { index, dice, throw: dice.throw(index), limit: u64::MAX, id, may_wait: true, seldom })
 }
 
-/// Makes a call that gives `lane` work, inside the gate, and says whether the driver accepted it.
+/// Launches something into `lane`, inside the gate, and says whether the driver accepted it. `may_wait` is false only
+/// if that is known never to wait for the host or a peer.
 pub fn submit(monitor: &Monitor, lane: &Lane, may_wait: bool, call: impl FnOnce() -> bool) -> bool {
     let _pass = monitor.gate.enter();
-    let accepted = call();
-    if accepted {
-        lane.note_work(may_wait);
-        if lane.owner.is_some() {
-            sampling::fence_if_needed(monitor, lane);
+    if may_wait {
+        monitor.hazards.note_waiting_kernel();
+    }
+    if !lane.backlog.is_watched() {
+        return call();
+    }
+    lane.backlog.note_launch();
+    if may_wait { drain::bracket(monitor, lane, call) } else { call() }
+}
+
+/// Calls `work` with a stream's lane, and whether the thread has lately kept to that stream.
+fn in_lane(monitor: &'static Monitor, stream: Stream, call: impl Fn() -> bool, work: impl Fn(&Arc<Lane>, bool)) {
+    if is_captured(monitor, stream) {
+        return;
+    }
+    Thread::with(monitor, |thread, _| match lane(monitor, &mut thread.lanes, stream).cloned() {
+        Some(lane) => work(&lane, thread.lanes.has_kept_to_one()),
+        None => {
+            let _pass = monitor.gate.enter();
+            monitor.hazards.note_external_wait();
+            call();
         }
-    }
-    accepted
-}
-
-/// Calls `work` with a stream's lane, unless the stream is being captured or is no stream.
-fn in_lane(monitor: &'static Monitor, stream: Stream, work: impl Fn(&Arc<Lane>)) {
-    if !is_captured(monitor, stream) {
-        Thread::with(monitor, |thread, _| lane(monitor, &mut thread.lanes, stream).into_iter().for_each(&work));
-    }
-}
-
-/// Work that is no kernel, and that may hold a stream up until the program does something else.
-pub fn other_work(monitor: &'static Monitor, stream: Stream, call: impl Fn() -> bool) {
-    in_lane(monitor, stream, |lane| _ = submit(monitor, lane, true, &call));
+    });
 }
 
 pub fn graph(monitor: &'static Monitor, exec: GraphExec, stream: Stream, call: impl Fn() -> bool, fulfil: impl Fn()) {
-    in_lane(monitor, stream, |lane| {
-        sampling::graph::launch(monitor, lane, exec, &monitor.graphs.contents(exec), &call, &fulfil)
+    in_lane(monitor, stream, &call, |lane, is_only_stream| {
+        sampling::graph::launch(monitor, lane, is_only_stream, exec, &call, &fulfil)
     });
 }
 
 pub fn upload(monitor: &'static Monitor, exec: GraphExec, stream: Stream, call: impl Fn() -> bool) {
-    in_lane(monitor, stream, |lane| sampling::graph::upload(lane, &monitor.graphs.contents(exec), &call));
+    in_lane(monitor, stream, &call, |lane, _| {
+        sampling::graph::upload(lane, &monitor.graphs.contents(exec), || submit(monitor, lane, false, &call))
+    });
 }
 
-/// Counts a launch that cannot be measured, through a call of an old or a rare kind.
+/// Counts a launch that cannot be measured, through a call of an old or a rare kind. Call it inside the gate.
 pub fn count_only(monitor: &'static Monitor, launch: &Launch) {
     let (thread, Some(region)) = (thread_number(), monitor.region()) else { return };
     let lane = monitor.contexts.lane(monitor, launch.stream, thread);
-    lane.iter().for_each(|lane| lane.note_work(true));
+    monitor.hazards.note_external_wait();
     match lane.and_then(|lane| look_up(monitor, &lane, launch)) {
         Some(known) => {
             region.counter.add(known.id, 1);

@@ -7,19 +7,19 @@
 //! ```
 //!
 //! Three rules hold throughout. In any doubt the program's own call goes through untouched. No
-//! lock is held across a call that can wait for the GPU, the gate aside. And nothing happens, not
-//! even a thread's start, until the program uses CUDA.
+//! thread is held up for work that is not its own: see [`quiesce`]. And nothing happens, not even
+//! a thread's start, until the program uses CUDA.
 //!
 //! `unsafe` is in `hooks` (the program's pointers), `cuda` (the driver), `cupti` (the counters) and `system` (libc).
 
 mod cache;
 mod cuda;
 mod cupti;
-mod gate;
 mod hooks;
 mod launch;
 mod monitor;
 mod publisher;
+mod quiesce;
 mod region;
 mod registry;
 mod sampler;

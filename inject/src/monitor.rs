@@ -6,10 +6,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use warpmeter_proto::{Exact, Settings, Verdicts, env};
 
-use crate::gate::Gate;
+use crate::quiesce::gate::Gate;
+use crate::quiesce::{Hazards, Streams};
 use crate::region::Region;
 use crate::registry::{Contexts, Graphs, Modules};
-use crate::sampling::{Budget, Counters, Faults, Workshop};
+use crate::sampling::{Budget, Counters, Faults, Loads, Preloads, Throttle, Workshop};
 use crate::system::fork::{self, ResettableOnce};
 use crate::system::loader;
 use crate::system::process::say;
@@ -30,7 +31,13 @@ pub struct Monitor {
     pub modules: Modules,
     pub contexts: Contexts,
     pub graphs: Graphs,
+    pub streams: Streams,
+    pub hazards: Hazards,
     pub gate: Gate,
+    pub loads: Loads,
+    pub preloads: Preloads,
+    /// Limits the looks for results that the program's waits and queries bring about.
+    pub polls: Throttle,
     pub budget: Budget,
     pub counters: Counters,
     pub faults: Faults,
@@ -84,6 +91,12 @@ impl Monitor {
         MONITOR.get()?.as_ref().filter(|monitor| monitor.is_active())
     }
 
+    /// Whether it is known by now that every call is to go straight through.
+    #[inline]
+    pub fn is_off() -> bool {
+        MONITOR.get().is_some() && Self::started().is_none()
+    }
+
     #[cold]
     fn new() -> Option<Self> {
         if is_set(env::DISABLE) {
@@ -106,7 +119,12 @@ impl Monitor {
             modules: Modules::default(),
             contexts: Contexts::default(),
             graphs: Graphs::default(),
+            streams: Streams::default(),
+            hazards: Hazards::default(),
             gate: Gate::default(),
+            loads: Loads::default(),
+            preloads: Preloads::default(),
+            polls: Throttle::default(),
             budget: Budget::new(Settings {
                 budget: parsed(env::BUDGET, Settings::parse_budget),
                 hardware_counters: parsed(env::HARDWARE_COUNTERS, Settings::parse_switch).filter(|is_on| *is_on),

@@ -31,6 +31,20 @@ extern "C" __global__ void await_sum(volatile Sum *sum) {
     while (*sum == 0) {}
 }
 
+// The same with a limit of about 8 s, for the programs that also run on a real GPU.
+extern "C" __global__ void await_briefly(volatile Sum *sum) {
+    for (const long long start = clock64(); *sum == 0 && clock64() - start < 16'000'000'000;) {}
+}
+
+// It reads no memory, and so cannot be waiting for anything.
+extern "C" __global__ void busy(unsigned micros) {
+    for (const long long start = clock64(); clock64() - start < 2000ll * micros;) {}
+}
+
+// These are for one thread. The second one's result shows the order of its launches.
+extern "C" __global__ void bump(unsigned *word) { ++*word; }
+extern "C" __global__ void chain(Sum *sum, unsigned amount) { *sum = *sum * 3 + amount; }
+
 extern "C" __global__ void crash() { *(volatile int *)8 = 0; }
 
 extern "C" __global__ void ncclDevKernel_Crash() { *(volatile int *)8 = 0; }

@@ -7,14 +7,15 @@
 use std::ffi::{CStr, CString};
 use std::ptr;
 
-use warpmeter_sass::results;
-
 use super::arguments::SavedNode;
 use super::table::table;
 use super::{
     Context, Device, DeviceAttribute, Event, Function, FunctionAttribute, Graph, GraphExec, GraphNode, KernelNode,
-    Module, Result, Size, Status, Stream,
+    LaunchAttribute, LaunchAttributes, Module, Result, Size, Status, Stream, launch_attribute,
 };
+
+/// The flag of a stream that does not synchronise with the legacy one.
+const NON_BLOCKING: u32 = 1;
 
 /// Calls the driver. With `out =>`, gives what the call wrote through the pointer of that name.
 macro_rules! call {
@@ -32,6 +33,8 @@ macro_rules! call {
         }
     };
 }
+
+pub(super) use call;
 
 fn c_text(text: &str) -> Result<CString> {
     CString::new(text).map_err(|_| Status::NOT_FOUND)
@@ -103,36 +106,15 @@ impl Current {
         call!(cuModuleUnload(module))
     }
 
-    /// Room for this many twins' results. It is freed with the context.
-    pub fn allocate_results(&self, count: usize) -> Result<Vec<ResultSlot>> {
-        let device: u64 = call!(out => cuMemAlloc_v2(out, count * results::BYTES))?;
-        let host: *mut _ = call!(out => cuMemHostAlloc(out, count * results::BYTES, 0))?;
-        let offsets = (0..count).map(|index| index * results::BYTES);
-        Ok(offsets.map(|offset| ResultSlot { device: device + offset as u64, host: host as usize + offset }).collect())
-    }
-}
-
-/// The memory that one launch of a twin writes, and the pinned memory that it is copied to.
-#[derive(Debug)]
-pub struct ResultSlot {
-    pub device: u64,
-    host: usize,
-}
-
-impl ResultSlot {
-    pub fn clear(&self, stream: Stream) -> Result<()> {
-        call!(cuMemsetD32Async(self.device, 0, results::BYTES / 4, stream))
+    /// A stream that does not synchronise with the legacy one.
+    pub fn create_stream(&self) -> Result<Stream> {
+        call!(out => cuStreamCreate(out, NON_BLOCKING))
     }
 
-    pub fn fetch(&self, stream: Stream) -> Result<()> {
-        call!(cuMemcpyDtoHAsync_v2(self.host, self.device, results::BYTES, stream))
-    }
-
-    /// The results, if `fetched`, which was recorded after [`ResultSlot::fetch`], has happened.
-    pub fn read(&self, fetched: Event) -> Option<&[u64; results::WORDS]> {
-        // SAFETY: the event shows that the context, and so its pinned memory, is alive, and that
-        // the copy is over. Nothing writes the slot until it is used again.
-        (fetched.is_done() == Ok(true)).then(|| unsafe { &*(self.host as *const [u64; results::WORDS]) })
+    /// The primary context behind it, if it is a green one. It takes CUDA 12.5.
+    pub fn primary_if_green(&self) -> Option<Context> {
+        let (primary, green) = Stream::LEGACY.contexts().ok()?;
+        (green != 0).then_some(primary)
     }
 }
 
@@ -177,7 +159,31 @@ impl Device {
 
 impl Stream {
     pub fn context(self) -> Option<Context> {
-        if self.is_default() { Context::current() } else { call!(out => cuStreamGetCtx(self, out)).ok() }
+        if self.is_default() {
+            return Context::current();
+        }
+        // Before CUDA 13, the first version of the call does not answer for a green context's stream.
+        match self.contexts() {
+            Ok((context, 0)) => Some(context),
+            Ok((_, green)) => Context::of_green(green).ok(),
+            Err(_) => call!(out => cuStreamGetCtx(self, out)).ok(),
+        }
+    }
+
+    /// Its ordinary context, and its green one or 0.
+    fn contexts(self) -> Result<(Context, usize)> {
+        let mut green = 0;
+        call!(out => cuStreamGetCtx_v2(self, out, &raw mut green)).map(|context| (context, green))
+    }
+
+    /// Whether it synchronises with the legacy stream, or is that. Also true if the driver cannot say.
+    pub fn is_blocking(self) -> bool {
+        self.is_default() || !call!(out => cuStreamGetFlags(self, out)).is_ok_and(|flags| flags & NON_BLOCKING != 0)
+    }
+
+    /// True only if the driver says so.
+    pub fn is_known_to_capture(self) -> bool {
+        call!(out => cuStreamIsCapturing(self, out)).is_ok_and(|status| status != 0)
     }
 
     /// Also true if the driver cannot say, as for the legacy stream during another's capture.
@@ -199,6 +205,10 @@ impl Stream {
 }
 
 impl Event {
+    pub fn destroy(self) {
+        let _ = call!(cuEventDestroy_v2(self));
+    }
+
     pub fn record(self, stream: Stream) -> Result<()> {
         call!(cuEventRecord(self, stream))
     }
@@ -254,6 +264,11 @@ impl Function {
         name.map(|name| name.to_string_lossy().into_owned()).ok_or(Status::NOT_FOUND)
     }
 
+    /// Whether lazy loading has yet to load it. It takes CUDA 12.4 to tell.
+    pub fn needs_loading(self) -> bool {
+        call!(out => cuFuncIsLoaded(out, self)) == Ok(0)
+    }
+
     /// Does now the loading that the first launch would do. Older drivers have done it already.
     pub fn finish_loading(self) {
         let _ = call!(cuFuncLoad(self));
@@ -265,6 +280,19 @@ impl Function {
 
     pub fn set_attribute(self, attribute: FunctionAttribute, value: i32) -> Result<()> {
         call!(cuFuncSetAttribute(self, attribute, value))
+    }
+
+    /// `preference` is a `CUfunc_cache`. The driver has no call to read it back.
+    pub fn set_cache_preference(self, preference: i32) -> Result<()> {
+        call!(cuFuncSetCacheConfig(self, preference))
+    }
+
+    /// The threads of a block and the blocks of a cluster, if it was declared with `__block_size__`.
+    pub fn declared_size(self) -> Option<(u32, u32)> {
+        use FunctionAttribute::{ClusterDepth, ClusterHeight, ClusterWidth, MaxThreads};
+        let number = |attribute| self.attribute(attribute).ok().filter(|value| *value > 0).map(|value| value as u32);
+        let blocks = number(ClusterWidth)? * number(ClusterHeight)? * number(ClusterDepth)?;
+        Some((number(MaxThreads)?, blocks))
     }
 
     /// Where each parameter lies in one buffer of all. It takes CUDA 12.4.
@@ -376,16 +404,25 @@ impl GraphNode {
 
     /// Whether kernels may turn this kernel node off, unseen by the host.
     pub fn is_device_updatable(self) -> bool {
-        const DEVICE_UPDATABLE: i32 = 13;
-        self.flag(DEVICE_UPDATABLE) == Ok(true)
+        self.attribute(launch_attribute::DEVICE_UPDATABLE).is_ok_and(|value| value[0] as u32 != 0)
     }
 
-    /// Also true if the driver cannot say.
-    pub fn is_cooperative(self) -> bool {
-        self.flag(super::COOPERATIVE as i32) != Ok(false)
+    /// Those of a kernel node.
+    pub fn launch_attributes(self) -> LaunchAttributes {
+        let mut attributes = LaunchAttributes::default();
+        for id in LaunchAttributes::IDS {
+            match self.attribute(id) {
+                // A node that has no carveout of its own reads 0 or -1, depending on the driver.
+                Ok(value) if id == launch_attribute::CARVEOUT && value[0] as i32 <= 0 => {}
+                Ok(value) => attributes.add(&LaunchAttribute { id, value }),
+                Err(_) if id == launch_attribute::COOPERATIVE => attributes.needs_residency = true,
+                Err(_) => {}
+            }
+        }
+        attributes
     }
 
-    fn flag(self, attribute: i32) -> Result<bool> {
-        call!(out => cuGraphKernelNodeGetAttribute(self, attribute, out)).map(|value: [u64; 8]| value[0] as u32 != 0)
+    fn attribute(self, id: u32) -> Result<[u64; 8]> {
+        call!(out => cuGraphKernelNodeGetAttribute(self, id as i32, out))
     }
 }

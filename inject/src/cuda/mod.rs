@@ -3,12 +3,14 @@
 pub mod arguments;
 mod calls;
 mod compiler;
+mod result_slot;
 mod table;
 
 use std::ffi::c_void;
 
-pub use calls::{Current, Relaxed, ResultSlot};
+pub use calls::{Current, Relaxed};
 pub use compiler::compile;
+pub use result_slot::ResultSlot;
 pub use table::driver_symbol;
 
 /// A `CUresult`.
@@ -19,10 +21,11 @@ pub struct Status(pub i32);
 impl Status {
     pub const SUCCESS: Self = Self(0);
     pub const INVALID_VALUE: Self = Self(1);
+    pub const OUT_OF_MEMORY: Self = Self(2);
     pub const NOT_FOUND: Self = Self(500);
     pub const NOT_READY: Self = Self(600);
     /// The errors with which a kernel can end its context, a failed `assert` left out.
-    const FAULTS: [i32; 7] = [700, 714, 715, 716, 717, 718, 719];
+    const FAULTS: [i32; 9] = [226, 700, 714, 715, 716, 717, 718, 719, 721];
 
     pub fn result(self) -> Result<()> {
         if self == Self::SUCCESS { Ok(()) } else { Err(self) }
@@ -117,8 +120,55 @@ pub struct LaunchConfig {
     pub attribute_count: u32,
 }
 
-/// The attribute of a launch, or of a node, whose blocks must all be resident at once.
-pub const COOPERATIVE: u32 = 2;
+impl LaunchConfig {
+    /// # Safety
+    /// It is one that the driver could be given.
+    #[inline]
+    pub unsafe fn launch_attributes(&self) -> LaunchAttributes {
+        let mut attributes = LaunchAttributes::default();
+        if !self.attributes.is_null() {
+            // SAFETY: the configuration has this many attributes.
+            let list = unsafe { std::slice::from_raw_parts(self.attributes, self.attribute_count as usize) };
+            list.iter().for_each(|attribute| attributes.add(attribute));
+        }
+        attributes
+    }
+}
+
+/// Values of `CUlaunchAttributeID`.
+pub mod launch_attribute {
+    pub const COOPERATIVE: u32 = 2;
+    pub const CLUSTER_DIMENSION: u32 = 4;
+    pub const DEVICE_UPDATABLE: u32 = 13;
+    pub const CARVEOUT: u32 = 14;
+}
+
+/// What the attributes of a launch, or of a graph's node, say about the blocks on an SM.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LaunchAttributes {
+    /// Blocks must be resident together, as those of a cooperative launch or of a cluster must.
+    pub needs_residency: bool,
+    /// The percentage of the L1 cache that is to be shared memory, in place of the function's preference.
+    pub carveout: Option<u8>,
+}
+
+impl LaunchAttributes {
+    pub const COOPERATIVE: Self = Self { needs_residency: true, carveout: None };
+    /// Those that [`LaunchAttributes::add`] reads.
+    const IDS: [u32; 3] =
+        [launch_attribute::COOPERATIVE, launch_attribute::CLUSTER_DIMENSION, launch_attribute::CARVEOUT];
+
+    #[inline]
+    fn add(&mut self, LaunchAttribute { id, value }: &LaunchAttribute) {
+        let [first, second, third] = [value[0] as u32, (value[0] >> 32) as u32, value[1] as u32];
+        match *id {
+            launch_attribute::COOPERATIVE => self.needs_residency |= first != 0,
+            launch_attribute::CLUSTER_DIMENSION => self.needs_residency |= first.max(second).max(third) > 1,
+            launch_attribute::CARVEOUT if first <= 100 => self.carveout = Some(first as u8),
+            _ => {}
+        }
+    }
+}
 
 /// A `CUlaunchAttribute`.
 #[repr(C)]
@@ -166,8 +216,10 @@ pub enum DeviceAttribute {
     ThreadsPerSm = 39,
     CapabilityMajor = 75,
     CapabilityMinor = 76,
+    SharedBytesPerSm = 81,
     RegistersPerSm = 82,
     BlocksPerSm = 106,
+    ReservedSharedBytes = 111,
     MpsEnabled = 133,
 }
 
@@ -175,6 +227,8 @@ pub enum DeviceAttribute {
 #[derive(Clone, Copy)]
 #[repr(i32)]
 pub enum FunctionAttribute {
+    MaxThreads = 0,
+    SharedBytes = 1,
     LocalBytes = 3,
     Registers = 4,
     MaxDynamicSharedBytes = 8,
@@ -184,6 +238,7 @@ pub enum FunctionAttribute {
     ClusterDepth = 13,
     NonPortableCluster = 14,
     ClusterScheduling = 15,
+    SharedMemoryMode = 17,
 }
 
 /// A `CUjit_option` and its value.

@@ -48,6 +48,7 @@ table! {
     cuDeviceGetName(*mut u8, i32, Device);
     cuDeviceGetUuid_v2(*mut [u8; 16], Device);
     cuEventCreate(*mut Event, u32);
+    cuEventDestroy_v2(Event);
     cuEventElapsedTime(*mut f32, Event, Event);
     cuEventQuery(Event);
     cuEventRecord(Event, Stream);
@@ -55,8 +56,10 @@ table! {
     cuFuncGetModule(*mut Module, Function);
     cuFuncGetName(*mut *const c_char, Function);
     cuFuncGetParamInfo(Function, usize, *mut usize, *mut usize);
+    cuFuncIsLoaded(*mut i32, Function);
     cuFuncLoad(Function);
     cuFuncSetAttribute(Function, FunctionAttribute, i32);
+    cuFuncSetCacheConfig(Function, i32);
     cuGraphChildGraphNodeGetGraph(GraphNode, *mut Graph);
     cuGraphClone(*mut Graph, Graph);
     cuGraphDestroy(Graph);
@@ -76,7 +79,8 @@ table! {
     cuLibraryGetGlobal(*mut u64, *mut usize, Module, *const c_char);
     cuLibraryGetManaged(*mut u64, *mut usize, Module, *const c_char);
     cuMemAlloc_v2(*mut u64, usize);
-    cuMemHostAlloc(*mut *mut c_void, usize, u32);
+    cuMemFree_v2(u64);
+    cuMemHostRegister_v2(*mut c_void, usize, u32);
     cuMemcpyDtoDAsync_v2(u64, u64, usize, Stream);
     cuMemcpyDtoHAsync_v2(usize, u64, usize, Stream);
     cuMemsetD32Async(u64, u32, usize, Stream);
@@ -85,7 +89,10 @@ table! {
     cuModuleLoadData(*mut Module, *const u8);
     cuModuleUnload(Module);
     cuOccupancyMaxActiveBlocksPerMultiprocessor(*mut i32, Function, i32, usize);
+    cuStreamCreate(*mut Stream, u32);
     cuStreamGetCtx(Stream, *mut Context);
+    cuStreamGetCtx_v2(Stream, *mut Context, *mut usize);
+    cuStreamGetFlags(Stream, *mut u32);
     cuStreamIsCapturing(Stream, *mut i32);
     cuStreamQuery(Stream);
     cuStreamWaitEvent(Stream, Event, u32);

@@ -1,11 +1,15 @@
 //! One call of the program's, and the promise that it reaches the driver exactly once.
+//!
+//! The program may cancel a thread that waits in the driver, which unwinds through the hook. So a call that can wait
+//! for long is forwarded from frames that own nothing with a destructor, and all else runs with cancellation deferred.
 
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use crate::cuda::{Function, Size, Status, Stream};
+use crate::cuda::Status;
+use crate::launch::Launch;
 use crate::monitor::Monitor;
-use crate::system::arithmetic;
+use crate::system::{arithmetic, cancellation, stack};
 
 thread_local! {
     /// Set while a hook runs. Another interposer may lead a call back to us, and it counts once.
@@ -24,37 +28,57 @@ pub struct Call<'a> {
     /// Whether a null stream is the thread's own default stream.
     pub per_thread: bool,
     original: &'a dyn Fn() -> Status,
-    status: Cell<Option<Status>>,
+    status: &'a Cell<Option<Status>>,
 }
 
 impl Call<'_> {
     /// Makes the call as the program made it, unless that has been done, and says whether it succeeded.
     #[inline]
     pub fn forward(&self) -> bool {
-        self.status() == Status::SUCCESS
+        let status = self.status.get().unwrap_or_else(self.original);
+        self.status.set(Some(status));
+        status == Status::SUCCESS
     }
 
     /// Says that another call has done this one's work.
     pub fn fulfil(&self) {
         self.status.set(Some(Status::SUCCESS));
     }
-
-    /// As [`Call::forward`], with the driver's answer.
-    #[inline]
-    pub fn status(&self) -> Status {
-        let status = self.status.get().unwrap_or_else(self.original);
-        self.status.set(Some(status));
-        status
-    }
 }
 
-/// Makes a launch by the short way, in which nothing can panic or compute with floats. `None` if it needs [`intercept`].
+/// Runs `hook` unless the library is off or has not started, or this is a call within a hook.
+///
+/// Outside [`guard`], `hook` must not panic, compute with floats or use much stack.
 #[inline(always)]
-pub fn pass_on(function: Function, size: &Size, stream: Stream, original: impl FnOnce() -> Status) -> Option<Status> {
-    let monitor = Monitor::started().filter(|_| !INSIDE.replace(true))?;
-    let status = crate::launch::pass_on(monitor, function, size, stream, original);
+pub fn if_active<T>(hook: impl FnOnce(&'static Monitor) -> Option<T>) -> Option<T> {
+    let monitor = Monitor::started()?;
+    if INSIDE.replace(true) {
+        return None;
+    }
+    let result = hook(monitor);
     INSIDE.set(false);
-    status
+    result
+}
+
+/// Makes a launch by the fast path. `None` if it needs [`intercept`].
+#[inline(always)]
+pub fn pass_on(launch: &Launch, original: impl FnOnce() -> Status) -> Option<Status> {
+    if_active(|monitor| crate::launch::pass_on(monitor, launch, original))
+}
+
+/// Runs the library's code on a thread of the program's, whatever that thread's stack and state. A panic turns it off.
+#[inline(never)]
+pub fn guard(work: impl FnOnce(&arithmetic::Standard)) {
+    let (_deferred, standard, mut work) = (cancellation::Deferred::new(), arithmetic::Standard::new(), Some(work));
+    let mut has_finished = false;
+    stack::with_room(&mut || {
+        if let Some(work) = work.take() {
+            has_finished = catch_unwind(AssertUnwindSafe(|| work(&standard))).is_ok();
+        }
+    });
+    if !has_finished && let Some(monitor) = Monitor::started() {
+        monitor.stop();
+    }
 }
 
 /// Runs `handler`, and then the call if the handler did not, even if it panicked.
@@ -65,14 +89,27 @@ pub fn intercept(
     original: &dyn Fn() -> Status,
     handler: impl FnOnce(&Call<'_>),
 ) -> Status {
-    let standard = arithmetic::Standard::new();
-    let original = &|| standard.aside(original);
-    let Some(monitor) = Monitor::get().filter(|_| !INSIDE.replace(true)) else { return original() };
-    let call = Call { monitor, target, per_thread, original, status: Cell::new(None) };
-    if catch_unwind(AssertUnwindSafe(|| handler(&call))).is_err() {
-        monitor.stop();
+    if Monitor::is_off() || INSIDE.replace(true) {
+        return original();
     }
-    let status = call.status();
+    let status = Cell::new(None);
+    guard(|standard| {
+        if let Some(monitor) = Monitor::get() {
+            handler(&Call { monitor, target, per_thread, original: &|| standard.aside(original), status: &status });
+        }
+    });
+    let status = match status.get() {
+        Some(status) => status,
+        None => original(),
+    };
     INSIDE.set(false);
     status
+}
+
+/// A call that is frequent or may wait for long. Its handler forwards it exactly once, and calls [`guard`] if need be.
+#[derive(Clone, Copy)]
+pub struct Light<F> {
+    pub original: F,
+    /// Whether a null stream is the thread's own default stream.
+    pub per_thread: bool,
 }

@@ -4,13 +4,24 @@ use std::ffi::c_void;
 use std::ptr;
 
 use super::call::Call;
-use crate::cuda::{COOPERATIVE, DeviceLaunch, Function, LaunchConfig, Pointers, Size, Status, Stream, arguments};
+use crate::cuda::{DeviceLaunch, Function, LaunchAttributes, LaunchConfig, Pointers, Size, Status, Stream, arguments};
 use crate::launch::{self, Launch, Submit};
 use crate::sampling::Twin;
 
 #[inline]
-pub fn size(grid: [u32; 3], block: [u32; 3], shared_bytes: u32) -> Size {
-    Size { grid, block, shared_bytes }
+pub fn describe(function: Function, grid: [u32; 3], block: [u32; 3], shared_bytes: u32, stream: Stream) -> Launch {
+    Launch { function, size: Size { grid, block, shared_bytes }, stream, attributes: LaunchAttributes::default() }
+}
+
+/// # Safety
+/// The arguments are those of `cuLaunchKernelEx`.
+#[inline]
+pub unsafe fn describe_configured(config: *const LaunchConfig, function: Function) -> Option<Launch> {
+    // SAFETY: unless null, it points to a configuration.
+    unsafe {
+        let config = config.as_ref()?;
+        Some(Launch { function, size: config.size, stream: config.stream, attributes: config.launch_attributes() })
+    }
 }
 
 /// A launch with its arguments, which are a list of pointers or, in `extra`, one buffer.
@@ -56,18 +67,12 @@ impl<F: Fn(Function, Pointers, Pointers) -> Status> Submit for Submission<'_, F>
 ///
 /// # Safety
 /// The arguments are those of the call, as for the functions below.
-pub unsafe fn plain(
-    call: &Call<'_>,
-    function: Function,
-    size: Size,
-    stream: Stream,
-    parameters: Pointers,
-    extra: Option<Pointers>,
-) {
+pub unsafe fn plain(call: &Call<'_>, launch: Launch, parameters: Pointers, extra: Option<Pointers>) {
     type Plain =
         unsafe extern "C" fn(Function, u32, u32, u32, u32, u32, u32, u32, Stream, Pointers, Pointers) -> Status;
     type Cooperative = unsafe extern "C" fn(Function, u32, u32, u32, u32, u32, u32, u32, Stream, Pointers) -> Status;
-    let (cooperative, Size { grid: [gx, gy, gz], block: [bx, by, bz], shared_bytes }) = (extra.is_none(), size);
+    let (cooperative, Size { grid: [gx, gy, gz], block: [bx, by, bz], shared_bytes }) = (extra.is_none(), launch.size);
+    let stream = launch.stream;
     // SAFETY: the target has the signature that `cooperative` says.
     let relaunch = |twin, parameters, extra| unsafe {
         if cooperative {
@@ -99,7 +104,8 @@ pub unsafe fn plain(
             )
         }
     };
-    let launch = Launch { function, size, stream: stream.explicit(call.per_thread), cooperative };
+    let attributes = if cooperative { LaunchAttributes::COOPERATIVE } else { launch.attributes };
+    let launch = Launch { attributes, ..launch.with_explicit_stream(call.per_thread) };
     launch::kernel(call.monitor, &launch, &Submission { call, parameters, extra: extra.unwrap_or_default(), relaunch });
 }
 
@@ -111,20 +117,13 @@ pub unsafe fn configured(
     extra: Pointers,
 ) {
     type Configured = unsafe extern "C" fn(*const LaunchConfig, Function, Pointers, Pointers) -> Status;
-    // SAFETY: unless null, it points to a configuration.
-    let Some(LaunchConfig { size, stream, attributes, attribute_count }) = (unsafe { config.as_ref() }).copied() else {
-        return;
-    };
-    let count = if attributes.is_null() { 0 } else { attribute_count as usize };
-    // SAFETY: the configuration has this many attributes, and the value of this one is an `int`.
-    let cooperative = (0..count).any(|index| unsafe {
-        (*attributes.add(index)).id == COOPERATIVE && (*attributes.add(index)).value[0] as u32 != 0
-    });
+    // SAFETY: the caller's promise.
+    let Some(launch) = (unsafe { describe_configured(config, function) }) else { return };
     // SAFETY: the target has this signature.
     let relaunch = |twin, parameters, extra| unsafe {
         std::mem::transmute::<usize, Configured>(call.target)(config, twin, parameters, extra)
     };
-    let launch = Launch { function, size, stream: stream.explicit(call.per_thread), cooperative };
+    let launch = launch.with_explicit_stream(call.per_thread);
     launch::kernel(call.monitor, &launch, &Submission { call, parameters, extra, relaunch });
 }
 
@@ -137,7 +136,7 @@ pub unsafe fn on_devices(call: &Call<'_>, list: *const DeviceLaunch, count: u32)
                 function: entry.function,
                 size: entry.size,
                 stream: entry.stream.explicit(false),
-                cooperative: true,
+                attributes: LaunchAttributes::COOPERATIVE,
             };
             launch::count_only(call.monitor, &launch);
         }
@@ -148,12 +147,7 @@ pub unsafe fn on_devices(call: &Call<'_>, list: *const DeviceLaunch, count: u32)
 pub fn deprecated(call: &Call<'_>, function: Function, [width, height]: [u32; 2], stream: Stream) {
     let _pass = call.monitor.gate.enter();
     if call.forward() {
-        let launch = Launch {
-            function,
-            size: size([width, height, 1], [0; 3], 0),
-            stream: stream.explicit(false),
-            cooperative: false,
-        };
+        let launch = describe(function, [width, height, 1], [0; 3], 0, stream.explicit(false));
         launch::count_only(call.monitor, &launch);
     }
 }

@@ -1,11 +1,14 @@
 //! `dlsym` and `cuGetProcAddress`, which give wrappers for the functions that have hooks.
 
 use std::ffi::{CStr, c_char, c_void};
+use std::mem::transmute;
 
-use super::call::Call;
-use super::table::{HOOKS, KNOWN_VERSION};
+use super::call::{self, Call};
+use super::stream_calls::{self, Effect};
+use super::table::{self, KNOWN_VERSION};
 use crate::cuda::{self, Status};
-use crate::monitor::is_set;
+use crate::monitor::{Monitor, is_set};
+use crate::quiesce::UNSEEN_CALL;
 use crate::system::loader::{self, Dlsym, Object};
 
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
@@ -57,31 +60,61 @@ unsafe extern "C" fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_v
     );
 }
 
-/// The hook of an exported name, and whether that name takes a null stream for the thread's own.
-fn exported(name: &CStr) -> Option<(&'static super::table::Hook, bool)> {
-    HOOKS.iter().find_map(|hook| {
-        hook.exports.iter().find(|(export, _)| *export == name).map(|(_, per_thread)| (*hook, *per_thread))
-    })
+/// A wrapper for the driver's function of this exported name. `None` if the name needs none.
+fn wrapper_for_export(symbol: &CStr, target: usize) -> Option<usize> {
+    let wrapper = if let Some((hook, per_thread)) = table::exported(symbol) {
+        hook.wrap(target, per_thread)
+    } else if let Some((effect, per_thread)) = stream_calls::exported(symbol.to_str().ok()?) {
+        stream_calls::wrap(target, effect, per_thread)
+    } else {
+        stream_calls::wrap(target, Effect::Unknown, stream_calls::unknown(symbol)?)
+    };
+    or_lose_track(wrapper)
+}
+
+fn or_lose_track(wrapper: Option<usize>) -> Option<usize> {
+    if wrapper.is_none() {
+        note_unseen_call();
+    }
+    wrapper
+}
+
+/// The program has a function of the driver whose calls no hook will see.
+fn note_unseen_call() {
+    call::guard(|_| {
+        if let Some(monitor) = Monitor::get() {
+            monitor.hazards.lose_track(UNSEEN_CALL);
+        }
+    });
 }
 
 unsafe extern "C" fn route(handle: *mut c_void, name: *const c_char) -> Dlsym {
     // SAFETY: `dlsym` takes a C string.
-    let name = (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) });
-    match name
-        .filter(|name| name.to_bytes().starts_with(b"cu") && handle != libc::RTLD_NEXT && exported(name).is_some())
-    {
-        Some(_) if !loader::is_musl() => find_hooked,
-        _ => loader::next_dlsym(),
+    let name = if name.is_null() { c"" } else { unsafe { CStr::from_ptr(name) } };
+    if !name.to_bytes().starts_with(b"cu") || loader::is_musl() {
+        return loader::next_dlsym();
     }
+    let is_exported = table::exported(name).is_some() || name.to_str().ok().and_then(stream_calls::exported).is_some();
+    let depends_on_caller = handle == libc::RTLD_NEXT || handle == libc::RTLD_DEFAULT && !is_exported;
+    if !depends_on_caller {
+        return find_hooked;
+    }
+    if !is_exported && stream_calls::unknown(name).is_some() {
+        note_unseen_call();
+    }
+    loader::next_dlsym()
 }
 
 unsafe extern "C" fn find_hooked(handle: *mut c_void, name: *const c_char) -> *mut c_void {
     // SAFETY: the arguments are those of the program's `dlsym`.
     let (found, symbol) = unsafe { (loader::next_dlsym()(handle, name), CStr::from_ptr(name)) };
-    let Some((hook, per_thread)) = exported(symbol).filter(|_| !found.is_null()) else { return found };
+    if found.is_null() {
+        return found;
+    }
     if !Object::is_ours(found as usize) {
-        let inert = is_set(warpmeter_proto::env::DISABLE);
-        return if inert { found } else { hook.wrap(found as usize, per_thread) as *mut c_void };
+        let wrapper =
+            if is_set(warpmeter_proto::env::DISABLE) { None } else { wrapper_for_export(symbol, found as usize) };
+        return wrapper.map_or(found, |wrapper| wrapper as *mut c_void);
     }
     // Our export must not make a program believe that a driver is loaded, or has this function.
     let in_own_scope = handle == libc::RTLD_DEFAULT && cuda::driver_symbol(symbol).is_some();
@@ -104,41 +137,43 @@ pub unsafe fn proc_address(
     flags: u64,
     has_status: bool,
 ) {
+    const LEGACY_STREAM: u64 = 1;
     const PER_THREAD_STREAM: u64 = 2;
+    type First = unsafe extern "C" fn(*const c_char, *mut usize, i32, u64) -> Status;
+    type Second = unsafe extern "C" fn(*const c_char, *mut usize, i32, u64, *mut i32) -> Status;
     if !call.forward() {
         return;
     }
     // SAFETY: the call succeeded, so it read the name and wrote the address.
     let (symbol, address) = unsafe { (CStr::from_ptr(name), *found) };
-    let hook = HOOKS
-        .iter()
-        .find(|hook| hook.names.iter().any(|(known, versions)| *known == symbol && versions.contains(&version)));
-    let Some(hook) = hook.filter(|_| address != 0 && !Object::is_ours(address)) else { return };
-
-    // A later CUDA may give the name a new signature. It then has a new address too.
-    if version > KNOWN_VERSION {
-        type First = unsafe extern "C" fn(*const c_char, *mut usize, i32, u64) -> Status;
-        type Second = unsafe extern "C" fn(*const c_char, *mut usize, i32, u64, *mut i32) -> Status;
-        let mut known = 0;
+    let Ok(text) = symbol.to_str() else { return };
+    let look_up = |version, flags| {
+        let mut address = 0;
         // SAFETY: the target has the signature that `has_status` says.
         unsafe {
             if has_status {
-                std::mem::transmute::<usize, Second>(call.target)(
-                    name,
-                    &raw mut known,
-                    KNOWN_VERSION,
-                    flags,
-                    std::ptr::null_mut(),
-                );
+                transmute::<usize, Second>(call.target)(name, &raw mut address, version, flags, std::ptr::null_mut());
             } else {
-                std::mem::transmute::<usize, First>(call.target)(name, &raw mut known, KNOWN_VERSION, flags);
+                transmute::<usize, First>(call.target)(name, &raw mut address, version, flags);
             }
         }
-        if known != address {
-            return;
-        }
+        address
+    };
+    // A later CUDA may give a name a new signature. It then has a new address too.
+    let is_newer = version > KNOWN_VERSION && look_up(KNOWN_VERSION, flags) != address;
+    let per_thread = flags & PER_THREAD_STREAM != 0;
+    let wrapper = match (table::by_version(symbol, version), stream_calls::by_base_name(text)) {
+        _ if address == 0 => return,
+        (None, None) if !is_newer => return,
+        _ if Object::is_ours(address) => return,
+        (Some(hook), _) if !is_newer => hook.wrap(address, per_thread && hook.exports.iter().any(|export| export.1)),
+        (_, Some(effect)) => stream_calls::wrap(address, effect, per_thread),
+        _ if stream_calls::is_harmless(text) => return,
+        _ if look_up(version, LEGACY_STREAM) == look_up(version, PER_THREAD_STREAM) => return,
+        _ => stream_calls::wrap(address, Effect::Unknown, per_thread),
+    };
+    if let Some(wrapper) = or_lose_track(wrapper) {
+        // SAFETY: as above.
+        unsafe { *found = wrapper };
     }
-    let per_thread = flags & PER_THREAD_STREAM != 0 && hook.exports.iter().any(|(_, per_thread)| *per_thread);
-    // SAFETY: as above.
-    unsafe { *found = hook.wrap(address, per_thread) };
 }

@@ -6,11 +6,15 @@
 //! streams), so each function found gets a wrapper of its own.
 
 mod call;
+mod define;
 mod graphs;
 mod launches;
 mod lookup;
 mod modules;
+mod stream_calls;
 mod streams;
 mod table;
+mod waits;
 
-pub use call::bypass;
+pub use call::{bypass, guard};
+pub use stream_calls::is_unknown_call_linked;

@@ -2,12 +2,14 @@
 
 use std::ffi::{CStr, OsStr, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;
+use std::time::{Duration, Instant};
 
 use warpmeter_sass::image;
 
 use super::call::Call;
 use crate::cuda::{Function, JitOption, Module};
 use crate::registry::Loaded;
+use crate::sampling;
 
 /// The compiler wraps a fatbin in a structure with this magic, and the fatbin's address at byte 8.
 const WRAPPER_MAGIC: u32 = 0x4662_43B1;
@@ -55,9 +57,7 @@ unsafe fn accepted<'a>(mut start: *const u8) -> Option<&'a [u8]> {
 pub unsafe fn load(call: &Call<'_>, handle: *mut Module, is_library: bool, source: Source, options: Options) {
     // SAFETY: the caller's promise. The driver overwrites some values, so they are read first.
     let options = unsafe { options.read() };
-    if !call.forward() {
-        return;
-    }
+    let Some(waited) = forward_load(call) else { return };
     // SAFETY: the call succeeded, so it read the source and wrote the handle.
     let (handle, loaded) = unsafe {
         let loaded = match source {
@@ -69,12 +69,44 @@ pub unsafe fn load(call: &Call<'_>, handle: *mut Module, is_library: bool, sourc
         (*handle, loaded.unwrap_or(Loaded::Unreadable))
     };
     call.monitor.modules.loaded(handle, is_library, loaded, options);
+    sampling::preload::after_program_load(call.monitor, None, waited);
 }
 
 pub unsafe fn by_name(call: &Call<'_>, handle: *mut Function, from: Module, name: *const c_char, is_kernel: bool) {
-    if call.forward() {
-        // SAFETY: the call succeeded, so it read the name and wrote the handle.
-        let (handle, name) = unsafe { (*handle, CStr::from_ptr(name)) };
-        call.monitor.modules.got_by_name(handle, from, &name.to_string_lossy(), is_kernel);
+    let Some(waited) = forward_load(call) else { return };
+    // SAFETY: the call succeeded, so it read the name and wrote the handle.
+    let (handle, name) = unsafe { (*handle, CStr::from_ptr(name)) };
+    call.monitor.modules.got_by_name(handle, from, &name.to_string_lossy(), is_kernel);
+    if !is_kernel {
+        sampling::preload::after_program_load(call.monitor, Some(handle), waited);
     }
+}
+
+pub unsafe fn from_kernel(call: &Call<'_>, handle: *mut Function, kernel: Function) {
+    let Some(waited) = forward_load(call) else { return };
+    // SAFETY: the call succeeded, so it wrote the handle.
+    let handle = unsafe { *handle };
+    call.monitor.modules.got_from_kernel(handle, kernel);
+    sampling::preload::after_program_load(call.monitor, Some(handle), waited);
+}
+
+/// The program may have the address of a variable from now on.
+pub unsafe fn expose(call: &Call<'_>, module: Module, name: *const c_char) {
+    if forward_load(call).is_some() {
+        // SAFETY: the call succeeded, so it read the name.
+        call.monitor.modules.expose(module, &unsafe { CStr::from_ptr(name) }.to_string_lossy());
+    }
+}
+
+/// A call that makes lazy loading load a function.
+pub fn prepare(call: &Call<'_>, function: Function) {
+    if let Some(waited) = forward_load(call) {
+        sampling::preload::after_program_load(call.monitor, Some(function), waited);
+    }
+}
+
+/// Makes a call in which the driver may load code. If it succeeded, gives the time that it took.
+fn forward_load(call: &Call<'_>) -> Option<Duration> {
+    let (_loading, started) = (call.monitor.hazards.program_load(), Instant::now());
+    call.forward().then(|| started.elapsed())
 }

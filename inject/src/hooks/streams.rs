@@ -1,46 +1,53 @@
-//! The calls that capture, hold up, await and end streams and contexts.
+//! The calls that make, capture and end streams and contexts.
 
 use super::call::Call;
 use crate::cuda::{Context, Device, Relaxed, Stream};
-use crate::launch::{self, thread_number};
-use crate::sampling::{self, Awaited};
+use crate::launch::thread_number;
+use crate::sampling;
 
-pub fn begin_capture(call: &Call<'_>, stream: Stream) {
-    let _pass = call.monitor.gate.enter();
+/// # Safety
+/// The argument is that of the call.
+pub unsafe fn create(call: &Call<'_>, stream: *mut Stream) {
     if call.forward() {
-        call.monitor.contexts.capture_began(stream.explicit(call.per_thread), thread_number());
-    }
-}
-
-pub fn end_capture(call: &Call<'_>, stream: Stream) {
-    // A capture that was spoiled ends with an error, and one that the wrong thread ends goes on.
-    let stream = stream.explicit(call.per_thread);
-    if call.forward() || !stream.is_capturing() {
-        call.monitor.contexts.capture_ended(stream, thread_number());
+        // SAFETY: the call succeeded, so it wrote the handle.
+        call.monitor.streams.add(unsafe { *stream });
     }
 }
 
 pub fn destroy(call: &Call<'_>, stream: Stream) {
     let (_pass, _relaxed) = (call.monitor.gate.enter(), Relaxed::new());
-    call.monitor.contexts.destroying_stream(stream, thread_number());
+    call.monitor.contexts.forget_stream(stream);
+    if !call.monitor.streams.remove(stream, thread_number()) {
+        call.monitor.hazards.lose_track("a stream was destroyed whose work warpmeter cannot follow");
+    }
 }
 
-/// Work that can keep a stream waiting for the host.
-pub fn hold_up(call: &Call<'_>, stream: Stream) {
-    launch::other_work(call.monitor, stream.explicit(call.per_thread), || call.forward());
+/// A call that may begin or end a capture. One that was spoiled ends with an error, and one that the wrong thread
+/// ends goes on, so the driver is asked afterwards.
+pub fn capture(call: &Call<'_>, stream: Stream) {
+    let _pass = call.monitor.gate.enter();
+    call.monitor.streams.change_capture(stream.explicit(call.per_thread), thread_number(), || _ = call.forward());
 }
 
-/// Null is the current context.
-pub fn await_context(call: &Call<'_>, context: Context) {
-    sampling::synchronize(call.monitor, Awaited::Context(Some(context).filter(|it| it.0 != 0)), || call.status());
+/// A call that takes a stream, and of which nothing else is known. `first` is its first argument, whatever that means.
+pub fn unknown(call: &Call<'_>, first: Stream) {
+    let (monitor, _pass) = (call.monitor, call.monitor.gate.enter());
+    monitor.hazards.note_external_wait();
+    if first.is_default() || monitor.streams.contains(first) {
+        monitor.streams.change_capture(first.explicit(call.per_thread), thread_number(), || _ = call.forward());
+    } else {
+        call.forward();
+    }
+    monitor.streams.note_current_context();
 }
 
-pub fn await_stream(call: &Call<'_>, stream: Stream) {
-    sampling::synchronize(call.monitor, Awaited::Stream(stream.explicit(call.per_thread)), || call.status());
-}
-
-pub fn await_other(call: &Call<'_>) {
-    sampling::synchronize(call.monitor, Awaited::Other, || call.status());
+/// A whole context is to wait for an event.
+pub fn context_wait(call: &Call<'_>) {
+    let _pass = call.monitor.gate.enter();
+    if call.monitor.hazards.has_shared_events() {
+        call.monitor.hazards.lose_track("a whole context may be waiting for another process");
+    }
+    call.forward();
 }
 
 pub fn end_context(call: &Call<'_>, context: Context) {

@@ -1,8 +1,6 @@
 //! Contexts, their GPUs and their streams.
 
 use std::collections::HashMap;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
-use std::sync::atomic::{AtomicUsize, fence};
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard};
 
 use warpmeter_proto::{Device, DeviceId, DriverFile, Subject};
@@ -12,7 +10,7 @@ use super::{Handles, Kernel, Lane};
 use crate::cuda::{self, Current, DeviceAttribute, Event, Function, Stream};
 use crate::lock;
 use crate::monitor::Monitor;
-use crate::sampling::{Dock, Fences, Flights};
+use crate::sampling::{Dock, Fences, Flights, Results};
 
 pub struct Gpu {
     pub id: DeviceId,
@@ -22,6 +20,9 @@ pub struct Gpu {
     pub warps_per_sm: u32,
     pub blocks_per_sm: u32,
     pub registers_per_sm: u32,
+    pub shared_bytes_per_sm: u32,
+    /// What the driver adds to each block's.
+    pub reserved_shared_bytes: u32,
     pub under_mps: bool,
     /// What the self-test must have passed on, if twins need one here and the driver's file is known.
     pub subject: Option<Subject>,
@@ -44,6 +45,8 @@ impl Gpu {
             warps_per_sm: (attribute(DeviceAttribute::ThreadsPerSm)? / 32).max(1),
             blocks_per_sm: attribute(DeviceAttribute::BlocksPerSm)?,
             registers_per_sm: attribute(DeviceAttribute::RegistersPerSm)?,
+            shared_bytes_per_sm: attribute(DeviceAttribute::SharedBytesPerSm)?,
+            reserved_shared_bytes: attribute(DeviceAttribute::ReservedSharedBytes).unwrap_or(0),
             under_mps: attribute(DeviceAttribute::MpsEnabled).is_some_and(|enabled| enabled != 0),
         })
     }
@@ -54,7 +57,11 @@ pub struct Context {
     /// `None` with a driver before CUDA 12, where a context's end cannot be checked.
     pub id: Option<u64>,
     pub gpu: Gpu,
+    /// The primary context behind a green one.
+    primary: Option<Arc<Context>>,
     pub flights: Mutex<Flights>,
+    /// These and the kernels are used only in a context that is its own [`Context::home`].
+    pub results: Mutex<Results>,
     pub dock: Mutex<Dock>,
     pub fences: Mutex<Fences>,
     kernels: Mutex<HashMap<Function, Arc<Kernel>>>,
@@ -69,7 +76,15 @@ impl Context {
         self.id.is_some() && self.handle.id().ok() == self.id
     }
 
+    /// The context that owns its modules and memory. What is made in a green context outlives it, in the primary one.
+    pub fn home(self: &Arc<Self>) -> &Arc<Self> {
+        self.primary.as_ref().unwrap_or(self)
+    }
+
     pub fn kernel(&self, monitor: &'static Monitor, handle: Function, current: &Current) -> Option<Arc<Kernel>> {
+        if let Some(primary) = &self.primary {
+            return primary.kernel(monitor, handle, current);
+        }
         let generation = super::generation(Handles::Functions);
         if std::mem::replace(&mut *lock(&self.swept), generation) != generation {
             let stale: Vec<_> = lock(&self.kernels).extract_if(|_, kernel| !kernel.is_current()).collect();
@@ -97,6 +112,19 @@ impl Context {
         spare.map_or_else(|| current.create_event(), Ok)
     }
 
+    /// Puts an event behind the work that a stream has now.
+    pub fn record_event(&self, stream: Stream, current: &Current) -> cuda::Result<Event> {
+        let event = self.take_event(current)?;
+        event.record(stream).inspect_err(|_| self.return_events([event])).map(|()| event)
+    }
+
+    /// Destroys the spare events of a green context that is about to end, which would otherwise outlive it.
+    pub fn destroy_events_if_green(&self) {
+        if self.primary.is_some() {
+            lock(&self.spare_events).drain(..).for_each(Event::destroy);
+        }
+    }
+
     pub fn return_events(&self, events: impl IntoIterator<Item = Event>) {
         lock(&self.spare_events).extend(events);
     }
@@ -109,13 +137,8 @@ type LaneKey = (Stream, Option<cuda::Context>, Option<usize>);
 pub struct Contexts {
     contexts: Mutex<HashMap<cuda::Context, Arc<Context>>>,
     lanes: Mutex<HashMap<LaneKey, Arc<Lane>>>,
-    /// Destroyed streams whose work may still run.
-    draining: Mutex<Vec<Arc<Lane>>>,
-    /// The streams on which a capture began and has not ended, each with its thread.
-    captures: Mutex<Vec<(Stream, usize)>>,
-    capture_count: AtomicUsize,
-    /// Written while the program ends a context, and read by those who use one that is not theirs.
-    ending: RwLock<()>,
+    /// How many calls are in progress that may end a context. Those who use one that is not theirs hold it for reading.
+    ending: RwLock<usize>,
 }
 
 impl Contexts {
@@ -128,10 +151,15 @@ impl Contexts {
             None => {}
         }
         super::sole_context::note(handle);
-        let (flights, dock, fences, kernels, swept, spare_events) = Default::default();
-        let gpu = Gpu::describe(monitor, current.device().ok()?)?;
+        let primary = match current.primary_if_green() {
+            Some(primary) => Some(self.get(monitor, primary, &primary.enter().ok()?)?),
+            None => None,
+        };
+        monitor.streams.note_current_context();
+        let (flights, results, dock, fences, kernels, swept, spare_events) = Default::default();
+        let (id, gpu) = (handle.id().ok(), Gpu::describe(monitor, current.device().ok()?)?);
         let context =
-            Context { handle, id: handle.id().ok(), gpu, flights, dock, fences, kernels, swept, spare_events };
+            Context { handle, id, gpu, primary, flights, results, dock, fences, kernels, swept, spare_events };
         Some(Arc::clone(lock(&self.contexts).entry(handle).or_insert(Arc::new(context))))
     }
 
@@ -142,84 +170,59 @@ impl Contexts {
     pub fn lane(&self, monitor: &'static Monitor, stream: Stream, thread: usize) -> Option<Arc<Lane>> {
         let handle = stream.context()?;
         let context = self.get(monitor, handle, &handle.enter().ok()?)?;
+        monitor.streams.add(stream);
         let owner = (stream == Stream::PER_THREAD).then_some(thread);
         let mut lanes = lock(&self.lanes);
-        let lane = lanes.entry((stream, stream.is_default().then_some(handle), owner));
-        Some(Arc::clone(lane.or_insert_with(|| Arc::new(Lane::new(context, stream, owner)))))
-    }
-
-    /// The lanes that `wanted` picks, among those that may have work.
-    pub fn busy_lanes(&self, wanted: impl Fn(&Lane) -> bool) -> Vec<Arc<Lane>> {
-        let (mut lanes, draining) = (lock(&self.lanes), lock(&self.draining));
-        // The default stream of a thread that has ended is held by nobody else.
-        let ended = lanes.extract_if(|_, lane| {
-            let is_orphan = lane.owner.is_some() && Arc::strong_count(lane) == 1;
-            // The count is read without order, and the thread's last work must show.
-            fence(Acquire);
-            is_orphan && !lane.has_work()
-        });
-        ended.for_each(|(_, lane)| lane.retire());
-        lanes.values().chain(&*draining).filter(|lane| lane.has_work() && wanted(lane)).cloned().collect()
-    }
-
-    /// Call it inside the gate, before the stream is destroyed.
-    pub fn destroying_stream(&self, stream: Stream, thread: usize) {
-        self.capture_ended(stream, thread);
-        let Some(lane) = lock(&self.lanes).remove(&(stream, None, None)) else { return };
-        super::outdate(Handles::Streams);
-        let Some(_alive) = self.keep_alive().filter(|_| lane.context.is_alive()) else { return };
-        if let Ok(current) = lane.context.handle.enter() {
-            lane.fence(&current);
+        if owner.is_some() {
+            // The default stream of a thread that has ended is held by nobody else.
+            lanes.retain(|(.., owner), lane| owner.is_none() || Arc::strong_count(lane) > 1);
         }
-        lane.note_destroyed();
-        let mut draining = lock(&self.draining);
-        draining.push(lane);
-        draining.extract_if(.., |lane| lane.poll(thread) != Some(false)).for_each(|lane| lane.retire());
+        let lane = lanes.entry((stream, stream.is_default().then_some(handle), owner));
+        Some(Arc::clone(lane.or_insert_with(|| Arc::new(Lane::new(context, stream)))))
     }
 
-    /// While this is false, no stream needs asking whether it is being captured.
-    #[inline]
-    pub fn is_capturing(&self) -> bool {
-        self.capture_count.load(Relaxed) != 0
-    }
-
-    pub fn capture_began(&self, stream: Stream, thread: usize) {
-        let mut captures = lock(&self.captures);
-        captures.push((stream, thread));
-        self.capture_count.store(captures.len(), Relaxed);
-    }
-
-    pub fn capture_ended(&self, stream: Stream, thread: usize) {
-        let mut captures = lock(&self.captures);
-        captures.retain(|(captured, by)| *captured != stream || (stream == Stream::PER_THREAD && *by != thread));
-        self.capture_count.store(captures.len(), Relaxed);
+    /// The program is about to destroy it.
+    pub fn forget_stream(&self, stream: Stream) {
+        if lock(&self.lanes).remove(&(stream, None, None)).is_some() {
+            super::outdate(Handles::Streams);
+        }
     }
 
     /// While the value lives, the program ends no context. `None` if it is ending one now.
-    pub fn keep_alive(&self) -> Option<RwLockReadGuard<'_, ()>> {
-        self.ending.try_read().ok()
+    pub fn keep_alive(&self) -> Option<RwLockReadGuard<'_, usize>> {
+        self.ending.try_read().ok().filter(|calls| **calls == 0)
     }
 
     /// Runs a call that may end contexts, and forgets the one that it names and any others that did end.
     pub fn may_end(&self, monitor: &Monitor, call: impl FnOnce() -> Option<cuda::Context>) {
-        let _alone = self.ending.write().unwrap_or_else(PoisonError::into_inner);
-        if let Some(destroyed) = call() {
+        // The call may wait for the GPU, so the lock is not held across it.
+        let calls = || self.ending.write().unwrap_or_else(PoisonError::into_inner);
+        *calls() += 1;
+        let destroyed = call();
+        let mut calls = calls();
+        if let Some(destroyed) = destroyed {
             self.forget(monitor, destroyed);
+            monitor.streams.forget_context(destroyed);
         }
-        for context in self.all().iter().filter(|context| !context.is_alive()) {
-            self.forget(monitor, context.handle);
+        *calls -= 1;
+        // While another such call is in progress, a listed context may be one that can no longer be asked.
+        if *calls == 0 {
+            for context in self.all().iter().filter(|context| !context.is_alive()) {
+                self.forget(monitor, context.handle);
+            }
+            monitor.streams.forget_ended_contexts();
         }
     }
 
     pub fn forget(&self, monitor: &Monitor, handle: cuda::Context) {
         let Some(context) = lock(&self.contexts).remove(&handle) else { return };
-        if context.id.is_some() {
+        if context.id.is_some() && context.primary.is_none() {
             monitor.modules.context_ended(handle);
         }
         lock(&self.lanes).retain(|_, lane| lane.context.handle != handle);
-        lock(&self.draining).retain(|lane| lane.context.handle != handle);
         // These hold the context in turn.
         lock(&context.flights).abandon(monitor);
+        lock(&context.results).abandon(monitor);
         *lock(&context.dock) = Dock::default();
         super::outdate(Handles::Streams);
         super::outdate(Handles::Functions);

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use warpmeter_proto::{KernelId, Tally};
 
@@ -34,8 +35,8 @@ pub struct Contents {
     /// Whose nodes those are. Without one, they are the program's own executable's.
     pub shadow: Option<Arc<Shadow>>,
     pub pace: Arc<Pace>,
-    /// Whether anything but kernels may write memory.
-    pub copies: bool,
+    /// Whether it has nodes of other kinds, such as host functions and waits for events.
+    pub(super) has_other_nodes: bool,
 }
 
 impl Contents {
@@ -61,9 +62,9 @@ impl Contents {
                     }
                 }
                 Work::Opaque => contents.opaque = true,
-                Work::Allocation | Work::Other => (contents.copies, contents.bounds.pure) = (true, false),
+                Work::Allocation => contents.bounds.pure = false,
+                Work::Other => (contents.has_other_nodes, contents.bounds.pure) = (true, false),
                 Work::Transfer(is_brief) => {
-                    contents.copies = true;
                     contents.brief += u64::from(*is_brief);
                     contents.bounds.pure &= is_brief;
                 }
@@ -72,6 +73,12 @@ impl Contents {
             }
         }
         contents
+    }
+
+    /// False only if a launch is known never to wait for the host or a peer.
+    pub fn may_wait(&self) -> bool {
+        let kernels_may = || self.members.iter().any(|member| !member.shape.never_waits.load(Relaxed));
+        self.opaque || self.has_other_nodes || self.unlisted > 0 || kernels_may()
     }
 
     pub fn count(&self, region: &Region) {

@@ -3,15 +3,20 @@
 //! A graph is cloned when it is instantiated, for a shadow. That ends at the first update, and twins
 //! then go into the program's own executable, through the handles of its source graph. So when the
 //! program destroys that source, it is kept until its executables are destroyed too.
+//!
+//! A graph holds references to user objects, and an executable holds its own. Keeping the source is harmless only
+//! while those are the same, so in a process with user objects it ends when either gets others.
 
 use std::collections::HashMap;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use warpmeter_proto::Tally;
 
 use super::Contents;
 use super::graph_nodes::{Node, Work, kernel_work, nodes_of};
-use crate::cuda::{Graph, GraphExec, GraphNode, KernelNode, Relaxed};
+use crate::cuda::{Graph, GraphExec, GraphNode, KernelNode, Relaxed as RelaxedCapture};
 use crate::lock;
 use crate::monitor::Monitor;
 use crate::sampling::Shadow;
@@ -30,6 +35,8 @@ struct Executable {
     device_launch: bool,
     /// The source graph, if it is being kept.
     source: Option<Graph>,
+    /// False once the source may hold user objects that this executable does not.
+    may_keep_source: bool,
     /// Whether each node's parameters are known for certain, so that they can be put back.
     changeable: bool,
     /// Worked out at the first launch after a change.
@@ -48,11 +55,12 @@ struct Source {
 pub struct Graphs {
     executables: Mutex<HashMap<GraphExec, Executable>>,
     sources: Mutex<HashMap<Graph, Source>>,
+    has_user_objects: AtomicBool,
 }
 
 impl Graphs {
     pub fn instantiated(&self, monitor: &'static Monitor, exec: GraphExec, graph: Graph, flags: u64) {
-        let (nodes, device_launch) = (nodes_of(monitor, graph, &[]), flags & DEVICE_LAUNCH != 0);
+        let (nodes, device_launch) = (nodes_of(monitor, graph, &[], 0), flags & DEVICE_LAUNCH != 0);
         let index = nodes.iter().enumerate().map(|(index, node)| (node.handle, index)).collect();
         let changeable =
             !device_launch && !nodes.iter().any(|node| matches!(node.work, Work::Opaque | Work::Allocation));
@@ -64,12 +72,13 @@ impl Graphs {
         let (changeable, pace) = (source.is_some(), Arc::default());
         // The updates of other nodes have no hooks.
         let can_shadow = changeable && !nodes.iter().any(|node| matches!(node.work, Work::Other));
-        let clone = can_shadow.then(|| (Relaxed::new(), graph.duplicate().ok()).1).flatten();
+        let clone = can_shadow.then(|| (RelaxedCapture::new(), graph.duplicate().ok()).1).flatten();
         let contents = clone.map(|clone| {
             let shadow = Some(Arc::new(Shadow::new(clone, flags & !UPLOAD, nodes.len())));
-            Arc::new(Contents { shadow, ..Contents::of(&nodes_of(monitor, clone, &[]), true, &pace) })
+            Arc::new(Contents { shadow, ..Contents::of(&nodes_of(monitor, clone, &[], 0), true, &pace) })
         });
-        let executable = Executable { nodes, index, device_launch, source, changeable, contents, pace };
+        let executable =
+            Executable { nodes, index, device_launch, source, may_keep_source: true, changeable, contents, pace };
         executable.explain(monitor);
         lock(&self.executables).insert(exec, executable);
         if let Some(region) = monitor.region().filter(|_| device_launch) {
@@ -79,13 +88,14 @@ impl Graphs {
     }
 
     /// The program destroys a source graph. Says whether that is put off.
-    pub fn keeps(&self, graph: Graph) -> bool {
+    pub fn keeps(&self, monitor: &'static Monitor, graph: Graph) -> bool {
         let mut executables = lock(&self.executables);
         let shadowed = executables.values().filter(|it| it.has_shadow()).map(|it| it.nodes.len()).sum::<usize>();
         let users = Vec::from_iter(executables.values_mut().filter(|it| it.source == Some(graph)));
-        if shadowed > MOST_KEPT_NODES && users.iter().all(|it| it.has_shadow()) {
-            users.into_iter().for_each(|it| (it.source, it.changeable) = (None, false));
-            lock(&self.sources).remove(&graph);
+        let is_spare = shadowed > MOST_KEPT_NODES && users.iter().all(|it| it.has_shadow());
+        for user in users.into_iter().filter(|it| is_spare || !it.may_keep_source) {
+            self.let_go_of_source(user);
+            user.explain(monitor);
         }
         lock(&self.sources).get_mut(&graph).map(|source| source.destroyed_by_program = true).is_some()
     }
@@ -93,15 +103,33 @@ impl Graphs {
     /// The program destroys an executable graph with `call`.
     pub fn destroy(&self, exec: GraphExec, call: impl FnOnce() -> bool) {
         let Some(mut executable) = lock(&self.executables).remove(&exec) else { return };
-        let succeeded = call();
-        succeeded.then(|| executable.forget_contents());
-        let (graph, mut sources) = (executable.source, lock(&self.sources));
-        let Some((graph, source)) = graph.and_then(|graph| Some((graph, sources.get_mut(&graph)?))) else { return };
+        if call() {
+            executable.forget_contents();
+        } else {
+            // The driver may have shut down, so the source is left as it is.
+            lock(&self.sources).retain(|graph, _| Some(*graph) != executable.source);
+        }
+        self.let_go_of_source(&mut executable);
+    }
+
+    /// Its own nodes can no longer be changed. A source that the program has destroyed ends with its last user.
+    fn let_go_of_source(&self, executable: &mut Executable) {
+        executable.changeable = false;
+        executable.contents.take_if(|contents| contents.shadow.is_none());
+        let mut sources = lock(&self.sources);
+        let Some((graph, source)) = executable.source.take().and_then(|it| Some((it, sources.get_mut(&it)?))) else {
+            return;
+        };
         source.executables -= 1;
-        if source.executables == 0
-            && sources.remove(&graph).is_some_and(|source| source.destroyed_by_program && succeeded)
-        {
+        if source.executables == 0 && sources.remove(&graph).is_some_and(|source| source.destroyed_by_program) {
             graph.destroy();
+        }
+    }
+
+    pub fn retained_user_object(&self, graph: Graph) {
+        self.has_user_objects.store(true, Relaxed);
+        for executable in lock(&self.executables).values_mut().filter(|it| it.source == Some(graph)) {
+            executable.may_keep_source = false;
         }
     }
 
@@ -135,23 +163,27 @@ impl Graphs {
             Vec::from_iter(it.nodes[first + skipped..].iter().map(|node: &Node| node.handle))
         };
         let Some(known) = self.change(exec, child, handles) else { return };
-        let new = nodes_of(monitor, graph, &known);
+        let new = nodes_of(monitor, graph, &known, skipped);
         self.change(exec, child, |executable, first| {
             for (old, new) in executable.nodes[first + skipped..].iter_mut().zip(new) {
                 executable.changeable &= match (&old.work, &new.work) {
                     (Work::Edges(old), Work::Edges(new)) => old.is_some() && old == new,
                     (old, new) => std::mem::discriminant(old) == std::mem::discriminant(new),
                 };
-                old.work = new.work;
+                (old.work, old.placement) = (new.work, new.placement);
+            }
+            executable.may_keep_source &= !self.has_user_objects.load(Relaxed);
+            let is_destroyed = |graph| lock(&self.sources).get(&graph).is_some_and(|it| it.destroyed_by_program);
+            if !executable.may_keep_source && executable.source.is_some_and(is_destroyed) {
+                self.let_go_of_source(executable);
             }
             executable.explain(monitor);
         });
     }
 
     pub fn kernel_set(&self, monitor: &'static Monitor, exec: GraphExec, node: GraphNode, kernel: &KernelNode) {
-        // New parameters leave a node's attributes as they were.
-        let is_plain = |it: &mut Executable, index: usize| matches!(&it.nodes[index].work, Work::Kernel(_, Some(site)) if !site.cooperative);
-        let work = kernel_work(monitor, node, kernel, self.change(exec, Some(node), is_plain) != Some(true));
+        let placement = self.change(exec, Some(node), |executable, index| executable.nodes[index].placement);
+        let work = placement.flatten().map_or(Work::Kernel(None, None), |it| kernel_work(monitor, node, kernel, it));
         self.change(exec, Some(node), |executable, index| {
             if !matches!(executable.nodes[index].work, Work::Opaque) {
                 executable.nodes[index].work = work;
@@ -193,8 +225,8 @@ impl Executable {
 
     /// Gives its kernels a reason, if it cannot be measured.
     fn explain(&self, monitor: &'static Monitor) {
-        const REASON: &str = "its CUDA graph allocates, is steered by the GPU or was reordered, and cannot be changed safely, so it is timed as a whole";
-        let Some(region) = monitor.region().filter(|_| !self.changeable) else { return };
+        const REASON: &str = "its CUDA graph allocates, is steered by the GPU, was reordered or holds user objects, and cannot be changed safely, so it is timed as a whole";
+        let Some(region) = monitor.region().filter(|_| !self.changeable && !self.has_shadow()) else { return };
         for node in &self.nodes {
             if let Work::Kernel(_, Some(site)) = &node.work {
                 region.set_reason(site.kernel.id, REASON);

@@ -4,25 +4,26 @@ use std::collections::HashMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
-use warpmeter_proto::{KernelId, Limiter, Origin, ShapeId};
+use warpmeter_proto::{KernelId, Origin, ShapeId};
 use warpmeter_sass::Arch;
 
 use super::contexts::Gpu;
-use super::{Context, Module, origin};
-use crate::cuda::{Current, Function, FunctionAttribute, Size};
+use super::{Context, Module, occupancy, origin};
+use crate::cuda::{Current, Function, FunctionAttribute, LaunchAttributes, Size};
 use crate::lock;
 use crate::monitor::Monitor;
 use crate::region::Region;
 use crate::sampler::{Dice, Grid, History, Slowdown};
 use crate::sampling::Twins;
+use crate::sampling::stopwatch::Youth;
 
-/// Says which launches are alike: the same block, and a grid and shared memory within an eighth.
+/// Says which launches are alike: the same block and carveout, and a grid and shared memory within an eighth.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ShapeKey(pub u64);
 
 impl ShapeKey {
     #[inline]
-    pub fn of(size: &Size) -> Self {
+    pub fn of(size: &Size, attributes: LaunchAttributes) -> Self {
         /// A number's magnitude and its four leading bits.
         fn rounded(number: u64) -> u64 {
             let dropped = (number >> 3 | 1).ilog2();
@@ -31,7 +32,8 @@ impl ShapeKey {
         // The driver refuses any launch for which these wrap.
         let ([x, y, z], [width, height, depth]) = (size.grid.map(u64::from), size.block);
         let (blocks, threads) = ((x * y).wrapping_mul(z), width.wrapping_mul(height).wrapping_mul(depth));
-        Self(u64::from(threads) << 32 | rounded(blocks) << 16 | rounded(size.shared_bytes.into()))
+        let carveout = attributes.carveout.map_or(0, |percent| u64::from(percent) + 1);
+        Self(carveout << 48 | u64::from(threads) << 32 | rounded(blocks) << 16 | rounded(size.shared_bytes.into()))
     }
 }
 
@@ -43,10 +45,12 @@ pub struct Kernel {
     /// The `CUfunction`, also where the program launches a `CUkernel`.
     pub function: Function,
     pub registers: u32,
+    /// The threads of a block and the blocks of a cluster, if it was declared with `__block_size__`.
+    pub declared_size: Option<(u32, u32)>,
     /// Its architecture, if it may have twins at all.
     pub arch: Option<&'static Arch>,
     /// Whether it is known never to wait for other work.
-    pub never_waits: AtomicBool,
+    pub never_waits: Arc<AtomicBool>,
     /// Whether it is known to have no loop.
     pub runs_straight: AtomicBool,
     pub twins: Mutex<Twins>,
@@ -62,15 +66,20 @@ pub struct Shape {
     /// the others. It has a record of its own.
     pub first: Option<Arc<Shape>>,
     pub was_launched: AtomicBool,
+    pub youth: Youth,
+    /// Its kernel's.
+    pub never_waits: Arc<AtomicBool>,
 }
 
 impl Kernel {
     pub(super) fn new(monitor: &'static Monitor, context: &Context, handle: Function, _: &Current) -> Option<Self> {
         let gpu = &context.gpu;
         let known = monitor.modules.describe(handle)?;
+        let loading = monitor.hazards.program_load();
         let function = if known.context.is_none() { handle.in_current_context().ok()? } else { handle };
         // Loading takes milliseconds, which must not fall between the events that time a launch.
         function.finish_loading();
+        drop(loading);
         let origin = match (origin::of_symbol(&known.symbol), &known.module) {
             (Origin::Program | Origin::Nvidia, Some(module)) if module.origin != Origin::Program => module.origin,
             (by_name, _) => by_name,
@@ -99,7 +108,8 @@ impl Kernel {
             module: known.module,
             function,
             registers: function.attribute(FunctionAttribute::Registers).map_or(0, |count| count as u32),
-            never_waits: AtomicBool::new(origin == Origin::Nvidia),
+            declared_size: function.declared_size(),
+            never_waits: Arc::new(AtomicBool::new(origin == Origin::Nvidia)),
             runs_straight: AtomicBool::new(false),
             twins: Mutex::default(),
             slowdown: Slowdown::default(),
@@ -113,19 +123,28 @@ impl Kernel {
     }
 
     /// `None` if the region is full.
-    pub fn shape(&self, region: &Region, gpu: &Gpu, size: &Size, _: &Current) -> Option<Arc<Shape>> {
-        let key = ShapeKey::of(size);
+    pub fn shape(
+        &self,
+        region: &Region,
+        gpu: &Gpu,
+        size: &Size,
+        attributes: LaunchAttributes,
+        _: &Current,
+    ) -> Option<Arc<Shape>> {
+        let size = &self.true_size(size);
+        let key = ShapeKey::of(size, attributes);
         if let Some(shape) = lock(&self.shapes).get(&key) {
             return Some(Arc::clone(shape));
         }
-        let (blocks, warps) = (self.function.blocks_per_sm(size), size.threads().div_ceil(32));
+        let (blocks, warps) =
+            (occupancy::blocks_per_sm(gpu, self.function, size, attributes), size.threads().div_ceil(32));
         let record = warpmeter_proto::Shape {
             kernel: self.id,
             blocks: size.blocks(),
             threads: size.threads(),
             theoretical_occupancy: blocks
                 .map(|blocks| f64::from(blocks) * f64::from(warps) / f64::from(gpu.warps_per_sm)),
-            limiter: blocks.filter(|_| warps > 0).map(|blocks| self.limiter(gpu, blocks, warps)),
+            limiter: blocks.filter(|_| warps > 0).map(|blocks| occupancy::limiter(gpu, self.registers, blocks, warps)),
         };
         let grid = Grid { blocks: size.blocks(), resident: u64::from(blocks.unwrap_or(1)) * u64::from(gpu.sms) };
         let add = |key| {
@@ -137,6 +156,8 @@ impl Kernel {
                 history: Mutex::new(history),
                 first: None,
                 was_launched: AtomicBool::new(false),
+                youth: Youth::default(),
+                never_waits: Arc::clone(&self.never_waits),
             })
         };
         let mut shape = add(key)?;
@@ -144,18 +165,10 @@ impl Kernel {
         Some(Arc::clone(lock(&self.shapes).entry(key).or_insert(Arc::new(shape))))
     }
 
-    /// What keeps an SM from taking one more block.
-    fn limiter(&self, gpu: &Gpu, blocks: u32, warps_per_block: u32) -> Limiter {
-        /// Each of an SM's four schedulers has a quarter of the registers, given out 256 at a time.
-        const SCHEDULERS: u32 = 4;
-        let wanted = (blocks + 1).saturating_mul(warps_per_block);
-        let warps_by_registers =
-            gpu.registers_per_sm / SCHEDULERS / (self.registers.max(1) * 32).next_multiple_of(256) * SCHEDULERS;
-        match wanted {
-            _ if wanted > gpu.warps_per_sm => Limiter::Warps,
-            _ if wanted > warps_by_registers => Limiter::Registers,
-            _ if blocks >= gpu.blocks_per_sm => Limiter::Blocks,
-            _ => Limiter::SharedMemory,
-        }
+    /// What runs for a launch of this size. With `__block_size__`, a launch gives no block, and its grid counts clusters.
+    pub fn true_size(&self, size: &Size) -> Size {
+        let Some((threads, blocks)) = self.declared_size.filter(|_| size.threads() == 1) else { return *size };
+        let [x, y, z] = size.grid;
+        Size { grid: [x.saturating_mul(blocks), y, z], block: [threads, 1, 1], ..*size }
     }
 }

@@ -11,6 +11,7 @@ mod image;
 mod kernel;
 mod lane;
 mod modules;
+pub mod occupancy;
 pub mod origin;
 pub mod sole_context;
 

@@ -1,6 +1,6 @@
 //! Modules and libraries, and the handles that were taken from them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
@@ -19,11 +19,32 @@ pub struct Module {
     pub image: Image,
     pub jit_options: Vec<JitOption>,
     unloaded: AtomicBool,
+    /// The variables whose addresses the program has asked for.
+    exposed: Mutex<HashSet<Box<str>>>,
+    /// The cache preferences that the program has set, which the driver does not give back.
+    cache_preferences: Mutex<HashMap<(Arc<str>, Scope), i32>>,
+}
+
+/// A preference for a `CUfunction` wins over one for its `CUkernel` on a device.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Scope {
+    Function(Function),
+    Device(cuda::Device),
 }
 
 impl Module {
     pub fn is_loaded(&self) -> bool {
         !self.unloaded.load(Relaxed)
+    }
+
+    pub fn is_exposed(&self, variable: &str) -> bool {
+        lock(&self.exposed).contains(variable)
+    }
+
+    pub fn cache_preference(&self, symbol: &Arc<str>, function: Function, device: cuda::Device) -> Option<i32> {
+        let preferences = lock(&self.cache_preferences);
+        let scopes = [Scope::Function(function), Scope::Device(device)];
+        scopes.into_iter().find_map(|scope| preferences.get(&(Arc::clone(symbol), scope)).copied())
     }
 
     /// The address of a variable in the current context, if it has the size expected.
@@ -77,6 +98,12 @@ impl Known {
     }
 }
 
+/// The context to which code belongs that is loaded now. For a green context that is the primary one.
+fn owning_context() -> cuda::Context {
+    let Some(current) = cuda::Context::current() else { return cuda::Context::default() };
+    current.enter().ok().and_then(|entered| entered.primary_if_green()).unwrap_or(current)
+}
+
 impl Modules {
     /// Never waits, so a forked child may ask.
     pub fn is_unused(&self) -> bool {
@@ -85,8 +112,9 @@ impl Modules {
 
     pub fn loaded(&self, handle: cuda::Module, is_library: bool, loaded: Loaded<'_>, jit_options: Vec<JitOption>) {
         let (origin, image) = Image::keep(loaded);
-        let context = (!is_library).then(|| cuda::Context::current().unwrap_or_default());
-        let module = Module { handle, context, origin, image, jit_options, unloaded: AtomicBool::new(false) };
+        let context = (!is_library).then(owning_context);
+        let (unloaded, exposed, cache_preferences) = Default::default();
+        let module = Module { handle, context, origin, image, jit_options, unloaded, exposed, cache_preferences };
         let mut known = lock(&self.0);
         known.remove(handle);
         known.modules.insert(handle, Arc::new(module));
@@ -117,7 +145,7 @@ impl Modules {
 
     /// A `CUfunction` of a module, or a `CUkernel` of a library.
     pub fn got_by_name(&self, handle: Function, from: cuda::Module, symbol: &str, is_kernel: bool) {
-        let current = (!is_kernel).then(|| cuda::Context::current().unwrap_or_default());
+        let current = (!is_kernel).then(owning_context);
         let mut known = lock(&self.0);
         let module = known.modules.get(&from).cloned();
         let context = module.as_ref().and_then(|module| module.context).or(current);
@@ -126,18 +154,40 @@ impl Modules {
 
     pub fn got_from_kernel(&self, handle: Function, kernel: Function) {
         if let Some(launchable) = self.describe(kernel) {
-            let context = Some(cuda::Context::current().unwrap_or_default());
+            let context = Some(owning_context());
             lock(&self.0).add_function(handle, Launchable { context, ..launchable });
         }
     }
 
+    pub fn expose(&self, module: cuda::Module, variable: &str) {
+        if let Some(module) = lock(&self.0).modules.get(&module) {
+            lock(&module.exposed).insert(variable.into());
+        }
+    }
+
+    /// The program has set the cache preference of a `CUfunction` or, for a device, of a `CUkernel`.
+    pub fn prefer_cache(&self, handle: Function, device: Option<cuda::Device>, preference: i32) {
+        let Some(Launchable { module: Some(module), symbol, context }) = self.describe(handle) else { return };
+        let scope = match device {
+            Some(device) => Scope::Device(device),
+            None if context.is_some() => Scope::Function(handle),
+            None => Scope::Function(handle.in_current_context().unwrap_or(handle)),
+        };
+        lock(&module.cache_preferences).insert((symbol, scope), preference);
+    }
+
+    /// What the hooks have seen of a handle.
+    pub fn known(&self, handle: Function) -> Option<Launchable> {
+        lock(&self.0).functions.get(&handle).cloned()
+    }
+
     /// Asks the driver about a handle that came by a way that has no hook.
     pub fn describe(&self, handle: Function) -> Option<Launchable> {
-        if let Some(known) = lock(&self.0).functions.get(&handle) {
-            return Some(known.clone());
+        if let Some(known) = self.known(handle) {
+            return Some(known);
         }
         let (owner, function, context) = match handle.module() {
-            Ok(module) => (Some(module), handle, Some(cuda::Context::current().unwrap_or_default())),
+            Ok(module) => (Some(module), handle, Some(owning_context())),
             Err(_) => (handle.library().ok(), handle.in_current_context().ok()?, None),
         };
         let symbol: Arc<str> = function.name().ok()?.into();

@@ -9,6 +9,8 @@ const RESERVE: f64 = 0.055;
 const LEAST_ODDS: f64 = 0.1;
 /// Credit grows no further, so that a quiet stretch is not followed by a burst.
 const MOST_CREDIT: f64 = 0.15;
+/// Nor does debt, so that whatever went wrong, sampling resumes within about half a minute.
+const MAX_DEBT: f64 = 0.25;
 /// The part of the budget that is earned. The rest is for costs that the library cannot see.
 const EARNED: f64 = 0.8;
 /// The part that is planned for, which leaves room for first samples and for ranks out of step.
@@ -163,7 +165,7 @@ impl Account {
 
     /// A negative amount gives it back.
     pub fn set_aside(&mut self, amount: f64) {
-        self.credit -= amount;
+        self.credit = (self.credit - amount).clamp(-MAX_DEBT, MOST_CREDIT);
         self.spent += amount;
     }
 

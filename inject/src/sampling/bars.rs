@@ -4,6 +4,8 @@ use warpmeter_sass::Kind;
 
 use super::Target;
 use crate::monitor::Monitor;
+use crate::region::Region;
+use crate::registry::{Gpu, Kernel};
 
 /// Whether the settings let twins of this kind run.
 pub fn allows(monitor: &Monitor, kind: Kind) -> bool {
@@ -12,10 +14,14 @@ pub fn allows(monitor: &Monitor, kind: Kind) -> bool {
 
 /// Says whether this launch must do without this twin, and puts the reason in the report.
 pub fn turn_away(target: &Target<'_>, kind: Kind) -> bool {
-    let Target { monitor, region, kernel, .. } = *target;
+    turn_away_kernel(target.monitor, target.region, &target.lane.context.gpu, target.kernel, kind)
+}
+
+/// The same for any launch of a kernel.
+pub fn turn_away_kernel(monitor: &Monitor, region: &Region, gpu: &Gpu, kernel: &Kernel, kind: Kind) -> bool {
     // A kernel that can have no twin keeps the reason for that.
     let Some(arch) = kernel.arch else { return false };
-    let verdict = || target.lane.context.gpu.subject.and_then(|it| monitor.budget.settings().verdicts.passed(it));
+    let verdict = || gpu.subject.and_then(|it| monitor.budget.settings().verdicts.passed(it));
     let passed = if arch.needs_self_test { verdict() } else { Some(true) };
     let reason = if passed.is_none() {
         Some("its GPU and driver have yet to pass the self-test, which `warpmeter doctor` runs")

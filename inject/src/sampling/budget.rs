@@ -37,12 +37,11 @@ pub struct Budget {
     /// Whether windows of hardware counters take their part of the budget.
     has_windows: AtomicBool,
     account: Mutex<Account>,
-    excused: Mutex<Duration>,
 }
 
 impl Budget {
     pub fn new(own: Settings) -> Self {
-        let (settings, version, enabled, halted, communicates, has_windows, excused) = Default::default();
+        let (settings, version, enabled, halted, communicates, has_windows) = Default::default();
         let budget = Self {
             own,
             settings,
@@ -52,7 +51,6 @@ impl Budget {
             communicates,
             has_windows,
             account: Mutex::new(Account::new(now())),
-            excused,
         };
         budget.apply(&Settings::default());
         budget
@@ -130,17 +128,9 @@ impl Budget {
         self.is_enabled() && self.account().allows(claim)
     }
 
-    /// Says that this much of the time about to be spent cost the program nothing.
-    pub fn excuse(&self, time: Duration) {
-        *lock(&self.excused) += time;
-    }
-
     /// Pays for time that the program's thread has spent in the library.
     pub fn spend(&self, region: &Region, time: Duration) {
-        let mut excused = lock(&self.excused);
-        let cost = time.saturating_sub(*excused);
-        *excused -= time - cost;
-        self.settle(region, cost.as_secs_f64(), 0.0);
+        self.settle(region, time.as_secs_f64(), 0.0);
     }
 
     /// Pays a cost for which something was set aside.

@@ -23,6 +23,8 @@ pub enum Wish {
     Exact(Exact),
     /// A shape's very first launch, which is measured by whatever is at hand.
     First,
+    /// The same, while the program is timing it.
+    FirstByEvents,
     Picked(Pick),
     /// The same, for a node of one of the first graphs. It waits a moment for a small kernel's twin.
     Awaited(Pick),
@@ -47,7 +49,12 @@ pub fn measure_of(kind: Kind) -> Measure {
 /// The odds of a shape's next launches.
 pub fn review(monitor: &Monitor, region: &Region, shape: &Shape, now: f64) -> Plan {
     let (budget, mut history) = (&monitor.budget, lock(&shape.history));
-    history.review(&mut budget.account(), now, region.counter.launches(shape.id), budget.version(), budget.meeting())
+    history.review(&mut budget.account(), now, region.counter.launches(shape.id), version(monitor), budget.meeting())
+}
+
+/// Changes whenever a twin that was refused may be had after all.
+fn version(monitor: &Monitor) -> u64 {
+    monitor.budget.version() + monitor.loads.version()
 }
 
 pub fn is_affordable(monitor: &Monitor, shape: &Shape, measure: Measure) -> bool {
@@ -72,7 +79,7 @@ pub fn wish(monitor: &Monitor, shape: &Shape, pick: Option<Pick>, now: f64) -> O
 
 pub fn choose(target: &Target<'_>, wish: Wish, current: &Current) -> Option<Choice> {
     let Target { monitor, region, kernel, shape, .. } = *target;
-    let refuse = |measure| lock(&shape.history).note_refusal(measure, monitor.budget.version());
+    let refuse = |measure| lock(&shape.history).note_refusal(measure, version(monitor));
     let find = |kind, urgency| {
         if bars::turn_away(target, kind) {
             refuse(measure_of(kind));
@@ -84,7 +91,7 @@ pub fn choose(target: &Target<'_>, wish: Wish, current: &Current) -> Option<Choi
         let found = twins::find(target, kind, urgency, current);
         match (&found, kind) {
             (Found::Declined, Kind::Partial) => lock(&shape.history).divisible = false,
-            (Found::Declined, _) => refuse(measure_of(kind)),
+            (Found::Declined | Found::Blocked, _) => refuse(measure_of(kind)),
             _ => {}
         }
         found
@@ -112,7 +119,7 @@ pub fn choose(target: &Target<'_>, wish: Wish, current: &Current) -> Option<Choi
                 None,
             )
         }
-        Wish::First => Some(Choice::default()),
+        Wish::First | Wish::FirstByEvents => Some(Choice::default()),
         Wish::Events(pick) => Some(Choice { pick: Some(pick), ..Choice::default() }),
         Wish::Picked(pick) | Wish::Awaited(pick) if pick.measure == Measure::Time => match find_picked(Kind::Timing) {
             Found::Coming if !is_hardly_timed(shape) => None,

@@ -1,24 +1,17 @@
-//! Loads twins into a context, at moments when that can harm nothing: see [`crate::gate`].
+//! The twins that wait to be loaded into a context, and their loading.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use super::idle;
+use super::results;
 use super::shadow::Shadows;
-use super::twins::{self, Key, State, Twin, Urgency};
+use super::twins::{self, Key, State, Twin};
 use crate::cuda::{self, Current, FunctionAttribute};
 use crate::lock;
 use crate::monitor::{Monitor, log};
+use crate::quiesce::gate::Closed;
 use crate::registry::{Context, Kernel};
-
-/// The longest that the first launches of a process wait for the GPU.
-const START_PATIENCE: Duration = Duration::from_millis(2);
-/// A GPU that has not been found idle for this long is always busy, and waiting for it is free.
-const ALWAYS_BUSY: Duration = Duration::from_secs(2);
-const BUSY_PATIENCE: Duration = Duration::from_millis(500);
-/// The pause between looks at the GPU, and the longest that one visit goes on loading.
-const PAUSE: Duration = Duration::from_millis(5);
 
 struct Waiting {
     kernel: Arc<Kernel>,
@@ -33,74 +26,42 @@ pub struct Dock {
     pub(super) shadows: Shadows,
     /// The twins of kernels that the program has unloaded.
     retired: Vec<cuda::Module>,
-    /// When the GPU was first and last found busy since it was last idle.
-    busy: Option<(Instant, Instant)>,
 }
 
 impl Dock {
-    pub(super) fn add(&mut self, kernel: &Arc<Kernel>, key: Key, token: Arc<()>) {
-        self.waiting.push_back(Waiting { kernel: Arc::clone(kernel), key, _token: token });
+    /// One that a launch is waiting for comes first.
+    pub(super) fn add(&mut self, kernel: &Arc<Kernel>, key: Key, is_awaited: bool, token: Arc<()>) {
+        let waiting = Waiting { kernel: Arc::clone(kernel), key, _token: token };
+        if is_awaited { self.waiting.push_front(waiting) } else { self.waiting.push_back(waiting) }
     }
 
     pub fn retire(&mut self, modules: Vec<cuda::Module>) {
         self.retired.extend(modules);
     }
 
-    /// How long to wait for the GPU outside `--exact`, or `None` to not even look.
-    fn patience(&self, urgency: Urgency) -> Option<Duration> {
-        match self.busy {
-            _ if self.waiting.is_empty() && !self.shadows.has_orders() => None,
-            _ if urgency == Urgency::Start => Some(START_PATIENCE),
-            Some((_, last)) if last.elapsed() < PAUSE => None,
-            Some((first, last)) if last - first > ALWAYS_BUSY => Some(BUSY_PATIENCE),
-            _ => Some(Duration::ZERO),
+    fn has_work(&self) -> bool {
+        !self.waiting.is_empty() || self.shadows.has_orders()
+    }
+}
+
+/// Loads what waits in each context, at least one thing of each, until `must_stop`. The process must be quiescent.
+pub fn load_all(monitor: &'static Monitor, _: &Closed<'_>, must_stop: impl Fn() -> bool) {
+    let Some(_alive) = monitor.contexts.keep_alive() else { return };
+    for context in monitor.contexts.all() {
+        let has_work = lock(&context.dock).has_work();
+        if (has_work || lock(&context.results).lacks_slots())
+            && context.is_alive()
+            && let Ok(current) = context.handle.enter()
+        {
+            load_into(monitor, &context, &current, &must_stop);
         }
     }
 }
 
-/// Loads the twins that are made, and says whether the GPU allowed it. The caller is outside the gate.
-pub fn load_waiting(monitor: &'static Monitor, context: &Context, urgency: Urgency) -> bool {
-    let patience = lock(&context.dock).patience(urgency);
-    let mut gate = None;
-    let is_idle = || {
-        gate = gate.take().or_else(|| monitor.gate.close());
-        let _alive = monitor.contexts.keep_alive().filter(|_| context.is_alive())?;
-        gate.as_ref().map_or(Some(false), |gate| idle::is_idle(monitor, context, gate))
-    };
-    let started = Instant::now();
-    let idle = match patience {
-        _ if urgency == Urgency::Exact => idle::wait_exactly(monitor, context, is_idle),
-        None => return false,
-        Some(patience) => idle::wait(patience, is_idle),
-    };
-    if idle && patience == Some(BUSY_PATIENCE) {
-        monitor.budget.excuse(started.elapsed());
-    }
-    let now = Instant::now();
-    let alive = monitor.contexts.keep_alive().filter(|_| idle && context.is_alive());
-    let Some(current) = alive.as_ref().and_then(|_| context.handle.enter().ok()) else {
-        let mut dock = lock(&context.dock);
-        let first = dock.busy.filter(|_| patience != Some(BUSY_PATIENCE)).map_or(now, |(first, _)| first);
-        dock.busy = Some((first, now));
-        return false;
-    };
-
-    let retired = {
-        let mut dock = lock(&context.dock);
-        dock.busy = None;
-        std::mem::take(&mut dock.retired)
-    };
-    for module in retired {
-        let _ = current.unload(module);
-    }
-    Shadows::make(monitor, context, &current);
-    let has_results = super::flights::allocate(context, &current);
-    // Waiting for the GPU again would cost more than loading all that there is.
-    while urgency == Urgency::Exact
-        || patience == Some(BUSY_PATIENCE)
-        || now.elapsed() < PAUSE
-        || urgency == Urgency::Start
-    {
+fn load_into(monitor: &'static Monitor, context: &Context, current: &Current, must_stop: impl Fn() -> bool) {
+    Shadows::make(monitor, context, current);
+    let has_results = results::allocate(monitor, context, current);
+    loop {
         let Some(Waiting { kernel, key, .. }) = lock(&context.dock).waiting.pop_front() else { break };
         let made = match lock(&kernel.twins).get(key) {
             Some(State::Made(made)) => Arc::clone(made),
@@ -109,7 +70,7 @@ pub fn load_waiting(monitor: &'static Monitor, context: &Context, urgency: Urgen
         let started = Instant::now();
         match has_results
             .map_err(|status| format!("there is no memory for its results ({status})"))
-            .and_then(|()| load(&kernel, key, &made, &current))
+            .and_then(|()| load(&kernel, key, &made, current))
         {
             Ok(twin) => {
                 log!(monitor, "loaded a {:?} twin in {:.1?}: {}", key.kind, started.elapsed(), kernel.symbol);
@@ -117,8 +78,18 @@ pub fn load_waiting(monitor: &'static Monitor, context: &Context, urgency: Urgen
             }
             Err(reason) => twins::decline(monitor, &kernel, |it| *it == key, &reason),
         }
+        if must_stop() {
+            break;
+        }
     }
-    true
+    // At least as many go as a visit tends to add, so they cannot pile up.
+    for unloaded in 0.. {
+        let Some(module) = lock(&context.dock).retired.pop() else { break };
+        let _ = current.unload(module);
+        if unloaded >= 2 && must_stop() {
+            break;
+        }
+    }
 }
 
 fn load(kernel: &Kernel, key: Key, made: &warpmeter_sass::Twin, current: &Current) -> Result<Twin, String> {
@@ -146,7 +117,9 @@ fn load(kernel: &Kernel, key: Key, made: &warpmeter_sass::Twin, current: &Curren
         };
         let constants = made.constants().iter().map(copy).collect::<Result<_, _>>()?;
         let (parameters, results_offset, why_spoiled) = (made.parameters, made.results_offset, made.why_spoiled);
-        Ok(Twin { kind: key.kind, module, function, constants, parameters, results_offset, why_spoiled })
+        let constant_names = made.constants().iter().map(|variable| variable.name.clone()).collect();
+        let (kind, borrows) = (key.kind, made.borrows);
+        Ok(Twin { kind, module, function, borrows, constants, constant_names, parameters, results_offset, why_spoiled })
     };
     finish().inspect_err(|_| _ = current.unload(module))
 }

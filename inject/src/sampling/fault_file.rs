@@ -11,7 +11,7 @@ use rustix::fs::{FlockOperation, flock};
 use rustix::io::Errno;
 use rustix::process::geteuid;
 
-use super::idle;
+use crate::system::process::wait_until;
 
 /// The oldest lines make room for new ones.
 const MOST_BYTES: usize = 128 << 10;
@@ -42,7 +42,7 @@ impl FaultFile {
         make_folder(self.0.parent().ok_or(ErrorKind::NotFound)?)?;
         let turn = open_private(&self.0.with_extension("lock"))?;
         // Where the file system has no locks, a rare lost line is better than none written.
-        idle::wait(PATIENCE, || Some(flock(&turn, FlockOperation::NonBlockingLockExclusive) != Err(Errno::WOULDBLOCK)));
+        wait_until(PATIENCE, || flock(&turn, FlockOperation::NonBlockingLockExclusive) != Err(Errno::WOULDBLOCK));
 
         let (old, new) = (self.read().unwrap_or_default(), Vec::from_iter(symbols.iter().map(|it| line_for(it))));
         let kept = lines(&old).filter(|line| !new.iter().any(|symbol| symbol == line));

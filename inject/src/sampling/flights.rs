@@ -1,6 +1,6 @@
-//! Measured launches, from their start until their results are in the region.
+//! Measured launches, from their start until the host has seen them end.
 //!
-//! Everything happens in the order of the launch's own stream, so nothing ever waits for the GPU.
+//! A sample adds only events, a fill and copies of `__constant__` data to the launch's stream, and never waits for it.
 
 use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
@@ -14,17 +14,19 @@ use warpmeter_sass::results::{self, Reports};
 use super::choice::{Choice, measure_of};
 use super::graph::Pace;
 use super::landing::{Bracket, Ticket};
+use super::results::Fetch;
 use super::twins::{self, Twin};
 use super::whole::Watches;
-use super::{Target, faults, idle, timer};
+use super::{Target, exact, faults, timer};
 use crate::cuda::{self, Current, Event, Function, Relaxed as RelaxedCapture, ResultSlot, Size};
 use crate::launch::Submit;
 use crate::lock;
 use crate::monitor::Monitor;
+use crate::quiesce::{self, Activity, GRACE};
 use crate::registry::{Context, Kernel, Lane, Shape};
 use crate::sampler::Measure;
 
-/// The most measured launches that a context has unread. Their results take 4 MiB.
+/// The most measured launches that a context has in its streams.
 const MOST_FLIGHTS: usize = 64;
 /// What a pair of events reads on top of a kernel's time up to its fence: when the stream was still busy, and when
 /// it was idle. An idle stream also counts the time that the host took to make the launch.
@@ -32,33 +34,42 @@ pub(super) const BUSY_BIAS: Duration = Duration::from_nanos(2800);
 const IDLE_BIAS: Duration = Duration::from_nanos(1600);
 /// A launch call that takes longer was waiting for the kernel, as with CUDA_LAUNCH_BLOCKING.
 const SLOWEST_CALL: Duration = Duration::from_micros(40);
-/// The seconds that a stream spends on a sample's events, and on clearing and fetching a twin's results too.
+/// The seconds that a stream spends on a sample's events, and on clearing a twin's results too.
 pub(super) const EVENTS_COST: f64 = 3.4e-6;
-const TWIN_COST: f64 = 10e-6;
+const TWIN_COST: f64 = 7e-6;
+/// A sample's calls take less than this, unless they wait for room in a busy stream's queue, which costs nothing.
+const MAX_CALLS_COST: Duration = Duration::from_micros(100);
 
-pub(super) static IN_THE_AIR: AtomicUsize = AtomicUsize::new(0);
+/// The samples of all contexts that are not yet in the region.
+pub(super) static UNREAD: AtomicUsize = AtomicUsize::new(0);
 
-pub fn any_in_the_air() -> bool {
-    IN_THE_AIR.load(Relaxed) != 0
+#[inline]
+pub fn any_unread() -> bool {
+    UNREAD.load(Relaxed) != 0
+}
+
+/// What it cost the program that the calls for so many `samples` took this `time`.
+pub(super) fn cost_of_calls(time: Duration, samples: usize, was_idle: bool) -> Duration {
+    if was_idle { time } else { time.min(MAX_CALLS_COST * samples as u32) }
 }
 
 pub struct Flight {
     lane: Arc<Lane>,
     kernel: Arc<Kernel>,
     ticket: Ticket,
-    /// Before the launch, after it, and after a twin's results were fetched.
-    events: [Event; 3],
-    twin: Option<(Arc<Twin>, ResultSlot)>,
+    /// Before the launch, and after it.
+    events: [Event; 2],
+    twin: Option<Arc<Twin>>,
+    /// It stays with a flight whose twin did not run, since the stream may have yet to clear it.
+    slot: Option<ResultSlot>,
+    /// False if it is kept only for that.
+    is_measured: bool,
 }
 
 #[derive(Default)]
 pub struct Flights {
     airborne: VecDeque<Flight>,
     pub(super) watches: Watches,
-    /// The free places for twins' results, and how many there are and should be in all.
-    slots: Vec<ResultSlot>,
-    allocated: usize,
-    wanted: usize,
 }
 
 impl Flights {
@@ -72,9 +83,10 @@ impl Flights {
 
     /// Forgets everything, without a call of the driver.
     pub fn abandon(&mut self, monitor: &Monitor) {
-        self.airborne.iter().for_each(|flight| flight.ticket.forfeit(monitor));
-        IN_THE_AIR.fetch_sub(self.len(), Relaxed);
-        *self = Self::default();
+        self.airborne.iter().filter(|flight| flight.is_measured).for_each(|flight| flight.ticket.forfeit(monitor));
+        self.airborne.iter().for_each(|flight| note_read(&flight.lane));
+        self.watches.abandon();
+        self.airborne.clear();
     }
 
     /// A kernel has faulted, and it may have been a twin.
@@ -87,47 +99,48 @@ impl Flights {
         self.airborne.iter().filter(|flight| flight.twin.is_some()).map(|flight| Arc::clone(&flight.kernel.symbol))
     }
 
-    /// Asks for at least this many slots at the next load, and says whether there are fewer now.
-    pub fn want_slots(&mut self, count: usize) -> bool {
-        self.wanted = self.wanted.max(count.next_power_of_two());
-        self.allocated < count
-    }
-
     fn has_room(&self, launches: usize) -> bool {
         // With nothing in the air, waiting would free nothing.
-        self.airborne.is_empty() || self.airborne.len() + launches <= MOST_FLIGHTS.max(self.allocated)
-    }
-
-    fn release(&mut self, flight: Flight) {
-        flight.lane.context.return_events(flight.events);
-        self.slots.extend(flight.twin.map(|(_, slot)| slot));
+        self.airborne.is_empty() || self.airborne.len() + launches <= MOST_FLIGHTS.max(2 * launches)
     }
 }
 
-/// Makes room for twins' results. It may wait for the GPU, so that must be idle.
-pub fn allocate(context: &Context, current: &Current) -> cuda::Result<()> {
-    let missing = {
-        let flights = lock(&context.flights);
-        flights.wanted.max(MOST_FLIGHTS).saturating_sub(flights.allocated)
-    };
-    if missing > 0 {
-        let slots = current.allocate_results(missing)?;
-        let mut flights = lock(&context.flights);
-        flights.slots.extend(slots);
-        flights.allocated += missing;
-    }
-    Ok(())
+pub(super) fn note_unread(lane: &Lane) {
+    UNREAD.fetch_add(1, Relaxed);
+    lane.unread.fetch_add(1, Relaxed);
+}
+
+pub(super) fn note_read(lane: &Lane) {
+    UNREAD.fetch_sub(1, Relaxed);
+    lane.unread.fetch_sub(1, Relaxed);
 }
 
 /// Whether this many more launches can be measured. `--exact` waits until they can.
 pub fn await_room(monitor: &'static Monitor, context: &Context, launches: usize) -> bool {
     let has_room = || lock(&context.flights).has_room(launches);
-    has_room() || monitor.exact.is_some() && idle::wait_exactly(monitor, context, || Some(has_room()))
+    has_room() || monitor.exact.is_some() && exact::wait(monitor, || Activity::idle_if(has_room()))
+}
+
+/// `--exact` waits for a slot as long as any is on its way back.
+fn take_slot(monitor: &'static Monitor, context: &Arc<Context>) -> Option<ResultSlot> {
+    let results = &context.home().results;
+    let mut slot = lock(results).take_slot();
+    if slot.is_none() && monitor.exact.is_some() {
+        exact::wait(monitor, || {
+            let flights = lock(&context.flights);
+            let mut results = lock(results);
+            slot = results.take_slot();
+            let is_any_in_use = results.is_fetching() || flights.airborne.iter().any(|flight| flight.slot.is_some());
+            Activity::idle_if(slot.is_some() || !is_any_in_use)
+        });
+    }
+    slot
 }
 
 impl Flight {
-    /// Takes what a measured launch needs.
+    /// Takes what a measured launch needs. The flight must then [`Flight::depart`], to give that back.
     pub(super) fn new(
+        monitor: &'static Monitor,
         lane: &Arc<Lane>,
         kernel: &Arc<Kernel>,
         shape: &Arc<Shape>,
@@ -135,16 +148,18 @@ impl Flight {
         Choice { twin, pick, cost }: Choice,
         current: &Current,
     ) -> Option<Self> {
-        let twin = match twin {
-            Some(twin) => Some((twin, lock(&lane.context.flights).slots.pop()?)),
-            None => None,
+        let events = [(); 2].map(|()| lane.context.take_event(current).ok());
+        let has_events = events.iter().all(Option::is_some);
+        let slot = if has_events && twin.is_some() { take_slot(monitor, &lane.context) } else { None };
+        let ([Some(start), Some(end)], true) = (events, slot.is_some() == twin.is_some()) else {
+            lane.context.return_events(events.into_iter().flatten());
+            return None;
         };
-        let events = [(); 3].map(|()| lane.context.take_event(current).unwrap_or_default());
         let reports = timer::reports(size, &lane.context.gpu);
         let ticket =
             Ticket { shape: Arc::clone(shape), size: *size, pick, cost, reports, bracket: Bracket::Kernel(BUSY_BIAS) };
         let (lane, kernel) = (Arc::clone(lane), Arc::clone(kernel));
-        (!events.contains(&Event(0))).then_some(Self { lane, kernel, ticket, events, twin })
+        Some(Self { lane, kernel, ticket, events: [start, end], twin, slot, is_measured: false })
     }
 
     /// A graph's own time corrects that of its nodes, so their twins time no fence.
@@ -153,6 +168,11 @@ impl Flight {
             self.ticket.reports = Reports::All;
         }
         self
+    }
+
+    /// Its slot is never used again, since something may go on writing it.
+    pub(super) fn leak_slot(&mut self) {
+        self.slot = None;
     }
 
     pub(super) fn expected_slowness(&self) -> f64 {
@@ -167,7 +187,7 @@ impl Flight {
 
     /// Puts into the stream what comes before a twin, and gives the twin and its last argument.
     pub(super) fn board(&self) -> Option<(Function, [u64; 2])> {
-        let (stream, (twin, slot)) = (self.lane.stream, self.twin.as_ref()?);
+        let (stream, twin, slot) = (self.lane.stream, self.twin.as_ref()?, self.slot.as_ref()?);
         slot.clear(stream).ok()?;
         twin.constants.iter().try_for_each(|[to, from, bytes]| stream.copy(*to, *from, *bytes)).ok()?;
         self.events[0].record(stream).ok()?;
@@ -188,15 +208,14 @@ impl Flight {
             launch().then(|| launched.elapsed())
         };
         let boarded = self.board().zip(self.twin.as_ref());
-        let as_twin = boarded.and_then(|((_, argument), (twin, _))| timed(&|| call.twin(twin, argument)));
+        let as_twin = boarded.and_then(|((_, argument), twin)| timed(&|| call.twin(twin, argument)));
         if boarded.is_some() && as_twin.is_none() {
             self.check_for_fault(target.monitor);
         }
         let started = as_twin.is_some() || self.events[0].record(stream).is_ok();
         let launching = as_twin.or_else(|| timed(&|| call.original()));
 
-        // The stream may yet clear the slot of a twin that did not run, so that is not used again.
-        if let Some((twin, _)) = self.twin.take_if(|_| as_twin.is_none()).filter(|_| launching.is_some()) {
+        if let Some(twin) = self.twin.take_if(|_| as_twin.is_none()).filter(|_| launching.is_some()) {
             twins::decline(
                 target.monitor,
                 &self.kernel,
@@ -208,7 +227,7 @@ impl Flight {
         if let Some(took) = launching.filter(|_| was_idle) {
             self.ticket.bracket = Bracket::Kernel(IDLE_BIAS + took.min(SLOWEST_CALL));
         }
-        let ours = || began.elapsed().saturating_sub(launching.unwrap_or_default());
+        let ours = || cost_of_calls(began.elapsed().saturating_sub(launching.unwrap_or_default()), 1, was_idle);
         self.depart(target.monitor, started && launching.is_some(), ours());
         target.monitor.budget.spend(target.region, ours());
         launching.is_some()
@@ -217,16 +236,16 @@ impl Flight {
     /// Puts into the stream what comes after the launch, if that was made as planned. The sample has
     /// `taken` so much of the host's time until now.
     pub(super) fn depart(mut self, monitor: &'static Monitor, launched: bool, taken: Duration) {
-        let (stream, [_, end, fetched], began) = (self.lane.stream, self.events, Instant::now());
-        let fetch = |(_, slot): &(_, ResultSlot)| slot.fetch(stream).and_then(|()| fetched.record(stream)).is_ok();
-        let measured = launched && end.record(stream).is_ok() && self.twin.as_ref().is_none_or(fetch);
+        let began = Instant::now();
+        let has_end = self.events[1].record(self.lane.stream).is_ok();
+        let measured = launched && has_end;
         if launched && !measured {
             self.check_for_fault(monitor);
         }
         if let Some(region) = monitor.region().filter(|_| measured) {
-            let kind = self.twin.as_ref().map(|(twin, _)| twin.kind);
+            let kind = self.twin.as_ref().map(|twin| twin.kind);
             let (measure, on_gpu) = kind.map_or((Measure::Time, EVENTS_COST), |kind| (measure_of(kind), TWIN_COST));
-            let fixed_cost = (taken + began.elapsed()).as_secs_f64() + on_gpu;
+            let fixed_cost = (taken + began.elapsed().min(MAX_CALLS_COST)).as_secs_f64() + on_gpu;
             if self.ticket.pick.is_some() {
                 lock(&self.ticket.shape.history).note_start(measure, kind.is_some(), fixed_cost);
             }
@@ -234,15 +253,14 @@ impl Flight {
             // The host may be far ahead of the GPU, and must not spend the same credit again meanwhile.
             monitor.budget.account().set_aside(if measure == Measure::Counts { self.expected_slowness() } else { 0.0 });
         }
-        let context = Arc::clone(&self.lane.context);
-        let mut flights = lock(&context.flights);
-        if measured {
-            IN_THE_AIR.fetch_add(1, Relaxed);
-            flights.airborne.push_back(self);
+        // A stream that takes no event has faulted, and the slot ends with its context.
+        let lane = Arc::clone(&self.lane);
+        if has_end {
+            (self.is_measured, self.twin) = (measured, self.twin.filter(|_| measured));
+            note_unread(&lane);
+            lock(&lane.context.flights).airborne.push_back(self);
         } else {
-            // The GPU may yet write the slot.
-            self.twin = None;
-            flights.release(self);
+            lane.context.return_events(self.events);
         }
     }
 
@@ -257,44 +275,71 @@ impl Flight {
         }
     }
 
-    fn last_event(&self) -> Event {
-        self.events[1 + usize::from(self.twin.is_some())]
-    }
-
-    fn record(&self, monitor: &'static Monitor) -> Option<()> {
-        let elapsed = self.events[0].nanos_until(self.events[1]).ok()?;
-        let twin = match &self.twin {
-            Some((twin, slot)) => Some((&**twin, slot.read(self.last_event())?)),
-            None => None,
-        };
-        self.ticket.land(monitor, &self.lane.context, &self.kernel, elapsed, twin);
-        Some(())
+    /// Books a launch that has ended, or starts to fetch its twin's results.
+    fn land(self, monitor: &'static Monitor) {
+        let Self { lane, kernel, ticket, events: [start, end], twin, slot, is_measured } = self;
+        let (context, elapsed) = (lane.context.home(), is_measured.then(|| start.nanos_until(end).ok()).flatten());
+        lane.context.return_events([start, end]);
+        let current = if twin.is_some() { context.handle.enter().ok() } else { None };
+        match (elapsed, twin, slot) {
+            (Some(elapsed), Some(twin), Some(slot)) if current.is_some() => {
+                lock(&context.results).fetch(monitor, Fetch { kernel, ticket, twin, slot, elapsed });
+            }
+            (elapsed, twin, slot) => {
+                match elapsed {
+                    Some(elapsed) if twin.is_none() => _ = ticket.land(monitor, context, &kernel, elapsed, None),
+                    _ if is_measured => ticket.forfeit(monitor),
+                    _ => {}
+                }
+                if let Some(slot) = slot {
+                    lock(&context.results).return_slot(slot);
+                }
+            }
+        }
     }
 }
 
-/// Reads the results that have arrived, and says whether any had.
-pub fn collect(monitor: &'static Monitor, context: &Context) -> bool {
-    let Some(_alive) = monitor.contexts.keep_alive() else { return false };
-    let mut flights = lock(&context.flights);
+/// Takes the samples of a context as far as they have come, and says whether any moved on.
+pub fn collect(monitor: &'static Monitor, context: &Arc<Context>) -> bool {
+    collect_within(monitor, context, if monitor.exact.is_some() { Duration::from_secs(1) } else { GRACE })
+}
+
+pub fn collect_all(monitor: &'static Monitor) -> bool {
+    monitor.contexts.all().iter().filter(|context| collect(monitor, context)).count() > 0
+}
+
+/// The same, except in a context where another thread is at it.
+pub fn collect_all_without_waiting(monitor: &'static Monitor) -> bool {
+    monitor.contexts.all().iter().filter(|context| collect_within(monitor, context, Duration::ZERO)).count() > 0
+}
+
+/// `timeout` is for the context's lock, whose holder the driver may be keeping.
+fn collect_within(monitor: &'static Monitor, context: &Arc<Context>, timeout: Duration) -> bool {
+    let has_landed = context.home().results.try_lock().is_ok_and(|mut it| it.land(monitor, context.home()));
+    let mut flights = None;
+    let mut try_lock = || {
+        flights = context.flights.try_lock().ok();
+        Activity::idle_if(flights.is_some())
+    };
+    let _ = quiesce::spin(timeout.min(GRACE), &mut try_lock) || quiesce::wait(timeout.saturating_sub(GRACE), try_lock);
+    let (Some(mut flights), Some(_alive)) = (flights, monitor.contexts.keep_alive()) else { return has_landed };
     if flights.is_empty() || !context.is_alive() {
-        return false;
+        return has_landed;
     }
     // A stream finishes its launches in order, so one that is not done answers for the rest.
     let (mut busy, mut index, before) = (Vec::new(), 0, flights.len());
     while let Some(flight) = flights.airborne.get(index) {
         let lane = Arc::as_ptr(&flight.lane);
-        match if busy.contains(&lane) { Ok(false) } else { flight.last_event().is_done() } {
+        match if busy.contains(&lane) { Ok(false) } else { flight.events[1].is_done() } {
             Ok(false) => {
                 busy.extend((!busy.contains(&lane)).then_some(lane));
                 index += 1;
             }
             Ok(true) => {
                 let Some(flight) = flights.airborne.remove(index) else { break };
-                IN_THE_AIR.fetch_sub(1, Relaxed);
-                if flight.record(monitor).is_none() {
-                    flight.ticket.forfeit(monitor);
-                }
-                flights.release(flight);
+                let lane = Arc::clone(&flight.lane);
+                flight.land(monitor);
+                note_read(&lane);
             }
             Err(status) => {
                 if status.is_fault() {
@@ -305,5 +350,5 @@ pub fn collect(monitor: &'static Monitor, context: &Context) -> bool {
         }
     }
     flights.watches.collect(monitor);
-    flights.len() < before
+    has_landed || flights.len() < before
 }

@@ -14,9 +14,9 @@ use warpmeter_sass::Kind;
 use super::choice::{self, Choice, Wish};
 use super::flights::{self, Flight};
 use super::shadow::{Found, Held, Succession};
-use super::twins::Urgency;
+use super::stopwatch::{self, Youth};
 use super::whole::{self, Watch};
-use super::{Target, bars, budget, dock};
+use super::{Target, bars, budget, loads};
 use crate::cuda::{Current, GraphExec, Relaxed as RelaxedCapture};
 use crate::launch::{self, Launch};
 use crate::lock;
@@ -42,6 +42,7 @@ const MOST_SCARS: f64 = 0.0025;
 #[derive(Default)]
 pub struct Pace {
     launches: AtomicU64,
+    youth: Youth,
     /// The number of the interval in which its shapes were last reviewed.
     reviewed: AtomicU64,
     /// What the latest launch took that was timed as a whole, and the latest with timing twins, or 0.
@@ -85,34 +86,41 @@ type Whole = Option<Option<Pick>>;
 
 /// Launches a graph, with twins or without. `call` is the program's, and says whether the driver
 /// accepted it. `fulfil` tells the program that a shadow's launch has taken its place.
+/// `is_only_stream` says that the thread has lately used no other.
 pub fn launch(
     monitor: &'static Monitor,
     lane: &Arc<Lane>,
+    is_only_stream: bool,
     exec: GraphExec,
-    contents: &Arc<Contents>,
     call: impl Fn() -> bool,
     fulfil: impl Fn(),
 ) {
     /// Graphs that are made anew for each launch still have their turns.
     static LAUNCHES: AtomicU64 = AtomicU64::new(0);
-    let Some(region) = monitor.region() else { return };
+    let (Some(region), contents) = (monitor.region(), &monitor.graphs.contents(exec)) else { return };
     let (replay, throw) =
         (Replay { monitor, region, lane, contents }, Dice::COMMON.throw(LAUNCHES.fetch_add(1, Relaxed)));
     monitor.counters.before_launch(monitor, &lane.context, throw, || contents.members.iter().map(|it| it.nodes).sum());
+
+    let is_timed_by_program = contents.pace.youth.is_protected(contents.pace.launches.load(Relaxed));
+    if !is_timed_by_program {
+        loads::before_launch(monitor, lane, false, is_only_stream);
+    }
 
     let mut succession = lock(&contents.pace.succession);
     let is_in_order = succession.begin(lane);
     let submit = |succession: &mut Succession, shadow: Option<GraphExec>| {
         let as_shadow = || shadow.is_some_and(|shadow| shadow.launch(lane.stream).is_ok());
-        let was_shadow = shadow.is_some() && launch::submit(monitor, lane, true, as_shadow);
-        let accepted = was_shadow.then(&fulfil).is_some() || launch::submit(monitor, lane, true, &call);
+        let may_wait = contents.may_wait();
+        let was_shadow = shadow.is_some() && launch::submit(monitor, lane, may_wait, as_shadow);
+        let accepted = was_shadow.then(&fulfil).is_some() || launch::submit(monitor, lane, may_wait, &call);
         if accepted {
             succession.end(lane, was_shadow);
             replay.count();
         }
         accepted && was_shadow == shadow.is_some()
     };
-    let (wishes, whole) = replay.wishes(throw);
+    let (wishes, whole) = replay.wishes(throw, is_timed_by_program);
     let Some(current) = (!wishes.is_empty() || whole.is_some()).then(|| lane.enter_to_measure()).flatten() else {
         submit(&mut succession, None);
         return;
@@ -125,10 +133,14 @@ pub fn launch(
     if shadow.is_none() && contents.shadow.is_some() {
         chosen.clear();
     }
-    let shadow_exec = shadow.as_ref().map(|held| held.exec);
-    let swap = Swap::new(replay, shadow_exec.unwrap_or(exec), chosen, &current);
-    let watch = whole.filter(|_| swap.nodes.is_empty()).and_then(|pick| Watch::start(lane, contents, pick, &current));
     monitor.budget.spend(region, started.elapsed());
+
+    let (was_idle, started, samples) = (lane.stream.is_idle() == Ok(true), Instant::now(), chosen.len() + 1);
+    let shadow_exec = shadow.as_ref().map(|held| held.exec);
+    let swap = Swap::new(replay, shadow_exec.unwrap_or(exec), chosen, was_idle, &current);
+    let watch = whole.filter(|_| swap.nodes.is_empty());
+    let watch = watch.and_then(|pick| Watch::start(lane, contents, pick, was_idle, &current));
+    monitor.budget.spend(region, flights::cost_of_calls(started.elapsed(), samples, was_idle));
 
     let accepted = submit(&mut succession, shadow_exec.filter(|_| !swap.nodes.is_empty()));
     if let Some(watch) = watch {
@@ -143,37 +155,51 @@ struct Swap<'a> {
     nodes: Vec<(&'a Site, Flight)>,
     /// What changing one took.
     each: Duration,
+    was_idle: bool,
 }
 
 impl<'a> Swap<'a> {
-    fn new(replay: Replay<'_>, exec: GraphExec, chosen: Vec<(&'a Site, Choice)>, current: &Current) -> Self {
-        let flight = |(site, choice): (&'a Site, _)| {
-            let flight = Flight::new(replay.lane, &site.kernel, &site.shape, &site.saved.node.size, choice, current)?;
-            Some((site, flight.of_node()))
-        };
-        let (mut nodes, started) = (Vec::from_iter(chosen.into_iter().filter_map(flight)), Instant::now());
-        nodes.retain_mut(|(site, flight)| {
-            let is_set =
-                flight.board().is_some_and(|twin| exec.set_kernel(site.handle, &site.saved, Some(twin)).is_ok());
-            if !is_set {
-                give_up(replay.region, site, "the driver does not let its node in a CUDA graph be changed");
+    fn new(
+        replay: Replay<'_>,
+        exec: GraphExec,
+        chosen: Vec<(&'a Site, Choice)>,
+        was_idle: bool,
+        current: &Current,
+    ) -> Self {
+        let Replay { monitor, region, lane, .. } = replay;
+        let (mut nodes, started) = (Vec::new(), Instant::now());
+        for (site, choice) in chosen {
+            let size = site.kernel.true_size(&site.saved.node.size);
+            let Some(flight) = Flight::new(monitor, lane, &site.kernel, &site.shape, &size, choice, current) else {
+                continue;
+            };
+            let flight = flight.of_node();
+            if flight.board().is_some_and(|twin| exec.set_kernel(site.handle, &site.saved, Some(twin)).is_ok()) {
+                nodes.push((site, flight));
+            } else {
+                give_up(region, site, "the driver does not let its node in a CUDA graph be changed");
+                flight.depart(monitor, false, Duration::ZERO);
             }
-            is_set
-        });
-        Self { exec, each: started.elapsed() / nodes.len().max(1) as u32, nodes }
+        }
+        let each = flights::cost_of_calls(started.elapsed() / nodes.len().max(1) as u32, 1, was_idle);
+        Self { exec, nodes, each, was_idle }
     }
 
     fn undo(self, Replay { monitor, region, contents, .. }: Replay<'_>, was_launched: bool) {
-        let started = Instant::now();
+        let (started, samples) = (Instant::now(), self.nodes.len());
         let expected: f64 = self.nodes.iter().map(|(_, flight)| flight.expected_slowness()).sum();
         for (site, mut flight) in self.nodes {
             let restoring = Instant::now();
-            // Should this fail, the node keeps a twin that still computes the same, and its results' memory.
             let restored = self.exec.set_kernel(site.handle, &site.saved, None).is_ok();
+            if !restored {
+                // The node keeps a twin that still computes the same, and that goes on writing its results.
+                site.give_up();
+                flight.leak_slot();
+            }
             flight.joins_graph(&contents.pace, expected);
             flight.depart(monitor, was_launched && restored, self.each + restoring.elapsed());
         }
-        monitor.budget.spend(region, started.elapsed());
+        monitor.budget.spend(region, flights::cost_of_calls(started.elapsed(), samples, self.was_idle));
     }
 }
 
@@ -199,13 +225,19 @@ impl<'a> Replay<'a> {
         hidden.inspect(|shape| region.counter.add(*shape, 1));
     }
 
-    fn wishes(self, throw: Throw) -> (Wishes<'a>, Whole) {
-        let Self { monitor, contents, .. } = self;
+    fn wishes(self, throw: Throw, is_timed_by_program: bool) -> (Wishes<'a>, Whole) {
+        let Self { monitor, region, contents, .. } = self;
         let (launches, now) = (contents.pace.launches.fetch_add(1, Relaxed) + 1, budget::now());
         let (mut wishes, whole) = match monitor.exact {
             Some(_) if !monitor.budget.is_enabled() => (Vec::new(), None),
             Some(exact) => {
                 (contents.sites.iter().flatten().map(|it| (&**it, Wish::Exact(exact))).collect(), Some(None))
+            }
+            None if is_timed_by_program && launches > 1 => (Vec::new(), None),
+            // One launch is timed as a whole even so, or a graph that is always timed would have no time.
+            None if is_timed_by_program && !monitor.budget.is_off() => {
+                contents.sites.iter().for_each(|sites| region.set_reason(sites[0].kernel.id, stopwatch::REASON));
+                (Vec::new(), Some(Some(Pick::unchosen(now))))
             }
             None => {
                 let (share, own_throw) = (monitor.budget.account().share(), Dice::of(throw).throw(0));
@@ -215,6 +247,9 @@ impl<'a> Replay<'a> {
                 (self.pick(launches, throw, now), whole.map(Some))
             }
         };
+        if !wishes.is_empty() {
+            contents.pace.youth.note_sample(launches);
+        }
         // If they are too many, none is favoured.
         let first = Dice::COMMON.throw(launches).fraction() * wishes.len() as f64;
         wishes.rotate_left(first as usize);
@@ -262,14 +297,14 @@ impl<'a> Replay<'a> {
 
     /// The twins of those nodes that can have them now.
     fn choose(self, wishes: Wishes<'a>, current: &Current) -> Vec<(&'a Site, Choice)> {
-        let Self { monitor, region, lane, contents } = self;
+        let Self { monitor, region, lane, .. } = self;
         let (context, started) = (&lane.context, Instant::now());
         let choose_twin = |(site, wish): (&'a Site, Wish)| {
             let launch = Launch {
                 function: site.kernel.function,
-                size: site.saved.node.size,
+                size: site.kernel.true_size(&site.saved.node.size),
                 stream: lane.stream,
-                cooperative: site.cooperative,
+                attributes: site.placement.attributes,
             };
             let target = Target {
                 monitor,
@@ -288,8 +323,10 @@ impl<'a> Replay<'a> {
             };
             // Events cannot time one node.
             let choice = choice::choose(&target, wish, current)?;
-            if !choice.twin.as_ref()?.constants.is_empty() && contents.copies {
-                give_up(region, site, "it reads __constant__ data, which its CUDA graph may write");
+            // A twin's constants are copied before the graph starts. Any node that has their address may write them.
+            let (names, module) = (&choice.twin.as_ref()?.constant_names, site.kernel.module.as_ref()?);
+            if !site.placement.is_first && names.iter().any(|name| module.is_exposed(name)) {
+                give_up(region, site, "it reads __constant__ data, which an earlier node of its CUDA graph may write");
                 return None;
             }
             Some((site, choice))
@@ -304,8 +341,9 @@ impl<'a> Replay<'a> {
         let chosen: Vec<_> = usable.filter_map(choose_twin).take_while(fits).take(most).collect();
 
         if monitor.exact.is_some() {
-            if lock(&context.flights).want_slots(chosen.len()) {
-                dock::load_waiting(monitor, context, Urgency::Exact);
+            let lacks_slots = !chosen.is_empty() && lock(&context.home().results).want_slots(chosen.len());
+            if lacks_slots {
+                loads::wait_and_load(monitor);
             }
             flights::await_room(monitor, context, chosen.len());
         }

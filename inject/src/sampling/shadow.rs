@@ -7,8 +7,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use super::dock;
-use super::twins::Urgency;
+use super::loads;
 use crate::cuda::{Current, Event, Graph, GraphExec, Relaxed};
 use crate::lock;
 use crate::monitor::{Monitor, log};
@@ -66,13 +65,12 @@ impl Shadow {
         if let Some(found) = look() {
             return found;
         }
-        self.order(monitor, context);
-        let urgency = match monitor.exact {
-            Some(_) => Urgency::Exact,
-            None if monitor.budget.is_starting() => Urgency::Start,
-            None => Urgency::Later,
-        };
-        dock::load_waiting(monitor, context, urgency);
+        self.order(monitor, context.home());
+        if monitor.exact.is_some() {
+            loads::wait_and_load(monitor);
+        } else if monitor.budget.is_starting() {
+            loads::try_now(monitor);
+        }
         look().unwrap_or(Found::Coming)
     }
 

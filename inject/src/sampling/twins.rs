@@ -4,20 +4,23 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use warpmeter_sass::Kind;
+use warpmeter_sass::{Arch, Kind};
 
 use super::workshop::Order;
-use super::{Target, dock};
+use super::{Target, bars, loads};
 use crate::cuda::{self, Current, Function, FunctionAttribute};
 use crate::lock;
 use crate::monitor::{Monitor, log};
-use crate::registry::Kernel;
+use crate::registry::{Context, Gpu, Kernel, Module, occupancy};
 
 /// The largest image whose twin is made while the program waits, outside `--exact`.
 const SMALL_IMAGE: usize = 1 << 20;
 
+const NEVER_IDLE: &str = "its twin was not loaded, since that is safe only while the process has no work on any GPU";
+
 /// What the program may have set on the original.
-const MIRRORED: [FunctionAttribute; 7] = [
+const MIRRORED: [FunctionAttribute; 8] = [
+    FunctionAttribute::SharedMemoryMode,
     FunctionAttribute::MaxDynamicSharedBytes,
     FunctionAttribute::SharedCarveout,
     FunctionAttribute::NonPortableCluster,
@@ -42,8 +45,11 @@ pub struct Twin {
     pub kind: Kind,
     pub module: cuda::Module,
     pub function: Function,
+    /// Whether it is slower for want of registers.
+    pub borrows: bool,
     /// `__constant__` data to copy before each launch: to, from, and how many bytes.
     pub constants: Vec<[u64; 3]>,
+    pub constant_names: Vec<String>,
     pub parameters: usize,
     pub results_offset: usize,
     pub why_spoiled: &'static str,
@@ -67,6 +73,11 @@ impl Twins {
 
     pub fn set(&mut self, key: Key, state: State) {
         self.0.insert(key, state);
+    }
+
+    fn loaded(&self, kind: Kind) -> Vec<Arc<Twin>> {
+        let twins = self.0.values().filter_map(|state| if let State::Loaded(twin) = state { Some(twin) } else { None });
+        twins.filter(|twin| twin.kind == kind).cloned().collect()
     }
 
     /// The modules to unload, now that the original is gone.
@@ -109,6 +120,8 @@ pub enum Urgency {
 pub enum Found {
     Ready(Arc<Twin>),
     Coming,
+    /// It is made, but the process has long had no moment at which to load it.
+    Blocked,
     Declined,
 }
 
@@ -122,28 +135,42 @@ pub fn find(target: &Target<'_>, kind: Kind, urgency: Urgency, current: &Current
     look(target, kind, urgency, current).unwrap_or(Found::Declined)
 }
 
-fn look(target: &Target<'_>, kind: Kind, urgency: Urgency, _: &Current) -> Option<Found> {
-    let Target { monitor, kernel, launch, .. } = *target;
-    let (arch, context) = (kernel.arch?, &target.lane.context);
-    if urgency == Urgency::Start && kernel.module.as_ref()?.image.len() > SMALL_IMAGE {
-        return Some(Found::Coming);
-    }
-    let (blocks, warps) = (kernel.function.blocks_per_sm(&launch.size)?, launch.size.threads().div_ceil(32));
-    let most =
-        |warps| arch.registers_for(warps).min(kernel.registers + warpmeter_sass::Kernel::MOST_EXTRA_REGISTERS + 8);
-    let key = |kind| {
-        let same_blocks = most(blocks * warps);
-        Key {
-            kind,
-            same_blocks,
-            fewer_blocks: if kind != Kind::Counting || launch.cooperative { same_blocks } else { most(warps) },
-        }
-    };
+pub fn is_small(module: &Module) -> bool {
+    module.image.len() <= SMALL_IMAGE
+}
 
-    // Both kinds will be wanted, and unpacking the image is most of the work.
-    let both = urgency == Urgency::Later && kind != Kind::Partial;
-    let kinds = if both { &[Kind::Counting, Kind::Timing][..] } else { &[kind] };
-    let mut keys: Vec<_> = kinds.iter().copied().map(key).collect();
+impl Key {
+    /// `resident` is the warps that an SM holds of the original, and `least` those that it must hold of a counting twin
+    /// that never waits.
+    fn new(kind: Kind, arch: &Arch, kernel: &Kernel, resident: u32, least: u32) -> Self {
+        let most_useful = kernel.registers + warpmeter_sass::Kernel::MOST_EXTRA_REGISTERS + 8;
+        let most = |warps| arch.registers_for(warps).min(most_useful);
+        let fewer_blocks = most(if kind == Kind::Counting { least.min(resident) } else { resident });
+        Self { kind, same_blocks: most(resident), fewer_blocks }
+    }
+}
+
+/// Makes a counting twin that suits any launch of a small kernel, and says whether there is one to load.
+pub fn make_for_any_launch(monitor: &'static Monitor, context: &Arc<Context>, kernel: &Arc<Kernel>) -> bool {
+    const LARGEST_BLOCK: u32 = 1024 / 32;
+    let (Some(arch), Some(region)) = (kernel.arch, monitor.region()) else { return false };
+    if bars::turn_away_kernel(monitor, region, &context.gpu, kernel, Kind::Counting) {
+        return false;
+    }
+    let resident = occupancy::warps_by_registers(&context.gpu, kernel.registers);
+    let key = Key::new(Kind::Counting, arch, kernel, resident, LARGEST_BLOCK);
+    order(monitor, context, kernel, vec![key], Urgency::Start);
+    matches!(lock(&kernel.twins).get(key), Some(State::Made(_)))
+}
+
+/// Has those twins made that nobody has asked for yet.
+fn order(
+    monitor: &'static Monitor,
+    context: &Arc<Context>,
+    kernel: &Arc<Kernel>,
+    mut keys: Vec<Key>,
+    urgency: Urgency,
+) {
     {
         let mut twins = lock(&kernel.twins);
         keys.retain(|key| match twins.get(*key) {
@@ -154,35 +181,81 @@ fn look(target: &Target<'_>, kind: Kind, urgency: Urgency, _: &Current) -> Optio
         keys.iter().for_each(|key| twins.set(*key, State::Ordered));
     }
     if !keys.is_empty() {
-        let order = Order { context: Arc::clone(context), kernel: Arc::clone(kernel), keys };
-        if urgency == Urgency::Later { monitor.workshop.order(order) } else { monitor.workshop.make(monitor, &order) }
+        let (context, kernel) = (Arc::clone(context.home()), Arc::clone(kernel));
+        monitor.workshop.order(monitor, Order { context, kernel, keys, urgency });
     }
-    let key = key(kind);
-    let is_made = matches!(lock(&kernel.twins).get(key), Some(State::Made(_)));
-    if is_made && !dock::load_waiting(monitor, context, urgency) && kind != Kind::Timing {
-        target.region.set_reason(kernel.id, "its twin was not loaded, since the GPU was not known to be idle in time");
+}
+
+fn look(target: &Target<'_>, kind: Kind, urgency: Urgency, _: &Current) -> Option<Found> {
+    let Target { monitor, kernel, launch, .. } = *target;
+    let (arch, context) = (kernel.arch?, &target.lane.context);
+    if urgency == Urgency::Start && !is_small(kernel.module.as_ref()?) {
+        return Some(Found::Coming);
     }
+    let blocks = occupancy::blocks_per_sm(&context.gpu, kernel.function, &launch.size, launch.attributes)?;
+    let warps = launch.size.threads().div_ceil(32);
+    let least = if launch.attributes.needs_residency { blocks * warps } else { warps };
+    let key_of = |kind| Key::new(kind, arch, kernel, blocks * warps, least);
+    let key = key_of(kind);
+    let fits = |twin: &Twin| {
+        let may_have_fewer = key.fewer_blocks != key.same_blocks && kernel.never_waits.load(Relaxed);
+        let fitted = copy_configuration(kernel, &context.gpu, twin.function)
+            .ok()
+            .and_then(|()| occupancy::blocks_per_sm(&context.gpu, twin.function, &launch.size, launch.attributes));
+        fitted.is_some_and(|fitted| fitted == blocks || fitted < blocks && may_have_fewer)
+    };
+
+    // A twin that was made for other launches saves a load, and there may be no moment for one.
+    let is_loaded = matches!(lock(&kernel.twins).get(key), Some(State::Loaded(_)));
+    let others = if is_loaded { Vec::new() } else { lock(&kernel.twins).loaded(kind) };
+    let substitute = others.into_iter().filter(|twin| fits(twin)).min_by_key(|twin| twin.borrows);
+    if substitute.as_ref().is_some_and(|twin| !twin.borrows || urgency == Urgency::Start) {
+        return substitute.map(Found::Ready);
+    }
+
+    let mut keys = vec![key];
+    if urgency == Urgency::Later && kind != Kind::Partial {
+        // The other kind will be wanted too, and unpacking the image is most of the work.
+        let other = if kind == Kind::Timing { Kind::Counting } else { Kind::Timing };
+        if lock(&kernel.twins).loaded(other).is_empty() {
+            keys.push(key_of(other));
+        }
+    }
+    order(monitor, context, kernel, keys, urgency);
+    let is_made = || matches!(lock(&kernel.twins).get(key), Some(State::Made(_)));
+    match urgency {
+        Urgency::Exact if is_made() => _ = loads::wait_and_load(monitor),
+        Urgency::Start if is_made() => _ = loads::try_now(monitor),
+        _ => {}
+    }
+    let is_waiting = is_made();
+    if is_waiting && kind != Kind::Timing {
+        target.region.set_reason(kernel.id, monitor.hazards.why_untracked().unwrap_or(NEVER_IDLE));
+    }
+    let is_blocked = is_waiting && monitor.loads.is_always_busy();
 
     let twin = match lock(&kernel.twins).get(key)? {
         State::Loaded(twin) => Arc::clone(twin),
-        State::Ordered | State::Made(_) => return Some(Found::Coming),
+        _ if substitute.is_some() => return substitute.map(Found::Ready),
+        State::Ordered | State::Made(_) => return Some(if is_blocked { Found::Blocked } else { Found::Coming }),
         State::Declined(_) => return None,
     };
-    let strict = key.fewer_blocks == key.same_blocks || !kernel.never_waits.load(Relaxed);
-    let fits = mirror_attributes(kernel.function, twin.function).is_ok()
-        && twin.function.blocks_per_sm(&launch.size) >= Some(if strict { blocks } else { 1 });
-    if !fits {
+    if !fits(&twin) {
         decline(monitor, kernel, |it| *it == key, "its twin does not fit on an SM as the original does");
+        return None;
     }
-    fits.then_some(Found::Ready(twin))
+    Some(Found::Ready(twin))
 }
 
-fn mirror_attributes(original: Function, twin: Function) -> cuda::Result<()> {
+/// Gives a twin all that the program may have set on the original.
+fn copy_configuration(kernel: &Kernel, gpu: &Gpu, twin: Function) -> cuda::Result<()> {
     for attribute in MIRRORED {
-        match original.attribute(attribute) {
+        match kernel.function.attribute(attribute) {
             Ok(value) if twin.attribute(attribute) != Ok(value) => twin.set_attribute(attribute, value)?,
             _ => {}
         }
     }
-    Ok(())
+    let module = kernel.module.as_ref();
+    let preference = module.and_then(|module| module.cache_preference(&kernel.symbol, kernel.function, gpu.ordinal));
+    preference.map_or(Ok(()), |preference| twin.set_cache_preference(preference))
 }

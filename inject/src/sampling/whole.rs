@@ -54,12 +54,18 @@ pub struct Watches(VecDeque<Watch>);
 
 impl Watch {
     /// Call it just before the launch.
-    pub fn start(lane: &Arc<Lane>, contents: &Arc<Contents>, pick: Option<Pick>, current: &Current) -> Option<Self> {
+    pub fn start(
+        lane: &Arc<Lane>,
+        contents: &Arc<Contents>,
+        pick: Option<Pick>,
+        was_idle: bool,
+        current: &Current,
+    ) -> Option<Self> {
         if lock(&lane.context.flights).watches.len() >= MOST_WATCHES {
             return None;
         }
         let events = [lane.context.take_event(current).ok()?, lane.context.take_event(current).ok()?];
-        let bias = if lane.stream.is_idle() == Ok(true) { IDLE_BIAS } else { BUSY_BIAS };
+        let bias = if was_idle { IDLE_BIAS } else { BUSY_BIAS };
         let watch = Self { lane: Arc::clone(lane), contents: Arc::clone(contents), pick, events, bias };
         events[0].record(lane.stream).is_ok().then_some(watch)
     }
@@ -68,12 +74,14 @@ impl Watch {
         let (context, started) = (Arc::clone(&self.lane.context), Instant::now());
         if launched && self.events[1].record(self.lane.stream).is_ok() {
             let mut flights = lock(&context.flights);
-            flights::IN_THE_AIR.fetch_add(1, Relaxed);
+            flights::note_unread(&self.lane);
             flights.watches.0.push_back(self);
         } else {
             context.return_events(self.events);
         }
-        monitor.budget.spend(region, started.elapsed() + Duration::from_secs_f64(EVENTS_COST));
+        monitor
+            .budget
+            .spend(region, flights::cost_of_calls(started.elapsed(), 1, false) + Duration::from_secs_f64(EVENTS_COST));
     }
 
     fn land(&self, monitor: &'static Monitor) -> Option<()> {
@@ -136,13 +144,27 @@ impl Watches {
         self.0.len()
     }
 
+    pub fn abandon(&mut self) {
+        self.0.drain(..).for_each(|watch| flights::note_read(&watch.lane));
+    }
+
     /// Reads those that have ended.
     pub fn collect(&mut self, monitor: &'static Monitor) {
-        while let Some(is_done) = self.0.front().map(|watch| watch.events[1].is_done()).filter(|it| *it != Ok(false)) {
-            let Some(watch) = self.0.pop_front() else { break };
-            flights::IN_THE_AIR.fetch_sub(1, Relaxed);
-            is_done.ok().and_then(|_| watch.land(monitor));
+        // A stream finishes its launches in order, so one that is not done answers for the rest.
+        let mut busy = Vec::new();
+        self.0.retain(|watch| {
+            let lane = Arc::as_ptr(&watch.lane);
+            let is_done = if busy.contains(&lane) { Ok(false) } else { watch.events[1].is_done() };
+            if is_done == Ok(false) {
+                busy.push(lane);
+                return true;
+            }
+            if is_done.is_ok() {
+                watch.land(monitor);
+            }
+            flights::note_read(&watch.lane);
             watch.lane.context.return_events(watch.events);
-        }
+            false
+        });
     }
 }

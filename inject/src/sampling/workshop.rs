@@ -9,7 +9,8 @@ use warpmeter_proto::Origin;
 use warpmeter_sass::image::{self, Code, Format};
 use warpmeter_sass::{Decline, Kernel as Extracted};
 
-use super::twins::{self, Key, State};
+use super::results::{self, Which};
+use super::twins::{self, Key, State, Urgency};
 use crate::cuda;
 use crate::lock;
 use crate::monitor::{Monitor, log};
@@ -22,6 +23,7 @@ pub struct Order {
     pub context: Arc<Context>,
     pub kernel: Arc<Kernel>,
     pub keys: Vec<Key>,
+    pub urgency: Urgency,
 }
 
 /// The cubins that a module has for a GPU.
@@ -56,9 +58,24 @@ impl Workshop {
         Arc::clone(&self.unloaded)
     }
 
-    pub fn order(&self, order: Order) {
-        lock(&self.orders).push_back(order);
+    /// Makes the twins on this thread if the launch may wait for that. Compiling PTX can take minutes.
+    pub fn order(&self, monitor: &'static Monitor, order: Order) {
+        if order.urgency == Urgency::Exact || order.urgency == Urgency::Start && !self.needs_compiling(&order) {
+            return self.make(monitor, &order);
+        }
+        lock(&self.orders).push_back(Order { urgency: Urgency::Later, ..order });
         self.ordered.notify_one();
+    }
+
+    fn needs_compiling(&self, Order { context, kernel, .. }: &Order) -> bool {
+        let (Some(module), capability) = (&kernel.module, context.gpu.capability) else { return false };
+        let has_ptx = |code: Vec<(Code, _)>| code.iter().any(|(code, _)| code.format == Format::Ptx);
+        self.kept(module, capability).is_none() && module.image.code_for(capability).is_ok_and(has_ptx)
+    }
+
+    fn kept(&self, module: &Arc<Module>, capability: u32) -> Option<Arc<Cubins>> {
+        let is_it = |it: &&Arc<Cubins>| it.module.as_ptr() == Arc::as_ptr(module) && it.capability == capability;
+        lock(&self.cubins).iter().find(is_it).cloned()
     }
 
     pub fn work_until(&self, monitor: &'static Monitor, deadline: Instant) {
@@ -67,11 +84,12 @@ impl Workshop {
             let order = waited.unwrap_or_else(PoisonError::into_inner).0.pop_front();
             order.iter().for_each(|order| self.make(monitor, order));
         }
+        results::await_arrivals(monitor, Duration::ZERO, Which::All);
         lock(&self.cubins).retain(|it| it.module.strong_count() > 0 && (it.compiled || it.made.elapsed() < KEPT));
     }
 
-    pub fn make(&self, monitor: &'static Monitor, order: &Order) {
-        let (Order { context, kernel, keys }, started) = (order, Instant::now());
+    fn make(&self, monitor: &'static Monitor, order: &Order) {
+        let (Order { context, kernel, keys, urgency }, started) = (order, Instant::now());
         let extracted = match self.extract(monitor, order) {
             Ok(extracted) => extracted,
             Err(reason) => return twins::decline(monitor, kernel, |key| keys.contains(key), &reason.to_string()),
@@ -93,7 +111,7 @@ impl Workshop {
                     let (mut dock, mut twins) = (lock(&context.dock), lock(&kernel.twins));
                     if matches!(twins.get(*key), Some(State::Ordered)) {
                         twins.set(*key, State::Made(Arc::new(twin)));
-                        dock.add(kernel, *key, self.token());
+                        dock.add(kernel, *key, *urgency != Urgency::Later, self.token());
                     }
                 }
                 Err(reason) => twins::decline(monitor, kernel, |it| it == key, &reason.to_string()),
@@ -114,14 +132,16 @@ impl Workshop {
         if extracted.registers() != kernel.registers {
             return Err(Decline::Unsupported("the driver runs other code than its image holds"));
         }
+        if extracted.declares_its_size() && kernel.declared_size.is_none() {
+            return Err(Decline::Unsupported("the driver does not tell the block size that it was declared with"));
+        }
         Ok(extracted)
     }
 
     /// They hold at least the kernel with this symbol.
     fn cubins(&self, module: &Arc<Module>, capability: u32, symbol: &str) -> Result<Arc<Cubins>, Decline> {
-        let is_ours = |it: &&Arc<Cubins>| it.module.as_ptr() == Arc::as_ptr(module) && it.capability == capability;
-        if let Some(known) = lock(&self.cubins).iter().find(is_ours) {
-            return Ok(Arc::clone(known));
+        if let Some(known) = self.kept(module, capability) {
+            return Ok(known);
         }
         // An image takes megabytes, so only one is kept.
         lock(&self.cubins).retain(|it| it.compiled);

@@ -3,6 +3,7 @@
 mod allocator;
 pub mod arithmetic;
 pub mod barrier;
+pub mod cancellation;
 mod constructor;
 pub mod descriptor;
 pub mod exit;
@@ -10,6 +11,7 @@ pub mod fork;
 pub mod loader;
 mod old_glibc;
 pub mod process;
+pub mod stack;
 
 /// An identifier as a C string.
 macro_rules! c_name {

@@ -18,6 +18,7 @@ pub const REGISTERS: u8 = 0x2f;
 pub const JUMP_TARGETS: u8 = 0x34;
 pub const LARGE_PARAMETER: u8 = 0x45;
 pub const DRIVER_CALLS: u8 = 0x46;
+pub const BLOCKS_ARE_CLUSTERS: u8 = 0x5b;
 
 /// What the 32-bit words of an attribute hold.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -82,10 +83,10 @@ const TABLE: &[(u8, Content)] = &[
     (0x53, Content::Plain),   // error barrier at exit
     (0x54, Content::Plain),   // changes its register count
     (0x55, Content::Dropped), // marks on spills and refills
-    (0x5b, Content::Plain),   // blocks are clusters
-    (0x5f, Content::Plain),   // version of the instruction set
-    (0x66, Content::Plain),   // source language
-    (0x6d, Content::Plain),   // lets the next kernel start early
+    (BLOCKS_ARE_CLUSTERS, Content::Plain),
+    (0x5f, Content::Plain), // version of the instruction set
+    (0x66, Content::Plain), // source language
+    (0x6d, Content::Plain), // lets the next kernel start early
 ];
 
 /// The format of a record whose value follows it. Other formats hold 16 bits.

@@ -90,6 +90,14 @@ impl Kernel {
         self.functions.iter().any(|function| function.polls_in_loop() || (callee_polls && function.has_loop()))
     }
 
+    /// Whether it was declared with `__block_size__`, so that a launch gives no block, and its grid counts clusters.
+    pub fn declares_its_size(&self) -> bool {
+        self.cubin
+            .attributes(Some(self.functions[0].section))
+            .iter()
+            .any(|it| it.code == attribute::BLOCKS_ARE_CLUSTERS)
+    }
+
     /// Without a loop, a launch's size bounds its time, and so the cost of counting it.
     pub fn has_loop(&self) -> bool {
         self.functions.iter().any(Function::has_loop)

@@ -74,6 +74,7 @@ fn compile_programs(folder: &Path) {
         ("sanitized", "hosts/scenario.c hosts/linked/gpu.c hosts/linked/launches.c", "-fsanitize=address libcuda.so.1"),
         ("static", "hosts/scenario.c hosts/unlinked/starter.c", "-static"),
         ("libplugin.so", "hosts/libraries/plugin.c", "-shared libcuda.so.1"),
+        ("libnewer-call.so", "hosts/libraries/newer_call.c", "-shared libcuda.so.1"),
         ("liballocations.so", "hosts/libraries/allocations.c", "-shared"),
         ("libbroken-clock.so", "hosts/libraries/broken_clock.c", "-shared"),
         ("libslow-loader.so", "hosts/libraries/slow_loader.c", "-shared"),

@@ -60,7 +60,8 @@ struct Hook {
 }
 
 fn hooks() -> Vec<Hook> {
-    let (table, mut hooks) = (block("hooks/table.rs", "\nhooks! {"), Vec::new());
+    let table = ["GUARDED:", "LIGHT:"].map(|list| block("hooks/table.rs", &format!("\n    {list}"))).concat();
+    let mut hooks = Vec::new();
     let mut rest = table.as_str();
     while rest.contains('(') {
         let mut take = |from: &str, to: &str| {
@@ -84,6 +85,35 @@ fn hooks() -> Vec<Hook> {
     hooks
 }
 
+/// The exported names of the calls that are hooked by name alone.
+fn stream_calls() -> Vec<String> {
+    let list = block("hooks/stream_calls.rs", "\ncalls! {");
+    let groups = list.split(';').filter_map(|group| group.split_once('[')?.1.split_once("]:"));
+    let variants =
+        groups.flat_map(|(suffix, names)| words(names).flat_map(move |it| [it.into(), format!("{it}{suffix}")]));
+    variants.collect()
+}
+
+/// Else work could reach a stream between the check that the process is idle and a twin's load.
+#[test]
+fn every_call_that_takes_a_stream_is_hooked_or_gives_it_no_work() {
+    let typed = hooks().into_iter().flat_map(|hook| hook.exports.into_iter().chain(hook.per_thread_exports));
+    let hooked = BTreeSet::from_iter(typed.chain(stream_calls()));
+    let harmless = block("hooks/stream_calls.rs", "const HARMLESS");
+    let harmless = Vec::from_iter(words(harmless.split_once("];\n").unwrap().0).filter(|word| word.starts_with("cu")));
+
+    // With per-thread default streams, the header declares each such call under its name with a suffix.
+    let sandbox = Sandbox::new();
+    fs::write(sandbox.path("all.c"), PRELUDE.split("#include <cudaTypedefs").next().unwrap()).unwrap();
+    let declared = stdout_of(sandbox.command("cc").args(["-E", "all.c", "-isystem"]).arg(cuda().join("include")));
+    let variants = BTreeSet::from_iter(words(&declared).filter(|it| it.ends_with("_ptsz") || it.ends_with("_ptds")));
+    assert!(variants.len() > 80, "the header was not understood");
+    for variant in variants.into_iter().filter(|name| !harmless.iter().any(|start| name.starts_with(start))) {
+        let legacy = &variant[..variant.len() - "_ptsz".len()];
+        assert!(hooked.contains(variant) && hooked.contains(legacy), "{variant} has no hook");
+    }
+}
+
 #[test]
 fn the_library_exports_its_hooks_and_nothing_else() {
     let sandbox = Sandbox::new();
@@ -91,6 +121,7 @@ fn the_library_exports_its_hooks_and_nothing_else() {
     let listed = stdout_of(Command::new("nm").args(["--dynamic", "--defined-only"]).arg(library));
     let found = BTreeSet::from_iter(listed.lines().map(|line| line.rsplit(' ').next().unwrap().to_owned()));
     let hooked = hooks().into_iter().flat_map(|hook| [hook.exports, hook.per_thread_exports].concat());
+    let hooked = hooked.chain(stream_calls());
     assert_eq!(found, hooked.chain(["dlsym".to_owned()]).collect());
 }
 
@@ -134,10 +165,14 @@ fn attributes_have_the_drivers_numbers() {
         ("CapabilityMajor", "COMPUTE_CAPABILITY_MAJOR"),
         ("CapabilityMinor", "COMPUTE_CAPABILITY_MINOR"),
         ("RegistersPerSm", "MAX_REGISTERS_PER_MULTIPROCESSOR"),
+        ("SharedBytesPerSm", "MAX_SHARED_MEMORY_PER_MULTIPROCESSOR"),
+        ("ReservedSharedBytes", "RESERVED_SHARED_MEMORY_PER_BLOCK"),
         ("BlocksPerSm", "MAX_BLOCKS_PER_MULTIPROCESSOR"),
         ("MpsEnabled", "MPS_ENABLED"),
     ];
     let function = [
+        ("MaxThreads", "MAX_THREADS_PER_BLOCK"),
+        ("SharedBytes", "SHARED_SIZE_BYTES"),
         ("LocalBytes", "LOCAL_SIZE_BYTES"),
         ("Registers", "NUM_REGS"),
         ("MaxDynamicSharedBytes", "MAX_DYNAMIC_SHARED_SIZE_BYTES"),
@@ -152,6 +187,10 @@ fn attributes_have_the_drivers_numbers() {
     for (kind, prefix, names) in [("Device", "DEVICE", &device[..]), ("Function", "FUNC", &function)] {
         let variants = block("cuda/mod.rs", &format!("enum {kind}Attribute {{"));
         for (ours, number) in variants.lines().filter_map(|line| line.trim().strip_suffix(',')?.split_once(" = ")) {
+            // The header of CUDA 13.0 does not have it yet.
+            if ours == "SharedMemoryMode" {
+                continue;
+            }
             let (_, theirs) = names.iter().find(|it| it.0 == ours).unwrap_or_else(|| panic!("list {ours} above"));
             assertions.push(format!("static_assert(CU_{prefix}_ATTRIBUTE_{theirs} == {number});"));
         }

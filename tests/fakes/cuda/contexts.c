@@ -22,11 +22,13 @@ Context *current(void) {
     return context;
 }
 
+Context *owner_of(Context *context) { return context->parent ?: context; }
+
 static void end(Context *context) {
     WAIT_UNTIL(is_idle(context->device));
     EACH(Module, module, modules) if (module->context == context) end_module(module);
     end_streams(context);
-    end_events(context);
+    if (!context->parent) end_events(context);
     end_memory(context);
     context->id = 0;
     context->fault = CUDA_SUCCESS;
@@ -83,6 +85,30 @@ CUresult cuCtxDestroy_v2(CUcontext context) {
     context->alive = false;
     if (top() == context) depth--;
     return CUDA_SUCCESS;
+}
+
+/* A green context's handle is that of the context. Its resources are ignored. */
+CUresult cuGreenCtxCreate(CUgreenCtx *handle, CUdevResourceDesc, CUdevice device, unsigned) {
+    ENTER;
+    Context *context = create(&contexts);
+    context->parent = primary(device);
+    context->device = device;
+    context->id = ++last_id;
+    *handle = (CUgreenCtx)context;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxFromGreenCtx(CUcontext *context, CUgreenCtx green) {
+    ENTER;
+    *context = live(&contexts, green);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGreenCtxDestroy(CUgreenCtx green) { return cuCtxDestroy_v2((CUcontext)green); }
+
+void fake_leftovers(size_t counts[3]) {
+    counts[0] = allocated_bytes(), counts[1] = 0, counts[2] = live_events();
+    EACH(Module, module, modules) counts[1]++;
 }
 
 CUresult cuCtxGetId(CUcontext handle, unsigned long long *id) {

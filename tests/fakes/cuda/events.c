@@ -10,16 +10,25 @@ typedef struct CUevent_st {
     uint64_t recorded, reached, time;
     /* A stream waits for the recording that was the latest then. */
     uint64_t passed;
+    /* For another process's: the word that is set once that has recorded it. */
+    const volatile uint32_t *foreign;
+    bool destroyed;
 } Event;
 
-static POOL(events, Event, 1024);
+static POOL(events, Event, 4096);
 
 void end_events(Context *context) {
     EACH(Event, event, events) if (event->context == context) event->alive = false;
 }
 
+int live_events(void) {
+    int count = 0;
+    EACH(Event, event, events) count += !event->destroyed;
+    return count;
+}
+
 static CUresult state_of(Event *event) {
-    live(&events, event);
+    if (((Event *)live(&events, event))->destroyed) misuse(events.dead);
     return event->context->fault ?: event->reached == event->recorded ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
@@ -37,6 +46,21 @@ CUresult cuEventCreate(CUevent *event, unsigned) {
     return CUDA_SUCCESS;
 }
 
+/* Streams may still have work that names it, so its handle is not given out again. */
+CUresult cuEventDestroy_v2(CUevent event) {
+    ENTER;
+    ((Event *)live(&events, event))->destroyed = true;
+    return CUDA_SUCCESS;
+}
+
+/* The handle starts with the address of the word. */
+CUresult cuIpcOpenEventHandle(CUevent *event, CUipcEventHandle handle) {
+    ENTER;
+    (*event = create(&events))->context = current();
+    memcpy(&(*event)->foreign, &handle, sizeof(void *));
+    return CUDA_SUCCESS;
+}
+
 WITH_STREAM(cuEventRecord, _ptsz, (CUevent event, CUstream handle),
     Stream *stream = stream_of(handle, per_thread);
     live(&events, event);
@@ -44,7 +68,10 @@ WITH_STREAM(cuEventRecord, _ptsz, (CUevent event, CUstream handle),
     return enqueue(stream, (Work){reach, .to = (uintptr_t)event, .value = ++event->recorded});
 )
 
-static bool is_reached(Work *work, Stream *) { return ((Event *)live(&events, (void *)work->to))->passed >= work->value; }
+static bool is_reached(Work *work, Stream *) {
+    const Event *event = live(&events, (void *)work->to);
+    return event->foreign ? *event->foreign : event->passed >= work->value;
+}
 
 WITH_STREAM(cuStreamWaitEvent, _ptsz, (CUstream handle, CUevent event, unsigned),
     Work work = {is_reached, .to = (uintptr_t)event, .value = ((Event *)live(&events, event))->recorded};
@@ -69,4 +96,8 @@ CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
     if (!status && !(start->recorded && end->recorded)) return CUDA_ERROR_INVALID_HANDLE;
     *milliseconds = (end->time - start->time) / 1e6;
     return status;
+}
+
+CUresult cuEventElapsedTime_v2(float *milliseconds, CUevent start, CUevent end) {
+    return cuEventElapsedTime(milliseconds, start, end);
 }

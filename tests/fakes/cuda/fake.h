@@ -1,12 +1,14 @@
 /* A stand-in for libcuda.so.1, compiled against NVIDIA's own header.
  *
  * It loads real cubins and runs the kernels of tests/hosts/kernels.cu as C functions, some time
- * after their launch and in stream order. It has no thread: work advances whenever it is called.
+ * after their launch and in stream order. Only host functions get a thread: work advances
+ * whenever the driver is called. A load waits for the GPU's streams, and copies to the host share one engine.
  * Where the real driver would crash, hang or spoil a capture, it aborts and says why.
  *
  *   FAKE_CUDA_GPUS   compute capabilities, such as "90,80". UUIDs are those of the fake NVML's GPUs 1, 2...
  *   FAKE_CUDA_CUBIN  the cubin that every fatbin unpacks to and all PTX compiles to
  *   FAKE_CUDA_MICROS each kernel takes this long, by the wall clock too
+ *   FAKE_CUDA_LAZY   a function is loaded at its first use, which waits for the GPU as a module's load does
  *   FAKE_CUDA_LOG    a file that gets a line for each launch: see launches.c
  *   FAKE_CUDA_TWINS  what goes wrong with twins: "unloadable", "unlaunchable", "spoiled" or "faulty",
  *                    and for the kernels of `doctor`, "miscounting" or "harmful", or for one of them alone,
@@ -63,12 +65,19 @@ typedef struct CUctx_st {
     int retained;
     CUdevice device;
     CUresult fault;
+    /* For a green context: the primary one, which owns its memory and modules. */
+    struct CUctx_st *parent;
+    /* The threads that wait to load code, and keep launches out meanwhile. */
+    int loaders;
+    /* When its copy engine will be free. */
+    uint64_t engine_free;
 } Context;
 
 int device_count(void);
 /* Its number in the fake NVML. */
 int gpu_number(CUdevice device);
 Context *current(void);
+Context *owner_of(Context *context);
 
 /* memory.c */
 
@@ -77,6 +86,7 @@ void release(void *memory);
 /* Aborts unless all the bytes are in one allocation. */
 void *memory_at(CUdeviceptr address, size_t bytes);
 void end_memory(Context *context);
+size_t allocated_bytes(void);
 
 /* cubin.c */
 
@@ -124,6 +134,8 @@ typedef struct CUfunc_st {
     Module *module;
     const Code *code;
     int attributes[CU_FUNC_ATTRIBUTE_MAX];
+    CUfunc_cache cache;
+    bool loaded;
 } Function;
 
 extern Pool modules, functions;
@@ -131,6 +143,9 @@ Module *add_module(Context *context, const Cubin *cubin, Library *library);
 void end_module(Module *module);
 void *variable(Module *module, const char *name, size_t *bytes);
 Function *function_of(Module *module, const Code *code);
+/* What a load does first. */
+void await_gpu(Context *context);
+void load_function(Function *function);
 bool is_kernel(const void *handle);
 /* What a `CUfunction` or a `CUkernel` means in a context. */
 Function *resolve(void *handle, Context *context);
@@ -154,6 +169,8 @@ int declared_parameters(const char *name);
 /* What FAKE_CUDA_MICROS says, in nanoseconds, or 0. */
 uint64_t paced_nanos(void);
 uint64_t nanos_of(const Launch *launch);
+/* What it takes by the wall clock. */
+uint64_t wall_nanos_of(const Launch *launch);
 /* False if it is still waiting. */
 bool run_kernel(const Launch *launch, uint64_t *clock);
 
@@ -166,6 +183,8 @@ typedef struct Work {
     CUdeviceptr to, from;
     size_t bytes;
     uint64_t value, due;
+    /* It may be done before its call returns. */
+    bool is_prompt;
     struct Work *next;
 } Work;
 
@@ -184,11 +203,13 @@ Stream *stream_of(CUstream handle, bool per_thread);
 CUresult enqueue(Stream *stream, Work work);
 void advance(void);
 bool is_idle(CUdevice device);
+bool are_all_idle(void);
 bool any_capture(void);
 /* For the calls that a capture in global mode forbids to every thread. */
 void unsafe_in_capture(void);
 void end_streams(Context *context);
 void end_events(Context *context);
+int live_events(void);
 
 /* graphs.c */
 
@@ -202,6 +223,9 @@ void count_in_window(const Launch *launch, const Context *context);
 #pragma GCC visibility pop
 
 CUresult fake_window_edge(CUcontext context, bool opens, uint64_t *counted);
+
+/* What is left in the driver: bytes of memory, modules and events. */
+void fake_leftovers(size_t counts[3]);
 
 /* Defines an entry point and its variant for per-thread default streams. The body can read `per_thread`. */
 #define WITH_STREAM(name, suffix, parameters, ...) \

@@ -13,12 +13,18 @@ Function *function_of(Module *module, const Code *code) {
     EACH(Function, function, functions) if (function->code == code) return function;
     Function *function = create(&functions);
     *function = (Function){true, module, code, {
+        [CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK] = 1024,
         [CU_FUNC_ATTRIBUTE_NUM_REGS] = code->registers,
         [CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES] = code->stack_bytes,
         [CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES] = 48 << 10,
         [CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT] = CU_SHAREDMEM_CARVEOUT_DEFAULT,
-    }};
+    }, CU_FUNC_CACHE_PREFER_NONE, code->role != ORIGINAL || !getenv("FAKE_CUDA_LAZY")};
     return function;
+}
+
+void load_function(Function *function) {
+    if (!function->loaded) await_gpu(function->module->context);
+    function->loaded = true;
 }
 
 static int least(int a, int b) { return a < b ? a : b; }
@@ -29,7 +35,8 @@ int blocks_per_sm(const Function *function, int threads, size_t shared_bytes) {
     if (threads < 1 || threads > 1024 || shared_bytes > (size_t)most_shared) return 0;
     int warps_by_registers = 16384 / ((function->code->registers + 7) / 8 * 256) * 4;
     int by_warps = least(64, warps_by_registers) / ((threads + 31) / 32);
-    return least(least(32, by_warps), (228 << 10) / (shared_bytes + 1024));
+    int carveout = function->cache == CU_FUNC_CACHE_PREFER_L1 && shared_bytes < 63 << 10 ? 64 << 10 : 228 << 10;
+    return least(least(32, by_warps), carveout / (shared_bytes + 1024));
 }
 
 CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction function, int threads, size_t shared) {
@@ -50,6 +57,12 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
     if (attribute < CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES || attribute >= CU_FUNC_ATTRIBUTE_MAX)
         return CUDA_ERROR_INVALID_VALUE;
     function->attributes[attribute] = value;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuFuncSetCacheConfig(CUfunction function, CUfunc_cache preference) {
+    ENTER_WITH(function);
+    function->cache = preference;
     return CUDA_SUCCESS;
 }
 
@@ -75,5 +88,6 @@ CUresult cuFuncGetParamInfo(CUfunction function, size_t index, size_t *offset, s
 
 CUresult cuFuncLoad(CUfunction function) {
     ENTER_WITH(function);
+    load_function(function);
     return CUDA_SUCCESS;
 }

@@ -11,10 +11,19 @@ typedef struct CUgraphNode_st {
     CUgraphNode source;
 } Node;
 
+typedef struct CUuserObject_st {
+    bool alive;
+    int references;
+    CUhostFn destroy;
+    void *data;
+} UserObject;
+
 typedef struct CUgraph_st {
     bool alive;
     size_t count;
     Node *nodes[MAX_NODES];
+    /* It holds one reference, to one object at most. */
+    CUuserObject object;
 } Graph;
 
 typedef struct CUgraphExec_st {
@@ -25,7 +34,29 @@ typedef struct CUgraphExec_st {
 
 static POOL(nodes, Node, 256);
 static POOL(graphs, Graph, 64);
-static POOL(executables, Executable, 16);
+static POOL(executables, Executable, 32);
+
+static POOL(objects, UserObject, 16);
+
+static void hold(Graph *graph, UserObject *object) {
+    UserObject *before = graph->object;
+    if ((graph->object = object)) object->references++;
+    if (before && --before->references == 0) before->alive = false, before->destroy(before->data);
+}
+
+CUresult cuUserObjectCreate(CUuserObject *object, void *data, CUhostFn destroy, unsigned references, unsigned) {
+    ENTER;
+    *(*object = create(&objects)) = (UserObject){true, references, destroy, data};
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphRetainUserObject(CUgraph graph, CUuserObject object, unsigned count, unsigned flags) {
+    ENTER;
+    if (count != 1 || flags != CU_GRAPH_USER_OBJECT_MOVE) return CUDA_ERROR_NOT_SUPPORTED;
+    hold(live(&graphs, graph), live(&objects, object));
+    object->references--;
+    return CUDA_SUCCESS;
+}
 
 Graph *new_graph(void) { return create(&graphs); }
 
@@ -42,6 +73,7 @@ void add_launch(Graph *graph, const Launch *launch) {
 static Graph *copy_of(Graph *graph) {
     live(&graphs, graph);
     Graph *copy = new_graph();
+    hold(copy, graph->object);
     for (size_t i = 0; i < graph->count; i++) {
         Node *node = add_node(copy, *graph->nodes[i]);
         node->source = graph->nodes[i];
@@ -55,6 +87,7 @@ static void destroy(Graph *graph) {
         if (graph->nodes[i]->inner) destroy(graph->nodes[i]->inner);
         graph->nodes[i]->alive = false;
     }
+    hold(graph, NULL);
     graph->alive = false;
 }
 
@@ -198,6 +231,7 @@ static bool are_alike(const Graph *one, const Graph *other) {
 /* Nodes that were disabled stay so. */
 static CUresult update(Graph *graph, Graph *model) {
     if (!are_alike(graph, live(&graphs, model))) return CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE;
+    hold(graph, model->object);
     for (size_t i = 0; i < graph->count; i++) {
         graph->nodes[i]->launch = model->nodes[i]->launch;
         if (graph->nodes[i]->inner) update(graph->nodes[i]->inner, model->nodes[i]->inner);

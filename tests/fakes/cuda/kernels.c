@@ -74,6 +74,13 @@ static bool nothing(const Launch *) { return true; }
 
 static bool await_sum(const Launch *launch) { return TARGET(uint64_t, 0) != 0; }
 
+static bool bump(const Launch *launch) { return ++TARGET(unsigned, 0), true; }
+
+static bool chain(const Launch *launch) {
+    TARGET(uint64_t, 0) = TARGET(uint64_t, 0) * 3 + ARGUMENT(unsigned, 1);
+    return true;
+}
+
 static bool crash(const Launch *launch) {
     launch->function->module->context->fault = CUDA_ERROR_ILLEGAL_ADDRESS;
     return true;
@@ -87,7 +94,8 @@ static const struct Source {
 } SOURCES[] = {
     {"mixed", 5, mixed},         {"stateful", 1, stateful}, {"nothing", 0, nothing},
     {"await_sum", 1, await_sum}, {"crash", 0, crash},       {"ncclDevKernel_Crash", 0, crash},
-    {"known_counts", 2, known_counts}, {NULL, 2, add},
+    {"bump", 1, bump},           {"chain", 2, chain},       {"busy", 1, nothing},
+    {"await_briefly", 1, await_sum}, {"known_counts", 2, known_counts}, {NULL, 2, add},
 };
 
 static const struct Source *source_of(const char *name) {
@@ -111,8 +119,12 @@ static uint64_t probed_blocks(const Launch *launch) {
     return (product(launch->grid) * (last.limit + 1ull) + last.salt) >> 32;
 }
 
+static bool is_busy(const Launch *launch) { return !strcmp(launch->function->code->name, "busy"); }
+
+uint64_t wall_nanos_of(const Launch *launch) { return is_busy(launch) || paced_nanos() ? nanos_of(launch) : 0; }
+
 uint64_t nanos_of(const Launch *launch) {
-    uint64_t nanos = paced_nanos() ?: NANOS;
+    uint64_t nanos = is_busy(launch) ? 1000ull * ARGUMENT(unsigned, 0) : paced_nanos() ?: NANOS;
     return nanos + nanos * (COUNTING_SLOWDOWN - 1) * probed_blocks(launch) / product(launch->grid);
 }
 

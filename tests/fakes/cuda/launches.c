@@ -15,12 +15,12 @@ static void log_launch(const Stream *stream, const Launch *it) {
     if (file < 0) return;
     const Code *code = it->function->code;
     const int *attributes = it->function->attributes;
-    dprintf(file, "%s %d %s %s grid=%u,%u,%u block=%u,%u,%u shared=%u/%d carveout=%d cluster=%u/%d cooperative=%d\n",
+    dprintf(file, "%s %d %s %s grid=%u,%u,%u block=%u,%u,%u shared=%u/%d carveout=%d cluster=%u/%d cooperative=%d cache=%d\n",
             ROLES[code->role], gpu_number(stream->context->device), code->name, STREAMS[stream->kind], it->grid[0],
             it->grid[1], it->grid[2], it->block[0], it->block[1], it->block[2], it->shared_bytes,
             attributes[CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES],
             attributes[CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT], it->cluster,
-            attributes[CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED], it->cooperative);
+            attributes[CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED], it->cooperative, it->function->cache);
     close(file);
 }
 
@@ -46,7 +46,7 @@ CUresult take_arguments(Launch *launch, void **parameters, void **extra) {
 static bool run(Work *work, Stream *stream) { return run_kernel(&work->launch, &stream->clock); }
 
 CUresult submit(Stream *stream, const Launch *launch) {
-    CUresult status = enqueue(stream, (Work){run, .launch = *launch, .due = paced_nanos() ? nanos_of(launch) : 0});
+    CUresult status = enqueue(stream, (Work){run, .launch = *launch, .due = wall_nanos_of(launch)});
     if (status) return status;
     log_launch(stream, launch);
     count_in_window(launch, stream->context);
@@ -59,12 +59,14 @@ static CUresult launch_on(Stream *stream, CUfunction handle, Launch launch, void
     bool is_twin = function->code->role != ORIGINAL;
     if (is_twin && stream->capture) misuse("a twin is being captured");
     if (is_twin && twins_are("unlaunchable")) return CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES;
-    if (function->module->context != stream->context) return CUDA_ERROR_INVALID_HANDLE;
+    if (function->module->context != owner_of(stream->context)) return CUDA_ERROR_INVALID_HANDLE;
     if (!launch.grid[0] || !launch.grid[1] || !launch.grid[2]) return CUDA_ERROR_INVALID_VALUE;
     if (!blocks_per_sm(function, launch.block[0] * launch.block[1] * launch.block[2], launch.shared_bytes))
         return CUDA_ERROR_INVALID_VALUE;
     CUresult status = take_arguments(&launch, parameters, extra);
     if (status) return status;
+    load_function(launch.function);
+    WAIT_UNTIL(!function->module->context->loaders);
     if (!stream->capture) return submit(stream, &launch);
     add_launch(stream->capture, &launch);
     return CUDA_SUCCESS;

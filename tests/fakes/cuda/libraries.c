@@ -12,7 +12,7 @@ static POOL(kernels, Kernel, 256);
 
 static Module *module_of(Library *library, Context *context) {
     live(&libraries, library);
-    EACH(Module, module, modules) if (module->library == library && module->context == context) return module;
+    EACH(Module, module, modules) if (module->library == library && module->context == owner_of(context)) return module;
     return add_module(context, &library->cubin, library);
 }
 
@@ -100,6 +100,13 @@ CUresult cuKernelGetFunction(CUfunction *function, CUkernel kernel) {
     ENTER;
     if (!is_kernel(kernel)) return CUDA_ERROR_INVALID_HANDLE;
     *function = resolve(kernel, current());
+    return CUDA_SUCCESS;
+}
+
+/* It takes effect in the current context, which must be on that device. */
+CUresult cuKernelSetCacheConfig(CUkernel kernel, CUfunc_cache preference, CUdevice) {
+    ENTER;
+    resolve(kernel, current())->cache = preference;
     return CUDA_SUCCESS;
 }
 

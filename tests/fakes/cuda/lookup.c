@@ -19,6 +19,7 @@
     ONE(cuLaunchKernelEx, FUTURE, future_launch) \
     TWO(cuLaunchKernelEx, 11060, cuLaunchKernelEx, cuLaunchKernelEx_ptsz) \
     TWO(cuLaunchKernel, 4000, cuLaunchKernel, cuLaunchKernel_ptsz) \
+    TWO(cuStreamWaitFuture, FUTURE, cuStreamWaitFuture, cuStreamWaitFuture_ptsz) \
     TWO(cuStreamSynchronize, 2000, cuStreamSynchronize, cuStreamSynchronize_ptsz)
 
 /* A signature that no CUDA has had. It says whether its seven arguments arrived. */

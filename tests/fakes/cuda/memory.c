@@ -12,7 +12,7 @@ static POOL(allocations, Allocation, 1024);
 
 void *allocate(Context *context, size_t bytes) {
     Allocation *allocation = create(&allocations);
-    *allocation = (Allocation){true, context, malloc(bytes), bytes};
+    *allocation = (Allocation){true, owner_of(context), malloc(bytes), bytes};
     /* New memory is not clear. */
     return memset(allocation->start, 0xAB, bytes);
 }
@@ -24,6 +24,12 @@ void release(void *memory) {
 
 void end_memory(Context *context) {
     EACH(Allocation, allocation, allocations) if (allocation->context == context) allocation->alive = false;
+}
+
+size_t allocated_bytes(void) {
+    size_t bytes = 0;
+    EACH(Allocation, allocation, allocations) bytes += allocation->bytes;
+    return bytes;
 }
 
 void *memory_at(CUdeviceptr address, size_t bytes) {
@@ -47,9 +53,25 @@ CUresult cuMemHostAlloc(void **address, size_t bytes, unsigned flags) {
     return flags ? CUDA_ERROR_NOT_SUPPORTED : CUDA_SUCCESS;
 }
 
+/* Only warpmeter calls it, which may not risk a wait. */
+CUresult cuMemHostRegister_v2(void *address, size_t bytes, unsigned) {
+    ENTER;
+    unsafe_in_capture();
+    if (!are_all_idle()) misuse("memory is pinned, while a GPU has work");
+    *(Allocation *)create(&allocations) = (Allocation){true, owner_of(current()), address, bytes};
+    return CUDA_SUCCESS;
+}
+
 static bool copy(Work *work, Stream *) {
     memmove(memory_at(work->to, work->bytes), memory_at(work->from, work->bytes), work->bytes);
     return true;
+}
+
+/* The engine takes copies in the order in which their streams reach them. A MiB takes 50 ms, and less takes no time. */
+static bool copy_by_engine(Work *work, Stream *stream) {
+    uint64_t *engine_free = &owner_of(stream->context)->engine_free, time = now();
+    if (!work->value) work->value = *engine_free = (*engine_free > time ? *engine_free : time) + (work->bytes >> 20) * 50000000;
+    return time >= work->value && copy(work, stream);
 }
 
 static bool fill(Work *work, Stream *) {
@@ -68,7 +90,8 @@ WITH_STREAM(cuMemcpyDtoDAsync_v2, _ptsz, (CUdeviceptr to, CUdeviceptr from, size
 
 /* Only into pinned memory: into any other, the real call waits for the stream. */
 WITH_STREAM(cuMemcpyDtoHAsync_v2, _ptsz, (void *to, CUdeviceptr from, size_t bytes, CUstream stream),
-    return enqueue(stream_of(stream, per_thread), (Work){copy, .to = (uintptr_t)to, .from = from, .bytes = bytes});
+    Work work = {copy_by_engine, .to = (uintptr_t)to, .from = from, .bytes = bytes, .is_prompt = true};
+    return enqueue(stream_of(stream, per_thread), work);
 )
 
 WITH_STREAM(cuMemcpyHtoD_v2, _ptds, (CUdeviceptr to, const void *from, size_t bytes),

@@ -5,7 +5,7 @@ POOL(modules, Module, 128);
 
 Module *add_module(Context *context, const Cubin *cubin, Library *library) {
     Module *module = create(&modules);
-    *module = (Module){true, context, library, *cubin, {}};
+    *module = (Module){true, owner_of(context), library, *cubin, {}};
     for (int i = 0; i < cubin->variable_count; i++)
         module->variables[i] = memset(allocate(context, cubin->variables[i].size), 0, cubin->variables[i].size);
     return module;
@@ -27,18 +27,24 @@ void *variable(Module *module, const char *name, size_t *bytes) {
     return NULL;
 }
 
-/* Loading and unloading wait for the GPU. The program may choose to risk that, and warpmeter may not. */
-static void await_gpu(const Cubin *cubin, CUdevice device) {
+void await_gpu(Context *context) {
+    context->loaders++;
+    WAIT_UNTIL(is_idle(context->device));
+    context->loaders--;
+}
+
+/* Loading and unloading wait for the GPU. The program may choose to risk that, and warpmeter may not, on any GPU. */
+static void await_gpu_for(const Cubin *cubin, Context *context) {
     unsafe_in_capture();
-    if (cubin->kernels[0].role != ORIGINAL && !is_idle(device)) misuse("a twin's module, while the GPU has work");
-    WAIT_UNTIL(is_idle(device));
+    if (cubin->kernels[0].role != ORIGINAL && !are_all_idle()) misuse("a twin's module, while a GPU has work");
+    await_gpu(owner_of(context));
 }
 
 static CUresult load(CUmodule *module, const void *image) {
     Cubin cubin;
     CUresult status = image ? read_image(&cubin, image) : CUDA_ERROR_FILE_NOT_FOUND;
     if (status) return status;
-    await_gpu(&cubin, current()->device);
+    await_gpu_for(&cubin, current());
     if (cubin.kernels[0].role != ORIGINAL && twins_are("unloadable")) return CUDA_ERROR_INVALID_IMAGE;
     *module = add_module(current(), &cubin, NULL);
     return CUDA_SUCCESS;
@@ -70,7 +76,7 @@ CUresult cuModuleLoad(CUmodule *module, const char *path) {
 CUresult cuModuleUnload(CUmodule module) {
     ENTER;
     live(&modules, module);
-    await_gpu(&module->cubin, module->context->device);
+    await_gpu_for(&module->cubin, module->context);
     end_module(module);
     return CUDA_SUCCESS;
 }

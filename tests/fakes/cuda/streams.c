@@ -1,4 +1,5 @@
-/* Queues of work, and their capture. No stream waits for another, not even for the legacy one. */
+/* Queues of work, and their capture. The legacy stream answers for the blocking ones, but does not wait for them. */
+#include <pthread.h>
 #include <unistd.h>
 
 #include "fake.h"
@@ -55,11 +56,12 @@ void unsafe_in_capture(void) {
 CUresult enqueue(Stream *stream, Work work) {
     if (uncaptured(stream)->context->fault) return stream->context->fault;
     /* It comes with the time that it takes. */
-    uint64_t begins = now() + LATENCY_NANOS;
+    uint64_t begins = now() + (work.is_prompt ? 0 : LATENCY_NANOS);
     work.due += stream->first && stream->last->due > begins ? stream->last->due : begins;
     Work *added = memcpy(malloc(sizeof work), &work, sizeof work);
     *(stream->first ? &stream->last->next : &stream->first) = added;
     stream->last = added;
+    if (work.is_prompt) advance();
     return CUDA_SUCCESS;
 }
 
@@ -79,6 +81,17 @@ bool is_idle(CUdevice device) {
     return true;
 }
 
+bool are_all_idle(void) {
+    EACH(Stream, stream, streams) if (stream->first) return false;
+    return true;
+}
+
+static bool has_work(const Stream *stream) {
+    EACH(Stream, it, streams)
+        if (stream->kind == LEGACY && it->context == stream->context && it->blocking && it->first) return true;
+    return stream->first;
+}
+
 void end_streams(Context *context) {
     EACH(Stream, stream, streams) if (stream->context == context) stream->alive = false;
 }
@@ -86,6 +99,12 @@ void end_streams(Context *context) {
 CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
     ENTER;
     *stream = add_stream((Stream){.context = current(), .blocking = !(flags & CU_STREAM_NON_BLOCKING)});
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGreenCtxStreamCreate(CUstream *stream, CUgreenCtx green, unsigned, int) {
+    ENTER;
+    *stream = add_stream((Stream){.context = (Context *)green});
     return CUDA_SUCCESS;
 }
 
@@ -98,13 +117,26 @@ CUresult cuStreamDestroy_v2(CUstream stream) {
 
 WITH_STREAM(cuStreamGetCtx, _ptsz, (CUstream stream, CUcontext *context),
     *context = stream_of(stream, per_thread)->context;
+    /* As before CUDA 13. */
+    return (*context)->parent ? CUDA_ERROR_NOT_SUPPORTED : CUDA_SUCCESS;
+)
+
+WITH_STREAM(cuStreamGetCtx_v2, _ptsz, (CUstream stream, CUcontext *context, CUgreenCtx *green),
+    Context *own = stream_of(stream, per_thread)->context;
+    *context = owner_of(own);
+    *green = own->parent ? (CUgreenCtx)own : NULL;
+    return CUDA_SUCCESS;
+)
+
+WITH_STREAM(cuStreamGetFlags, _ptsz, (CUstream stream, unsigned *flags),
+    *flags = stream_of(stream, per_thread)->blocking ? CU_STREAM_DEFAULT : CU_STREAM_NON_BLOCKING;
     return CUDA_SUCCESS;
 )
 
 WITH_STREAM(cuStreamQuery, _ptsz, (CUstream handle),
     Stream *stream = uncaptured(stream_of(handle, per_thread));
     unsafe_in_capture();
-    return stream->context->fault ?: stream->first ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
+    return stream->context->fault ?: has_work(stream) ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
 )
 
 WITH_STREAM(cuStreamSynchronize, _ptsz, (CUstream handle),
@@ -118,6 +150,34 @@ static bool has_reached(Work *work, Stream *) { return *(uint32_t *)memory_at(wo
 WITH_STREAM(cuStreamWaitValue32_v2, _ptsz, (CUstream stream, CUdeviceptr address, cuuint32_t value, unsigned flags),
     if (flags != CU_STREAM_WAIT_VALUE_GEQ) return CUDA_ERROR_NOT_SUPPORTED;
     return enqueue(stream_of(stream, per_thread), (Work){has_reached, .from = address, .value = value});
+)
+
+/* A call that no CUDA has had, and that does the same. */
+CUresult cuStreamWaitFuture(CUstream, CUdeviceptr), cuStreamWaitFuture_ptsz(CUstream, CUdeviceptr);
+WITH_STREAM(cuStreamWaitFuture, _ptsz, (CUstream stream, CUdeviceptr address),
+    return enqueue(stream_of(stream, per_thread), (Work){has_reached, .from = address, .value = 1});
+)
+
+enum { NOT_CALLED, CALLED, RETURNED };
+
+static void *call_on_thread(void *argument) {
+    Work *work = argument;
+    ((CUhostFn)work->to)((void *)work->from);
+    __atomic_store_n(&work->value, RETURNED, __ATOMIC_RELEASE);
+    return NULL;
+}
+
+static bool call_host(Work *work, Stream *) {
+    pthread_t thread;
+    if (__atomic_load_n(&work->value, __ATOMIC_ACQUIRE) == NOT_CALLED) {
+        work->value = CALLED;
+        if (pthread_create(&thread, NULL, call_on_thread, work) || pthread_detach(thread)) misuse("no thread");
+    }
+    return __atomic_load_n(&work->value, __ATOMIC_ACQUIRE) == RETURNED;
+}
+
+WITH_STREAM(cuLaunchHostFunc, _ptsz, (CUstream stream, CUhostFn function, void *data),
+    return enqueue(stream_of(stream, per_thread), (Work){call_host, .to = (uintptr_t)function, .from = (uintptr_t)data});
 )
 
 WITH_STREAM(cuStreamBeginCapture_v2, _ptsz, (CUstream handle, CUstreamCaptureMode mode),

@@ -1,6 +1,7 @@
 #include "gpu.h"
 
 #include <pthread.h>
+#include <time.h>
 
 Gpu start(void) {
     enter_primary(0);
@@ -44,6 +45,12 @@ CUfunction function_named(CUmodule module, const char *name) {
 void finish(const Sum *sum) {
     CHECK(cuCtxSynchronize());
     printf("sum %llu\n", *sum);
+}
+
+double seconds_now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec + time.tv_nsec * 1e-9;
 }
 
 void on_threads(int count, void *(*work)(void *), void *argument) {

@@ -25,6 +25,7 @@ CUstream new_stream(void);
 CUfunction function_named(CUmodule module, const char *name);
 /* Waits for the current context, and prints the sum. */
 void finish(const Sum *sum);
+double seconds_now(void);
 /* Runs `work` on this many threads, and waits for them. */
 void on_threads(int count, void *(*work)(void *), void *argument);
 

@@ -72,8 +72,6 @@ struct State {
     surpluses: HashMap<DeviceId, bool>,
     published: f64,
     said: Vec<Reason>,
-    /// Makes threads' own default streams tell when they are done.
-    fences: Option<Arc<()>>,
 }
 
 impl Default for Counters {
@@ -126,8 +124,6 @@ impl Counters {
         if (now - state.published).abs() >= REVIEW {
             state.publish(region, now);
         }
-        // A program that has gone quiet need not pay for fences.
-        state.fences.take_if(|_| state.open.is_none() && (share == 0.0 || now > state.schedule.due + 2.0 * LATE));
         monitor.budget.share_with_windows(share > 0.0 && !state.has_stopped);
         self.next.store(state.next().to_bits(), Relaxed);
     }
@@ -159,7 +155,6 @@ impl State {
             surveys,
             surpluses,
             said,
-            fences: None,
         }
     }
 
@@ -187,7 +182,6 @@ impl State {
             }
             Some(_) => self.release(monitor, region),
             None if now >= self.next() => {
-                self.fences.get_or_insert_with(|| monitor.workshop.token());
                 if self.schedule.opens(now, throw, launches)
                     && (now > self.schedule.due + LATE || self.is_turn_of(monitor, context))
                 {
@@ -205,7 +199,7 @@ impl State {
     }
 
     fn open(&mut self, monitor: &'static Monitor, region: &Region, context: &Arc<Context>) {
-        let Some(_delay) = exit::delay().filter(|_| !monitor.contexts.is_capturing()) else { return };
+        let Some(_delay) = exit::delay().filter(|_| !monitor.streams.is_capturing()) else { return };
         let mut bill = Bill::default();
         let window = can_have_windows(monitor, context)
             .and_then(|()| Window::open(monitor, region, context, &mut self.plans, &mut bill));
@@ -240,9 +234,7 @@ impl State {
                 self.open = Some(Open { closes: now + CHECK, cost, ..open });
             }
             Err(Reason::NeverIdle) => {
-                let fences = self.fences.take();
                 self.fail(monitor, region, Reason::NeverIdle, cost);
-                self.fences = fences;
                 self.open = Some(Open { closes: self.schedule.due, cost: 0.0, is_spoiled: true, ..open });
             }
             Err(reason) => self.fail(monitor, region, reason, cost),
@@ -257,7 +249,6 @@ impl State {
                     region.set_windows_note("");
                 }
                 self.schedule.taken(open.opened, self.share, cost);
-                self.fences = None;
                 monitor.counters.permits.resume();
             }
         }
@@ -270,7 +261,7 @@ impl State {
         let mut bill = Bill::default();
         if open.window.close(monitor, region, Duration::ZERO, &mut bill).err() != Some(Reason::NeverIdle) {
             log!(monitor, "gave up a window of hardware counters at {:.3}", now());
-            (self.open, self.fences) = (None, None);
+            self.open = None;
         }
         pay(region, &bill);
     }
@@ -290,7 +281,7 @@ impl State {
 
     fn fail(&mut self, monitor: &Monitor, region: &Region, reason: Reason, cost: f64) {
         monitor.counters.permits.resume();
-        (self.fences, self.has_stopped) = (None, !reason.may_pass());
+        self.has_stopped = !reason.may_pass();
         if reason == Reason::HeldByAnother {
             self.schedule.give_way(Dice::of(RandomState::new().hash_one(())));
         }

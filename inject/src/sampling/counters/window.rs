@@ -1,7 +1,7 @@
 //! One window, from the moment at which the GPU is idle to the next.
 //!
 //! CUPTI waits for the GPU at both edges and blocks launches meanwhile, as loading a module does. Opening a window
-//! during a stream's capture even leaves the context with a fault. So both are done behind the [gate](crate::gate).
+//! during a stream's capture even leaves the context with a fault. So both are done behind the [gate](crate::quiesce::gate).
 
 use std::collections::HashMap;
 use std::ffi::CStr;
@@ -13,10 +13,11 @@ use warpmeter_proto::ShapeId;
 use crate::cuda::Relaxed as RelaxedCapture;
 use crate::cupti::{self, Attached, Library, Plan, Reason};
 use crate::monitor::{Monitor, log};
+use crate::quiesce::{self, Activity};
 use crate::region::Region;
 use crate::registry::Context;
 use crate::sampler::Reading;
-use crate::sampling::{flights, idle};
+use crate::sampling::flights;
 use crate::system::{exit, process};
 
 /// They fit one pass. Coalescence would need the size of each access, which takes a replay.
@@ -81,10 +82,14 @@ fn at_rest<T>(
     work: impl FnOnce() -> T,
 ) -> cupti::Result<T> {
     let (_relaxed, mut started, mut gate) = (RelaxedCapture::new(), Instant::now(), None);
-    let is_idle = idle::wait(patience, || {
-        gate = gate.take().or_else(|| is_ready().then(|| monitor.gate.close())?);
-        let _alive = monitor.contexts.keep_alive().filter(|_| context.is_alive())?;
-        gate.as_ref().map_or(Some(false), |gate| idle::is_idle(monitor, context, gate))
+    let is_idle = quiesce::wait(patience, || {
+        if gate.is_none() && is_ready() {
+            match quiesce::may_load(monitor) {
+                Activity::Idle => gate = monitor.gate.close(),
+                other => return other,
+            }
+        }
+        gate.as_ref().map_or(Activity::Busy, |gate| quiesce::activity(monitor, gate))
     });
     let alive = monitor.contexts.keep_alive().filter(|_| is_idle && context.is_alive());
     let result = alive.as_ref().and_then(|_| context.handle.enter().ok()).map(|_current| {

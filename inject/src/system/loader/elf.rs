@@ -34,7 +34,7 @@ pub struct Elf<'a> {
     /// Empty for the executable.
     pub path: &'a CStr,
     /// What the loader adds to the addresses in its file.
-    bias: usize,
+    pub bias: usize,
     headers: &'a [Elf64_Phdr],
 }
 

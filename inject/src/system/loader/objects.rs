@@ -1,5 +1,6 @@
 //! The objects that are loaded, which the program may unload at any time.
 
+use std::collections::HashSet;
 use std::ffi::CString;
 use std::ops::{ControlFlow, Range};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -84,15 +85,15 @@ pub(super) fn while_mapped<T>(address: usize, mut visit: impl FnMut(Elf<'_>) -> 
     result
 }
 
-/// The symbols with this prefix that any loaded object but ours imports, sorted and each once.
-///
-/// It reads every object's relocations, which takes milliseconds in a large program: ask again only when
-/// [`load_count`] has changed.
-#[allow(dead_code)]
-pub fn imports(prefix: &[u8]) -> Vec<CString> {
+/// Tells loaded objects apart: a path, and the address at which it was mapped.
+pub type ObjectId = (CString, usize);
+
+/// The symbols with this prefix that objects import, sorted and each once. It leaves out ours and those in `seen`, to
+/// which it adds the others: reading every object's relocations takes milliseconds in a large program.
+pub fn imports(prefix: &[u8], seen: &mut HashSet<ObjectId>) -> Vec<CString> {
     let (section, mut names) = (CriticalSection::enter(), Vec::new());
     elf::for_each_loaded(|object| {
-        if !object.is_own() {
+        if !object.is_own() && seen.insert((object.path.into(), object.bias)) {
             let all = object.imports().map(|(_, import)| import.name());
             names.extend(all.filter(|name| name.to_bytes().starts_with(prefix)).map(CString::from));
         }
@@ -105,7 +106,6 @@ pub fn imports(prefix: &[u8]) -> Vec<CString> {
 }
 
 /// How many objects have been loaded so far, those that were unloaded again included. It makes no system call.
-#[allow(dead_code)]
 pub fn load_count() -> u64 {
     let (_section, mut count) = (CriticalSection::enter(), 0);
     elf::iterate(|info| {
@@ -131,11 +131,12 @@ mod tests {
         let arguments = "-shared -fPIC -Wl,-z,lazy probe.c -o probe.so".split(' ');
         assert!(Command::new("cc").args(arguments).current_dir(folder.path()).status().unwrap().success());
 
-        let before = load_count();
-        assert!(imports(b"probe_").is_empty());
+        let (before, mut seen) = (load_count(), HashSet::new());
+        assert!(imports(b"probe_", &mut seen).is_empty());
         let path = CString::new(folder.path().join("probe.so").to_str().unwrap()).unwrap();
         symbol_from(&path, c"probe_defined").unwrap();
         assert!(load_count() > before);
-        assert_eq!(imports(b"probe_"), [c"probe_called", c"probe_taken"].map(CString::from));
+        assert_eq!(imports(b"probe_", &mut seen), [c"probe_called", c"probe_taken"].map(CString::from));
+        assert!(imports(b"probe_", &mut seen).is_empty());
     }
 }

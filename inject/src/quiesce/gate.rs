@@ -1,19 +1,16 @@
-//! Holds back the program's launches while a twin is loaded.
+//! Holds back the calls that give the GPU work while a twin is loaded.
 //!
-//! Loading a module waits for running kernels and blocks launches meanwhile, which deadlocks a
-//! kernel that waits for a later launch. So a twin is loaded only when nothing runs, and nothing
-//! can start.
+//! It is an asymmetric reader-writer lock. Launches are the readers and need only plain stores, since the rare writer
+//! runs membarrier(2) on their behalf.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, compiler_fence};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
+use super::POLL_INTERVAL;
 use crate::lock;
-use crate::system::barrier;
-
-/// How long a thread sleeps between looks at something that it waits for.
-pub const NAP: Duration = Duration::from_micros(20);
+use crate::system::{barrier, cancellation};
 
 /// The bits of the gate's state. With `BARRIER`, whoever closes it runs a barrier on all threads.
 const CLOSED: u8 = 1;
@@ -29,6 +26,8 @@ pub struct Gate {
     state: AtomicU8,
     /// The calls without a seat that are giving the GPU work.
     standing: AtomicU32,
+    /// Set by a thread that finds it closed.
+    has_waiters: AtomicBool,
     seats: Mutex<Vec<Arc<Seat>>>,
     /// When it lets threads through though it is closed.
     gives_way: Mutex<Option<Instant>>,
@@ -78,8 +77,10 @@ impl Gate {
                 return pass;
             }
             drop(pass);
+            self.has_waiters.store(true, Relaxed);
+            let _deferred = cancellation::Deferred::new();
             while self.is_closed() {
-                std::thread::sleep(NAP);
+                std::thread::sleep(POLL_INTERVAL);
             }
         }
     }
@@ -104,7 +105,14 @@ impl Closed<'_> {
 
     /// Whether the calls that entered before the gate closed have all returned.
     pub fn is_empty(&self) -> bool {
-        self.0.standing.load(SeqCst) == 0 && lock(&self.0.seats).iter().all(|seat| !seat.0.load(Acquire))
+        // A thread that was cancelled in a launch has left its seat taken, and has ended.
+        let is_free = |seat: &Arc<Seat>| !seat.0.load(Acquire) || Arc::strong_count(seat) == 1;
+        self.0.standing.load(SeqCst) == 0 && lock(&self.0.seats).iter().all(is_free)
+    }
+
+    /// Whether a thread of the program is being held back.
+    pub fn has_waiters(&self) -> bool {
+        self.0.has_waiters.load(Relaxed)
     }
 }
 
@@ -121,6 +129,7 @@ impl Drop for Pass<'_> {
 impl Drop for Closed<'_> {
     fn drop(&mut self) {
         *lock(&self.0.gives_way) = None;
+        self.0.has_waiters.store(false, Relaxed);
         self.0.state.fetch_and(!CLOSED, SeqCst);
     }
 }
@@ -132,7 +141,7 @@ mod tests {
     #[test]
     fn a_gate_gives_way_only_for_the_closing_that_asks() {
         let gate = Gate::default();
-        let (closed, time) = (gate.close().unwrap(), Instant::now() + 50 * NAP);
+        let (closed, time) = (gate.close().unwrap(), Instant::now() + 50 * POLL_INTERVAL);
         closed.give_way_at(time);
         drop(gate.enter());
         assert!(Instant::now() >= time);
@@ -155,10 +164,10 @@ mod tests {
             }
             let round = |round: &u32| {
                 (*round == 50).then(|| gate.speed_up());
-                std::thread::sleep(NAP);
+                std::thread::sleep(POLL_INTERVAL);
                 let closed = gate.close().unwrap();
                 while !closed.is_empty() {
-                    std::thread::sleep(NAP);
+                    std::thread::sleep(POLL_INTERVAL);
                 }
                 let before = work.load(Relaxed);
                 (0..1000).any(|_| work.load(Relaxed) != before)

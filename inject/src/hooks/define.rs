@@ -1,0 +1,152 @@
+//! The macros that turn an entry of [the table](super::table) into a hook's exports and wrappers.
+
+use std::ffi::CStr;
+use std::ops::Range;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+
+use crate::cuda;
+use crate::system::loader;
+
+/// The most functions that one hook can wrap.
+pub const WRAPPERS: usize = 16;
+/// In a wrapper's slot, above the bits of any address.
+pub const PER_THREAD: usize = 1 << 63;
+
+pub struct Hook {
+    /// Each with whether it takes a null stream for the thread's own.
+    pub exports: &'static [(&'static CStr, bool)],
+    pub names: &'static [(&'static CStr, Range<i32>)],
+    /// What each wrapper stands for.
+    pub slots: [AtomicUsize; WRAPPERS],
+    pub wrapper: fn(usize) -> usize,
+}
+
+impl Hook {
+    /// A function that does what `target` does, through this hook. `None` if no wrapper is left.
+    pub fn wrap(&self, target: usize, per_thread: bool) -> Option<usize> {
+        claim(&self.slots, target | if per_thread { PER_THREAD } else { 0 }).map(self.wrapper)
+    }
+}
+
+/// The index of the slot that holds `wanted`, which takes a free one if none does yet.
+pub fn claim(slots: &[AtomicUsize], wanted: usize) -> Option<usize> {
+    slots.iter().position(|slot| slot.compare_exchange(0, wanted, AcqRel, Acquire).err().is_none_or(|it| it == wanted))
+}
+
+/// The function that an export of ours hides, remembered in `known`.
+pub fn hidden(known: &AtomicUsize, name: &CStr) -> Option<usize> {
+    if known.load(Relaxed) == 0 {
+        // A library that was opened with RTLD_LOCAL has a driver that is not next in any order.
+        known.store(loader::next_symbol(name).or_else(|| cuda::driver_symbol(name))?, Release);
+    }
+    // Another thread may have only just loaded the driver.
+    Some(known.load(Acquire))
+}
+
+macro_rules! export {
+    ($name:ident, $per_thread:expr, ($($argument:ident: $type:ty),*)) => {
+        #[cfg_attr(not(test), unsafe(no_mangle))]
+        #[cfg_attr(test, allow(dead_code))]
+        #[allow(non_snake_case)]
+        unsafe extern "C-unwind" fn $name($($argument: $type),*) -> Status {
+            static TARGET: AtomicUsize = AtomicUsize::new(0);
+            match hidden(&TARGET, crate::system::c_name!($name)) {
+                // SAFETY: the symbol has this signature, and the arguments are the caller's.
+                Some(target) => unsafe { enter(target, $per_thread, $($argument),*) },
+                None => Status::NOT_FOUND,
+            }
+        }
+    };
+}
+
+/// The closure that makes the program's call.
+macro_rules! original {
+    ($target:ident($($argument:ident: $type:ty),*)) => {
+        // SAFETY: the promise of `enter`'s caller.
+        || unsafe { std::mem::transmute::<usize, unsafe extern "C-unwind" fn($($type),*) -> Status>($target)($($argument),*) }
+    };
+}
+
+/// Defines `enter`. Its caller promises that `target` has this signature, and that the arguments are valid for it.
+macro_rules! enter {
+    (GUARDED, ($($argument:ident: $type:ty),*), $call:ident => $handler:expr, [$($launch:expr)?]) => {
+        #[inline]
+        #[allow(clippy::too_many_arguments)]
+        unsafe fn enter(target: usize, per_thread: bool, $($argument: $type),*) -> Status {
+            let _original = original!(target($($argument: $type),*));
+            $(
+                #[allow(unused_unsafe)]
+                // SAFETY: as for a handler.
+                let launch: Option<Launch> = unsafe { $launch };
+                if let Some(launch) = launch
+                    && let Some(status) = call::pass_on(&launch.with_explicit_stream(per_thread), _original)
+                {
+                    return status;
+                }
+            )?
+            // SAFETY: the caller's promise.
+            unsafe { handle(target, per_thread, $($argument),*) }
+        }
+
+        #[inline(never)]
+        #[allow(clippy::too_many_arguments)]
+        unsafe fn handle(target: usize, per_thread: bool, $($argument: $type),*) -> Status {
+            let original = original!(target($($argument: $type),*));
+            #[allow(unused_unsafe)]
+            // SAFETY: a handler uses the arguments only as the driver's documentation says that it does.
+            call::intercept(target, per_thread, &original, |$call| unsafe { $handler })
+        }
+    };
+    (LIGHT, ($($argument:ident: $type:ty),*), $call:ident => $handler:expr, []) => {
+        #[inline]
+        unsafe fn enter(target: usize, per_thread: bool, $($argument: $type),*) -> Status {
+            let $call = call::Light { original: original!(target($($argument: $type),*)), per_thread };
+            #[allow(unused_unsafe)]
+            // SAFETY: a handler uses the arguments only as the driver's documentation says that it does.
+            unsafe { $handler }
+        }
+    };
+}
+
+macro_rules! wrappers {
+    (($($argument:ident: $type:ty),*)) => {
+        unsafe extern "C-unwind" fn wrapper<const SLOT: usize>($($argument: $type),*) -> Status {
+            let slot = HOOK.slots[SLOT].load(Acquire);
+            // SAFETY: the slot was filled with a function of this signature before it was given out.
+            unsafe { enter(slot & !PER_THREAD, slot & PER_THREAD != 0, $($argument),*) }
+        }
+
+        const ALL_WRAPPERS: [unsafe extern "C-unwind" fn($($type),*) -> Status; WRAPPERS] = [
+            wrapper::<0>, wrapper::<1>, wrapper::<2>, wrapper::<3>, wrapper::<4>, wrapper::<5>, wrapper::<6>, wrapper::<7>,
+            wrapper::<8>, wrapper::<9>, wrapper::<10>, wrapper::<11>, wrapper::<12>, wrapper::<13>, wrapper::<14>, wrapper::<15>,
+        ];
+    };
+}
+
+/// After the list's name, each entry is `name(arguments) |call| handler; [exports; per-thread exports] [name at
+/// versions]`. After a launch's handler, `or` describes the launch for the fast path.
+macro_rules! hooks {
+    ($list:ident: $($module:ident $signature:tt |$call:ident| $handler:expr $(, or $launch:expr)?;
+        [$($export:ident),* $(; $($per_thread:ident),*)?] [$($name:ident at $versions:expr),*])*) => {
+        $(mod $module {
+            use super::*;
+
+            enter!($list, $signature, $call => $handler, [$($launch)?]);
+            wrappers!($signature);
+            $(export!($export, false, $signature);)*
+            $($(export!($per_thread, true, $signature);)*)?
+
+            pub static HOOK: Hook = Hook {
+                exports: &[$((crate::system::c_name!($export), false)),* $($(, (crate::system::c_name!($per_thread), true))*)?],
+                names: &[$((crate::system::c_name!($name), $versions)),*],
+                slots: [const { AtomicUsize::new(0) }; WRAPPERS],
+                wrapper: |slot| ALL_WRAPPERS[slot] as usize,
+            };
+        })*
+
+        static $list: &[&Hook] = &[$(&$module::HOOK),*];
+    };
+}
+
+pub(super) use {enter, export, hooks, original, wrappers};

@@ -1,0 +1,274 @@
+//! The calls that give a stream work other than kernels and graphs, known by name alone.
+//!
+//! The library needs none of their arguments. It only has to keep them from coming between its check that the process
+//! is idle and its loading of a module. So one wrapper serves them all, in every version: it passes on as many
+//! argument words as any call of the driver has. Under both processors' conventions, a callee ignores the extra ones.
+//!
+//! A call that takes a stream has a variant for per-thread default streams. That is how newer ones are recognised.
+
+use std::collections::HashSet;
+use std::ffi::{CStr, CString};
+use std::mem::ManuallyDrop;
+use std::sync::Mutex;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Acquire;
+
+use super::call::{self, Light};
+use super::define::{claim, hidden};
+use super::{streams, table, waits};
+use crate::cuda::{self, Status, Stream};
+use crate::monitor::Monitor;
+use crate::sampling::Awaited;
+use crate::system::loader;
+
+/// What a call can do to a stream.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Effect {
+    /// Work that ends by itself.
+    Work,
+    /// The same, and the call returns only when that work is done.
+    BlockingCopy,
+    /// Work that ends only when the host, another process or another API has done something.
+    ExternalWait,
+    /// An external wait if the event is shared with another process.
+    EventWait,
+    /// The same for all of a context's streams, where no query is known to show it.
+    ContextWait,
+    /// No work, but something outside the process may record an event from now on.
+    SharesEvent,
+    /// Anything, including the start or end of a capture on its first argument.
+    Unknown,
+}
+
+const EFFECTS: [Effect; 7] = {
+    use Effect::*;
+    [Work, BlockingCopy, ExternalWait, EventWait, ContextWait, SharesEvent, Unknown]
+};
+
+/// The starts of the names of calls that take a stream and give it no work.
+const HARMLESS: [&str; 5] = [
+    "cuStreamCopyAttributes",
+    "cuStreamGet",
+    "cuStreamIsCapturing",
+    "cuStreamSetAttribute",
+    "cuStreamUpdateCaptureDependencies",
+];
+const PER_THREAD_SUFFIXES: [&str; 2] = ["_ptsz", "_ptds"];
+
+type Words = [usize; 16];
+
+/// Defines a function of all the argument words, whose body has them as one array.
+macro_rules! untyped {
+    ($(#[$attribute:meta])* fn $name:ident$(<const $slot:ident>)?($words:ident) $body:block) => {
+        $(#[$attribute])*
+        unsafe extern "C-unwind" fn $name$(<const $slot: usize>)?(
+            a: usize, b: usize, c: usize, d: usize, e: usize, f: usize, g: usize, h: usize,
+            i: usize, j: usize, k: usize, l: usize, m: usize, n: usize, o: usize, p: usize,
+        ) -> Status {
+            let $words: &Words = &[a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p];
+            $body
+        }
+    };
+}
+
+#[rustfmt::skip]
+type Untyped = unsafe extern "C-unwind" fn(
+    usize, usize, usize, usize, usize, usize, usize, usize, usize, usize, usize, usize, usize, usize, usize, usize,
+) -> Status;
+
+/// # Safety
+/// `target` is a function of the driver, and the words are the program's arguments for it.
+#[inline(never)]
+unsafe fn enter(target: usize, effect: Effect, per_thread: bool, words: &Words) -> Status {
+    let [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p] = *words;
+    // SAFETY: the caller's promise.
+    let original =
+        || unsafe { std::mem::transmute::<usize, Untyped>(target)(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p) };
+    match effect {
+        Effect::Work | Effect::ExternalWait | Effect::EventWait => submit(effect, original),
+        Effect::BlockingCopy => {
+            waits::wait(Light { original: || submit(Effect::Work, original), per_thread }, Awaited::Other)
+        }
+        Effect::ContextWait => call::intercept(target, per_thread, &original, streams::context_wait),
+        Effect::SharesEvent => {
+            call::intercept(target, per_thread, &original, |call| call.monitor.hazards.share_event())
+        }
+        Effect::Unknown => call::intercept(target, per_thread, &original, |call| streams::unknown(call, Stream(a))),
+    }
+}
+
+#[inline]
+fn submit(effect: Effect, original: impl Fn() -> Status) -> Status {
+    if Monitor::started().is_none() && !Monitor::is_off() {
+        call::guard(|_| _ = Monitor::get());
+    }
+    let inside_gate = call::if_active(|monitor| {
+        // A thread that is cancelled in the call stays inside, and nothing is loaded from then on.
+        let pass = ManuallyDrop::new(monitor.gate.enter());
+        if effect == Effect::ExternalWait || effect == Effect::EventWait && monitor.hazards.has_shared_events() {
+            monitor.hazards.note_external_wait();
+        }
+        let status = original();
+        if status == Status::SUCCESS && !monitor.streams.knows_current_context() {
+            call::guard(|_| monitor.streams.note_current_context());
+        }
+        drop(ManuallyDrop::into_inner(pass));
+        Some(status)
+    });
+    match inside_gate {
+        Some(status) => status,
+        None => original(),
+    }
+}
+
+macro_rules! export {
+    ($effect:ident, $name:expr, $per_thread:expr) => {
+        const _: () = {
+            untyped! {
+                #[cfg_attr(not(test), unsafe(export_name = $name))]
+                #[cfg_attr(test, allow(dead_code))]
+                fn export(words) {
+                    static TARGET: AtomicUsize = AtomicUsize::new(0);
+                    match hidden(&TARGET, const { c_text(concat!($name, "\0")) }) {
+                        // SAFETY: the symbol is the driver's, and the arguments are the caller's.
+                        Some(target) => unsafe { enter(target, Effect::$effect, $per_thread, words) },
+                        None => Status::NOT_FOUND,
+                    }
+                }
+            }
+        };
+    };
+}
+
+const fn c_text(text: &'static str) -> &'static CStr {
+    match CStr::from_bytes_with_nul(text.as_bytes()) {
+        Ok(text) => text,
+        Err(_) => panic!("a name has no zero byte"),
+    }
+}
+
+/// Each entry is `effect [suffix of the per-thread variant]: exported names;`.
+macro_rules! calls {
+    ($($effect:ident $suffix:tt: $($name:ident)*;)*) => {
+        $($(calls!(@export $effect $suffix $name);)*)*
+        const CALLS: &[(&str, Effect)] = &[$($((stringify!($name), Effect::$effect),)*)*];
+    };
+    (@export $effect:ident [$($suffix:ident)?] $name:ident) => {
+        export!($effect, stringify!($name), false);
+        $(export!($effect, concat!(stringify!($name), stringify!($suffix)), true);)?
+    };
+}
+
+calls! {
+    Work [_ptsz]:
+        cuMemcpyAsync cuMemcpyPeerAsync cuMemcpyHtoDAsync_v2 cuMemcpyDtoHAsync_v2 cuMemcpyDtoDAsync_v2
+        cuMemcpyHtoAAsync_v2 cuMemcpyAtoHAsync_v2 cuMemcpy2DAsync_v2 cuMemcpy3DAsync_v2 cuMemcpy3DPeerAsync
+        cuMemcpyBatchAsync cuMemcpyBatchAsync_v2 cuMemcpy3DBatchAsync cuMemcpy3DBatchAsync_v2
+        cuMemcpyWithAttributesAsync cuMemcpy3DWithAttributesAsync cuMemBatchDecompressAsync
+        cuMemsetD8Async cuMemsetD16Async cuMemsetD32Async cuMemsetD2D8Async cuMemsetD2D16Async cuMemsetD2D32Async
+        cuMemPrefetchAsync cuMemPrefetchAsync_v2 cuMemPrefetchBatchAsync cuMemDiscardBatchAsync
+        cuMemDiscardAndPrefetchBatchAsync cuMemAllocAsync cuMemAllocFromPoolAsync cuMemFreeAsync cuMemMapArrayAsync
+        cuStreamAttachMemAsync cuSignalExternalSemaphoresAsync
+        cuStreamWriteValue32 cuStreamWriteValue32_v2 cuStreamWriteValue64 cuStreamWriteValue64_v2;
+    Work [_ptds]:
+        cuMemcpyPeer cuMemcpyHtoD_v2 cuMemcpyDtoD_v2 cuMemcpyDtoA_v2 cuMemcpyAtoD_v2 cuMemcpyHtoA_v2 cuMemcpyAtoA_v2
+        cuMemcpy3DPeer cuMemsetD8_v2 cuMemsetD16_v2 cuMemsetD32_v2 cuMemsetD2D8_v2 cuMemsetD2D16_v2 cuMemsetD2D32_v2;
+    BlockingCopy [_ptds]:
+        cuMemcpy cuMemcpyDtoH_v2 cuMemcpyAtoH_v2 cuMemcpy2D_v2 cuMemcpy2DUnaligned_v2 cuMemcpy3D_v2;
+    ExternalWait [_ptsz]:
+        cuLaunchHostFunc cuLaunchHostFunc_v2 cuStreamAddCallback cuWaitExternalSemaphoresAsync
+        cuStreamWaitValue32 cuStreamWaitValue32_v2 cuStreamWaitValue64 cuStreamWaitValue64_v2
+        cuStreamBatchMemOp cuStreamBatchMemOp_v2 cuGraphicsMapResources cuGraphicsUnmapResources cuFabricCpyBatchAsync
+        cuGLMapBufferObjectAsync_v2;
+    ExternalWait [_ptds]: cuGLMapBufferObject_v2;
+    ExternalWait []:
+        cuEGLStreamConsumerAcquireFrame cuEGLStreamConsumerReleaseFrame
+        cuEGLStreamProducerPresentFrame cuEGLStreamProducerReturnFrame;
+    EventWait [_ptsz]: cuStreamWaitEvent;
+    ContextWait []: cuCtxWaitEvent cuGreenCtxWaitEvent;
+    SharesEvent []: cuIpcGetEventHandle cuIpcOpenEventHandle cuEventCreateFromEGLSync;
+    Unknown [_ptsz]: cuStreamBeginRecaptureToGraph cuStreamBeginCaptureToCig cuStreamEndCaptureToCig;
+}
+
+/// An exported name without its per-thread suffix, and whether it had one.
+fn split_suffix(name: &str) -> (&str, bool) {
+    PER_THREAD_SUFFIXES.iter().find_map(|suffix| name.strip_suffix(suffix)).map_or((name, false), |name| (name, true))
+}
+
+/// The effect of a name that the library exports, and whether that is the per-thread variant.
+pub fn exported(name: &str) -> Option<(Effect, bool)> {
+    let (name, per_thread) = split_suffix(name);
+    CALLS.iter().find(|(known, _)| *known == name).map(|(_, effect)| (*effect, per_thread))
+}
+
+/// The effect of a name as `cuGetProcAddress` takes it, which is without a version.
+pub fn by_base_name(name: &str) -> Option<Effect> {
+    CALLS.iter().find(|(known, _)| known.split('_').next() == Some(name)).map(|(_, effect)| *effect)
+}
+
+pub fn is_harmless(name: &str) -> bool {
+    HARMLESS.iter().any(|start| name.starts_with(start))
+}
+
+/// If the driver exports this name as a call that takes a stream, and it has no hook: whether it is a per-thread variant.
+pub fn unknown(symbol: &CStr) -> Option<bool> {
+    let name = symbol.to_str().ok()?;
+    let is_drivers = name.strip_prefix("cu")?.starts_with(|letter: char| letter.is_ascii_uppercase());
+    if !is_drivers || is_harmless(name) || exported(name).is_some() || table::exported(symbol).is_some() {
+        return None;
+    }
+    let (name, per_thread) = split_suffix(name);
+    let has_variant =
+        |suffix| CString::new(format!("{name}{suffix}")).is_ok_and(|it| cuda::driver_symbol(&it).is_some());
+    PER_THREAD_SUFFIXES.into_iter().any(has_variant).then_some(per_thread)
+}
+
+/// Whether any loaded object links to such a call, whose uses no hook can then see. `None` if another thread is looking.
+pub fn is_unknown_call_linked() -> Option<bool> {
+    /// The loader's count of objects at the latest search, the objects that it read, and its answer.
+    static SEARCH: Mutex<(u64, Option<HashSet<loader::ObjectId>>, bool)> = Mutex::new((0, None, false));
+    let (searched, seen, is_linked) = &mut *SEARCH.try_lock().ok()?;
+    let loads = loader::load_count();
+    if loads != *searched {
+        *is_linked |= loader::imports(b"cu", seen.get_or_insert_default()).iter().any(|name| unknown(name).is_some());
+        *searched = loads;
+    }
+    Some(*is_linked)
+}
+
+/// In a wrapper's slot, above the bits of any address: the effect's index, and then whether it is a per-thread variant.
+const EFFECT_SHIFT: u32 = 57;
+const PER_THREAD: usize = 1 << 63;
+
+/// Enough for each call in both variants, found both by `dlsym` and by `cuGetProcAddress`.
+static SLOTS: [AtomicUsize; 512] = [const { AtomicUsize::new(0) }; 512];
+
+untyped! {
+    fn wrapper<const SLOT>(words) {
+        // SAFETY: the slot was filled with a function of the driver before it was given out.
+        unsafe { enter_slot(&SLOTS[SLOT], words) }
+    }
+}
+
+/// # Safety
+/// As for [`enter`], with the function in the slot.
+#[inline(never)]
+unsafe fn enter_slot(slot: &AtomicUsize, words: &Words) -> Status {
+    let slot = slot.load(Acquire);
+    let effect = EFFECTS[(slot & !PER_THREAD) >> EFFECT_SHIFT];
+    // SAFETY: the caller's promise.
+    unsafe { enter(slot & ((1 << EFFECT_SHIFT) - 1), effect, slot & PER_THREAD != 0, words) }
+}
+
+/// A function that does what `target` does, and is seen. `None` if no wrapper is left.
+pub fn wrap(target: usize, effect: Effect, per_thread: bool) -> Option<usize> {
+    macro_rules! rows {
+        ($($row:literal)*) => { [$(rows!(@row $row: 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15)),*] };
+        (@row $row:literal: $($column:literal)*) => { [$(wrapper::<{ $row * 16 + $column }>),*] };
+    }
+    static WRAPPERS: [[Untyped; 16]; 32] =
+        rows!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31);
+    let index = EFFECTS.iter().position(|it| *it == effect)?;
+    let slot = claim(&SLOTS, target | index << EFFECT_SHIFT | if per_thread { PER_THREAD } else { 0 })?;
+    Some(WRAPPERS.as_flattened()[slot] as usize)
+}

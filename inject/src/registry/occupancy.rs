@@ -1,0 +1,47 @@
+//! How many blocks of a launch fit on an SM, and what keeps it from taking one more.
+
+use warpmeter_proto::Limiter;
+
+use super::Gpu;
+use crate::cuda::{Function, FunctionAttribute, LaunchAttributes, Size};
+
+/// Each of an SM's four schedulers has a quarter of the registers, given out 256 at a time.
+const SCHEDULERS: u32 = 4;
+const REGISTER_UNIT: u32 = 256;
+/// A block's shared memory is rounded up to this many bytes.
+const SHARED_UNIT: u32 = 128;
+/// The sizes, in KiB, that an SM's shared memory can have from Ampere on, up to the GPU's largest.
+const CARVEOUTS: [u32; 10] = [0, 8, 16, 32, 64, 100, 132, 164, 196, 228];
+/// Turing has only 32 and 64.
+const MIN_TURING_CARVEOUT: u32 = 32 << 10;
+
+/// The most warps with so many registers for each thread that an SM holds.
+pub fn warps_by_registers(gpu: &Gpu, registers: u32) -> u32 {
+    let per_warp = (registers.max(1) * 32).next_multiple_of(REGISTER_UNIT);
+    gpu.warps_per_sm.min(gpu.registers_per_sm / SCHEDULERS / per_warp * SCHEDULERS)
+}
+
+/// `None` if none fits.
+pub fn blocks_per_sm(gpu: &Gpu, function: Function, size: &Size, attributes: LaunchAttributes) -> Option<u32> {
+    let by_own_preference = function.blocks_per_sm(size)?;
+    let Some(percent) = attributes.carveout else { return Some(by_own_preference) };
+
+    // The driver's calculator knows only the function's preference, which the launch's carveout replaces.
+    let attribute = |attribute| function.attribute(attribute).ok().map(|value| value as u32);
+    let shared = attribute(FunctionAttribute::SharedBytes)? + size.shared_bytes + gpu.reserved_shared_bytes;
+    let shared = shared.next_multiple_of(SHARED_UNIT);
+    let smallest = if gpu.capability == 75 { MIN_TURING_CARVEOUT } else { 0 };
+    let wanted = (gpu.shared_bytes_per_sm / 100 * u32::from(percent)).max(shared).max(smallest);
+    let carveout = CARVEOUTS.iter().map(|kib| kib << 10).find(|bytes| *bytes >= wanted)?.min(gpu.shared_bytes_per_sm);
+    let by_warps = warps_by_registers(gpu, attribute(FunctionAttribute::Registers)?) / size.threads().div_ceil(32);
+    Some(carveout.checked_div(shared).unwrap_or(u32::MAX).min(by_warps).min(gpu.blocks_per_sm).max(1))
+}
+
+pub fn limiter(gpu: &Gpu, registers: u32, blocks: u32, warps_per_block: u32) -> Limiter {
+    match (blocks + 1).saturating_mul(warps_per_block) {
+        wanted if wanted > gpu.warps_per_sm => Limiter::Warps,
+        wanted if wanted > warps_by_registers(gpu, registers) => Limiter::Registers,
+        _ if blocks >= gpu.blocks_per_sm => Limiter::Blocks,
+        _ => Limiter::SharedMemory,
+    }
+}

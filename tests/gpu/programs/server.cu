@@ -1,0 +1,82 @@
+// A server of 10 us requests, which meets a new kernel every half second, beside other work of the same process.
+//
+//   server NEIGHBOUR SECONDS [lazy]
+//
+// NEIGHBOUR is none, copies, resident, long (300 ms kernels, each awaited) or queued (the same, two in the queue).
+// Unless `lazy`, all kernels are loaded beforehand, as they must be beside a resident one.
+#include <algorithm>
+#include <atomic>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "host.h"
+#include "waiting.cuh"
+
+constexpr int KERNELS = 16;
+constexpr size_t COPY_BYTES = size_t(1) << 30;
+
+template <int N>
+__global__ void request(unsigned* data) {
+  data[threadIdx.x] += N;
+}
+
+template <int... N>
+std::vector<void (*)(unsigned*)> requests(std::integer_sequence<int, N...>) {
+  return {request<N>...};
+}
+
+static std::atomic<bool> is_serving{true};
+
+// Keeps `depth` pieces of work in a stream of its own.
+template <typename Work>
+std::thread keep_busy(int depth, Work work) {
+  return std::thread([=] {
+    const cudaStream_t stream = new_stream();
+    std::vector<cudaEvent_t> done(depth);
+    for (auto& event : done) MUST(cudaEventCreateWithFlags(&event, cudaEventDisableTiming | cudaEventBlockingSync));
+    for (int turn = 0; is_serving; turn++) {
+      MUST(cudaEventSynchronize(done[turn % depth]));
+      work(stream);
+      MUST(cudaEventRecord(done[turn % depth], stream));
+    }
+  });
+}
+
+int main(int count, char** arguments) {
+  const std::string neighbour = arguments[1];
+  const double seconds = atof(arguments[2]);
+  const auto kernels = requests(std::make_integer_sequence<int, KERNELS>());
+  const cudaStream_t stream = new_stream();
+  const Flag stop;
+  unsigned* data;
+  char *device = nullptr, *host = nullptr;
+  MUST(cudaMalloc(&data, 1024));
+  if (neighbour == "copies") MUST(cudaMalloc(&device, COPY_BYTES)), MUST(cudaMallocHost(&host, COPY_BYTES));
+  if (count < 4) {
+    for (const auto kernel : kernels) preload(kernel);
+    preload(busy_for), preload(await_flag);
+  }
+
+  std::thread other;
+  if (neighbour == "resident") await_flag<<<1, 1, 0, new_stream()>>>(stop.address, seconds + 2);
+  if (neighbour == "long" || neighbour == "queued")
+    other = keep_busy(neighbour == "long" ? 1 : 2, [](cudaStream_t own) { busy_for<<<1, 1, 0, own>>>(0.3); });
+  if (neighbour == "copies")
+    other = keep_busy(3, [=](cudaStream_t own) { MUST(cudaMemcpyAsync(host, device, COPY_BYTES, cudaMemcpyDefault, own)); });
+  std::this_thread::sleep_for(std::chrono::milliseconds(20));
+
+  long served = 0;
+  double slowest = 0, when = 0;
+  for (double start = now(), before = start, after; before - start < seconds; before = after, served++) {
+    kernels[int((before - start) * 2) % KERNELS]<<<1, 256, 0, stream>>>(data);
+    MUST(cudaStreamSynchronize(stream));
+    after = now();
+    if (after - before > slowest) slowest = after - before, when = before - start;
+  }
+  is_serving = false;
+  stop.raise();
+  if (other.joinable()) other.join();
+  MUST(cudaDeviceSynchronize());
+  printf("figure served %ld\nfigure slowest %.6f\nfigure when %.3f\n", served, slowest, when);
+}

@@ -1,0 +1,150 @@
+/* Programs whose GPU is seldom or never idle. */
+#include <dlfcn.h>
+#include <pthread.h>
+
+#include "gpu.h"
+
+static Gpu gpu;
+/* No call has anything of its own to wait for that takes nearly this long. */
+static const double HELD_UP_SECONDS = 0.4;
+
+/* Loading a second copy of the kernels last, and looking one up only when it is needed, keeps it from being preloaded. */
+static CUmodule late;
+
+static void start_with_late_module(void) {
+    late = start().module;
+    gpu = load();
+}
+
+static void serve(CUfunction function, CUstream stream, int requests) {
+    for (int i = 0; i < requests; i++) {
+        double before = seconds_now();
+        launch(function, gpu.sum, stream, 1);
+        CHECK(cuStreamSynchronize(stream));
+        if (seconds_now() - before > HELD_UP_SECONDS) printf("held up\n");
+        usleep(2000);
+    }
+}
+
+static void launch_busy(CUstream stream, unsigned micros) {
+    CHECK(cuLaunchKernel(function_named(gpu.module, "busy"), 1, 1, 1, 1, 1, 1, 0, stream, (void *[]){&micros}, NULL));
+}
+
+typedef CUresult Future(CUstream, CUdeviceptr);
+
+static Future *future_call(void) {
+    void *found = NULL;
+    if (variant_is("newer-by-name")) found = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuStreamWaitFuture");
+    else if (variant_is("newer-in-scope")) found = dlsym(RTLD_DEFAULT, "cuStreamWaitFuture");
+    else if (variant_is("newer-linked")) found = dlsym(dlopen(built("libnewer-call.so"), RTLD_NOW), "wait_by_newer_call");
+    else CHECK(cuGetProcAddress("cuStreamWaitFuture", &found, 14000, 0, NULL));
+    EXPECT(found);
+    return found;
+}
+
+/* One stream waits for a flag in a way that launches nothing, while another serves requests with a new kernel. */
+SCENARIO(serve_beside_a_wait) {
+    start_with_late_module();
+    CUstream waiting = new_stream(), serving = new_stream();
+    Sum *flag = new_sum();
+    if (variant_is("other-process")) {
+        CUevent event;
+        CUipcEventHandle handle = {};
+        memcpy(&handle, &flag, sizeof flag);
+        CHECK(cuIpcOpenEventHandle(&event, handle) || cuStreamWaitEvent(waiting, event, 0));
+    } else if (variant_is("other-gpu")) {
+        enter_primary(1);
+        CHECK(cuStreamWaitValue32(NULL, (CUdeviceptr)flag, 1, CU_STREAM_WAIT_VALUE_GEQ));
+        CHECK(cuCtxSetCurrent(gpu.context));
+    } else {
+        CHECK(future_call()(waiting, (CUdeviceptr)flag));
+    }
+    serve(function_named(late, "add_too"), serving, 100);
+    *flag = 1;
+    CHECK(cuStreamSynchronize(waiting));
+    serve(function_named(late, "add_too"), serving, atoi(arguments[1]));
+    finish(gpu.sum);
+}
+
+static void *query_until_told(void *stop) {
+    CUevent event;
+    CHECK(cuCtxSetCurrent(gpu.context) || cuEventCreate(&event, CU_EVENT_DISABLE_TIMING));
+    while (!*(volatile Sum *)stop) {
+        double before = seconds_now();
+        for (int i = 0; i < 50; i++) CHECK(cuEventQuery(event));
+        if (seconds_now() - before > HELD_UP_SECONDS) printf("held up\n");
+        usleep(100);
+    }
+    return NULL;
+}
+
+/* A resident kernel, a watchdog that queries without pause, and requests. Some more come once the kernel has ended. */
+SCENARIO(serve_beside_a_resident_kernel) {
+    start_with_late_module();
+    CUstream resident = new_stream(), serving = new_stream();
+    Sum *stop = new_sum();
+    pthread_t watchdog;
+    launch(function_named(gpu.module, "await_sum"), stop, resident, 1);
+    CHECK(pthread_create(&watchdog, NULL, query_until_told, stop));
+    serve(gpu.add, serving, 600);
+    serve(function_named(late, "add_too"), serving, 600);
+    *stop = 1;
+    CHECK(pthread_join(watchdog, NULL) || cuStreamSynchronize(resident));
+    serve(function_named(late, "add_too"), serving, atoi(arguments[0]));
+    finish(gpu.sum);
+}
+
+/* The copy takes 1.5 s, and the requests must not wait for it. */
+SCENARIO(serve_beside_a_copy) {
+    enum { BYTES = 30 << 20 };
+    CUdeviceptr device;
+    void *host;
+    gpu = start();
+    CUstream copying = new_stream(), serving = new_stream();
+    CHECK(cuMemAlloc(&device, BYTES) || cuMemHostAlloc(&host, BYTES, 0));
+    serve(gpu.add, serving, 1);
+    CHECK(cuMemcpyDtoHAsync(host, device, BYTES, copying));
+    serve(gpu.add, serving, 30);
+    finish(gpu.sum);
+}
+
+/* A loop that always has kernels of 5 ms queued. After the first few, each step also has a new kernel, and:
+ *   polling   a kernel that polls, but finds its flag set
+ *   waiting   one that polls for a flag which is set only after the next step's launches
+ *   streams   a request in a second stream */
+SCENARIO(run_ahead) {
+    enum { AHEAD = 4, STEPS = 700 };
+    start_with_late_module();
+    CUstream stream = new_stream(), second = new_stream();
+    CUevent done[AHEAD];
+    Sum *flags;
+    CHECK(cuMemHostAlloc((void **)&flags, STEPS * sizeof *flags, 0));
+    for (int i = 0; i < STEPS; i++) flags[i] = !variant_is("waiting");
+    for (int i = 0; i < AHEAD; i++) CHECK(cuEventCreate(&done[i], CU_EVENT_DISABLE_TIMING));
+    launch_busy(stream, 5000);
+    CHECK(cuStreamSynchronize(stream));
+    /* Even a host that loses its core for a while then finds the GPU busy. */
+    for (int i = 0; i < 40; i++) launch_busy(stream, 5000);
+    for (int step = 0; step < STEPS; step++) {
+        double before = seconds_now();
+        launch_busy(stream, 5000);
+        launch(function_named(late, "add_too"), gpu.sum, stream, 1);
+        if (variant_is("polling") || variant_is("waiting"))
+            launch(function_named(gpu.module, "await_sum"), flags + step, stream, 1);
+        if (variant_is("streams")) launch(gpu.add, gpu.sum, second, 1);
+        if (seconds_now() - before > 1) printf("held up\n");
+        if (step > 0) flags[step - 1] = 1;
+        CHECK(cuEventSynchronize(done[step % AHEAD]) || cuEventRecord(done[step % AHEAD], stream));
+    }
+    flags[STEPS - 1] = 1;
+    finish(gpu.sum);
+}
+
+/* With lazy loading, the new kernel's first launch waits for the long one, and the GPU is never idle afterwards. */
+SCENARIO(first_launch_behind_a_long_kernel) {
+    start_with_late_module();
+    CUstream stream = new_stream();
+    launch_busy(stream, 100000);
+    launch(function_named(late, "add_too"), gpu.sum, stream, 1);
+    finish(gpu.sum);
+}
