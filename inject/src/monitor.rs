@@ -11,8 +11,8 @@ use crate::region::Region;
 use crate::registry::{Contexts, Graphs, Modules};
 use crate::sampling::{Budget, Counters, Faults, Workshop};
 use crate::system::fork::{self, ResettableOnce};
-use crate::system::loader;
 use crate::system::process::say;
+use crate::system::{headroom, loader, reserve};
 
 /// Set to `1`, it makes the library say on stderr what it does with each kernel.
 const LOG: &str = "WARPMETER_LOG";
@@ -71,6 +71,25 @@ fn in_forked_child() {
     MONITOR.reset();
 }
 
+/// Says so if a limit leaves the process too little memory to share with the library.
+fn has_headroom() -> bool {
+    let bytes = headroom::bytes();
+    if bytes < headroom::MIN_TO_START {
+        let (left, needed) = (bytes >> 20, headroom::MIN_TO_START >> 20);
+        say(format_args!(
+            "turned off in this process: `ulimit -v` or `-d` leaves it {left} MiB, which is under {needed}"
+        ));
+    }
+    bytes >= headroom::MIN_TO_START
+}
+
+fn out_of_memory() {
+    if let Some(monitor) = Monitor::started() {
+        monitor.stop();
+        say(format_args!("turned off in this process: it has run out of memory"));
+    }
+}
+
 impl Monitor {
     /// `None` if the library is disabled, has failed, or is in a child forked after CUDA's start.
     #[inline]
@@ -93,6 +112,10 @@ impl Monitor {
             say(format_args!("turned off in this process: its C library lacks {}", name.to_string_lossy()));
             return None;
         }
+        if !has_headroom() {
+            return None;
+        }
+        reserve::set_aside(out_of_memory);
         // This is the hook of our own copy of the standard library, not of a Rust program's.
         std::panic::set_hook(Box::new(|panic| {
             say(format_args!("turned off in this process by a fault of its own: {panic}"))
@@ -138,6 +161,11 @@ impl Monitor {
 
     #[cold]
     fn open_region(&'static self) -> Option<Region> {
+        // The program may have set a limit, or come near one, since its first call.
+        if !has_headroom() {
+            self.stop();
+            return None;
+        }
         match Region::create(self.exact) {
             Ok((region, file)) => {
                 crate::publisher::start(self, file);

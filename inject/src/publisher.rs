@@ -12,7 +12,7 @@ use warpmeter_proto::{Job, Settings, env};
 
 use crate::monitor::{Monitor, is_set};
 use crate::system::descriptor::Descriptor;
-use crate::system::process;
+use crate::system::{exit, thread};
 
 /// How often absent aggregators are tried again, and settings are read.
 const PERIOD: Duration = Duration::from_millis(250);
@@ -92,11 +92,12 @@ pub fn start(monitor: &'static Monitor, region: OwnedFd) {
         monitor.budget.apply(&peers.iter().fold(Settings::default(), |stronger, peer| stronger.over(&peer.settings)))
     };
     serve();
+    exit::come_first();
 
     let work = move || {
         crate::hooks::bypass();
         let (mut period, mut changed) = (FIRST_PERIOD, None::<Instant>);
-        while monitor.is_active() {
+        while monitor.is_active() && !thread::must_end() {
             let next = Instant::now() + if changed.is_some_and(|it| it.elapsed() < ALERT) { BRISK } else { period };
             if period < PERIOD && period * 4 >= PERIOD {
                 // It takes a while, so the first settings and twins come before it.
@@ -115,5 +116,5 @@ pub fn start(monitor: &'static Monitor, region: OwnedFd) {
         monitor.stop();
     };
     // Without the thread, launches are still counted for those who were listening.
-    let _ = process::without_signals(|| std::thread::Builder::new().name("warpmeter".into()).spawn(guarded));
+    let _ = thread::spawn(guarded);
 }

@@ -4,12 +4,12 @@
 //! than the driver runs: up to 40% more, for a kernel that calls functions.
 
 use std::ffi::{CStr, CString, c_char};
-use std::sync::Once;
 
 use warpmeter_sass::Decline;
 
 use super::JitOption;
-use crate::system::{exit, loader};
+use crate::system::exit;
+use crate::system::loader::{self, Object};
 
 const LIBRARY: &CStr = c"libnvidia-ptxjitcompiler.so.1";
 const FUNCTIONS: [&CStr; 5] = [
@@ -19,6 +19,9 @@ const FUNCTIONS: [&CStr; 5] = [
     c"nvPTXCompilerGetCompiledProgram",
     c"nvPTXCompilerDestroy",
 ];
+
+const NO_COMPILER: Decline = Decline::Unsupported("it is PTX, and this driver's compiler cannot be called");
+const EXITING: Decline = Decline::Unsupported("the program ended before its PTX was compiled");
 
 /// The assembler's flag for a `CUjit_option` that changes the code.
 fn flag((option, value): JitOption) -> Option<String> {
@@ -36,6 +39,8 @@ fn flag((option, value): JitOption) -> Option<String> {
 }
 
 /// Compiles PTX as the driver did, with the options that its fatbin and its load call gave.
+///
+/// If the program exits meanwhile, this may never return: see [`exit::interruptible`].
 pub fn compile(ptx: &[u8], capability: u32, recorded: &str, given: &[JitOption]) -> Result<Vec<u8>, Decline> {
     let ptx = ptx.split(|byte| *byte == 0).next().unwrap_or_default();
     let specific = format!("sm_{capability}a");
@@ -48,17 +53,16 @@ pub fn compile(ptx: &[u8], capability: u32, recorded: &str, given: &[JitOption])
         .chain(given.iter().copied().filter_map(flag));
     let flags: Vec<_> = flags.filter_map(|flag| CString::new(flag).ok()).collect();
 
-    let [Some(create), Some(compile), Some(size), Some(fetch), Some(destroy)] =
-        FUNCTIONS.map(|name| loader::symbol_from(LIBRARY, name))
-    else {
-        return Err(Decline::Unsupported("it is PTX, and this driver's compiler cannot be called"));
+    let load = || FUNCTIONS.map(|name| loader::symbol_from(LIBRARY, name));
+    let functions = exit::interruptible(0..0, load).ok_or(EXITING)?;
+    let [Some(create), Some(compile), Some(size), Some(fetch), Some(destroy)] = functions else {
+        return Err(NO_COMPILER);
     };
-    static REGISTERED: Once = Once::new();
-    REGISTERED.call_once(exit::come_first);
+    let code = Object::holding(compile).ok_or(NO_COMPILER)?.segment;
 
     // SAFETY: the addresses are those of `FUNCTIONS`.
-    let cubin = exit::delay().map(|_delay| unsafe { run([create, compile, size, fetch, destroy], ptx, &flags) });
-    cubin.flatten().ok_or(Decline::Unsupported("the driver's compiler did not take its PTX a second time"))
+    let cubin = exit::interruptible(code, || unsafe { run([create, compile, size, fetch, destroy], ptx, &flags) });
+    cubin.ok_or(EXITING)?.ok_or(Decline::Unsupported("the driver's compiler did not take its PTX a second time"))
 }
 
 unsafe fn run([create, compile, size, fetch, destroy]: [usize; 5], ptx: &[u8], flags: &[CString]) -> Option<Vec<u8>> {

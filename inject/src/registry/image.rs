@@ -8,9 +8,12 @@ use warpmeter_sass::image::{self, Code};
 
 use super::origin;
 use crate::system::loader::{self, Object};
+use crate::system::{exit, headroom};
 
 /// The largest image that is copied, in bytes.
 const MAX_COPY: usize = 256 << 20;
+/// Making a twin takes up to this many times the size of the unpacked code.
+const WORKING_COPIES: u64 = 4;
 
 /// What the program gave the driver.
 pub enum Loaded<'a> {
@@ -28,10 +31,25 @@ pub enum Image {
 }
 
 const UNLOADED: Decline = Decline::Unsupported("the library that held its image has been unloaded");
+const NO_MEMORY: &str = "the process has too little memory left under its limit";
+
+/// An empty buffer for so many bytes, if the program can spare them.
+fn buffer(bytes: usize) -> Option<Vec<u8>> {
+    let mut buffer = Vec::new();
+    if headroom::allows(bytes as u64) && buffer.try_reserve_exact(bytes).is_ok() { Some(buffer) } else { None }
+}
+
+fn copy_of(bytes: &[u8]) -> Option<Vec<u8>> {
+    let mut copy = buffer(bytes.len())?;
+    copy.extend_from_slice(bytes);
+    Some(copy)
+}
 
 impl Image {
     /// Finds out whose code it is, and keeps the bytes unless they are NVIDIA's.
     pub fn keep(loaded: Loaded<'_>) -> (Origin, Self) {
+        // The driver may just have loaded its PTX compiler, whose exit handlers must not come before our wait.
+        exit::come_before_new_libraries();
         let holder = if let Loaded::Memory(bytes) = loaded { Object::holding(bytes.as_ptr() as usize) } else { None };
         let origin = match &holder {
             Some(object) => origin::of_library(&object.path),
@@ -46,7 +64,10 @@ impl Image {
             (Loaded::Memory(bytes), Some(object)) if !object.writable => {
                 Self::Mapped(object, bytes.as_ptr() as usize..bytes.as_ptr() as usize + bytes.len())
             }
-            (Loaded::Memory(bytes), _) if bytes.len() <= MAX_COPY => Self::Copied(bytes.to_vec()),
+            (Loaded::Memory(bytes), _) if bytes.len() <= MAX_COPY => {
+                copy_of(bytes).map_or(Self::Missing(NO_MEMORY), Self::Copied)
+            }
+            (Loaded::File(_), _) if !headroom::allows(0) => Self::Missing(NO_MEMORY),
             (Loaded::File(bytes), _) if bytes.len() <= MAX_COPY => Self::Copied(bytes),
             (Loaded::Unreadable, _) => Self::Missing("its image could not be read"),
             _ => Self::Missing("its image is larger than 256 MiB"),
@@ -71,15 +92,20 @@ impl Image {
             Self::Copied(bytes) => select(bytes),
             Self::Missing(reason) => Err(Decline::Unsupported(reason)),
         }?;
+        let unpacked = selected.iter().map(|code| code.unpacked_size().min(image::MAX_UNPACKED)).sum::<u64>();
+        if !headroom::allows(unpacked * WORKING_COPIES) {
+            return Err(Decline::Unsupported(NO_MEMORY));
+        }
         selected.into_iter().map(|code| self.copy(code.range.clone()).map(|bytes| (code, bytes))).collect()
     }
 
     fn copy(&self, part: Range<usize>) -> Result<Vec<u8>, Decline> {
         match self {
             Self::Mapped(object, addresses) => {
-                object.copy(addresses.start + part.start..addresses.start + part.end).ok_or(UNLOADED)
+                let copy = buffer(part.len()).ok_or(Decline::Unsupported(NO_MEMORY))?;
+                object.copy(addresses.start + part.start..addresses.start + part.end, copy).ok_or(UNLOADED)
             }
-            Self::Copied(bytes) => Ok(bytes[part].to_vec()),
+            Self::Copied(bytes) => copy_of(&bytes[part]).ok_or(Decline::Unsupported(NO_MEMORY)),
             Self::Missing(reason) => Err(Decline::Unsupported(reason)),
         }
     }

@@ -96,6 +96,7 @@ extern "C" fn in_child() {
     SECTIONS.store(IN_SECTION.get().into(), SeqCst);
     FORKS.store(0, SeqCst);
     IN_FORK.set(false);
+    super::thread::in_forked_child();
     if let Some(handler) = CHILD_HANDLER.get() {
         handler();
     }

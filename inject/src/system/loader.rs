@@ -11,7 +11,7 @@ pub use backtrace::callers;
 pub(super) use backtrace::find_object;
 pub use linkage::missing_import;
 pub use musl::is_musl;
-pub use objects::Object;
 #[allow(unused_imports)]
-pub use objects::{imports, load_count};
+pub use objects::imports;
+pub use objects::{Object, load_count};
 pub use symbols::{Dlsym, next_dlsym, next_symbol, symbol_from, symbol_in};

@@ -7,9 +7,12 @@ mod constructor;
 pub mod descriptor;
 pub mod exit;
 pub mod fork;
+pub mod headroom;
 pub mod loader;
 mod old_glibc;
 pub mod process;
+pub mod reserve;
+pub mod thread;
 
 /// An identifier as a C string.
 macro_rules! c_name {

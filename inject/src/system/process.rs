@@ -27,18 +27,41 @@ pub fn at_exit(handler: extern "C" fn()) {
     unsafe { libc::atexit(handler) };
 }
 
+/// The signals that this thread blocks.
+pub(super) fn signal_mask() -> libc::sigset_t {
+    // SAFETY: zeroes are the empty set, and with no new set the call only fills the old one.
+    unsafe {
+        let mut mask = MaybeUninit::zeroed();
+        libc::pthread_sigmask(libc::SIG_BLOCK, ptr::null(), mask.as_mut_ptr());
+        mask.assume_init()
+    }
+}
+
+pub(super) fn set_signal_mask(mask: &libc::sigset_t) {
+    // SAFETY: the set is valid, and the old one is not asked for.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, mask, ptr::null_mut()) };
+}
+
+fn with_signal_mask<T>(change: impl FnOnce(&mut libc::sigset_t), work: impl FnOnce() -> T) -> T {
+    let before = signal_mask();
+    let mut mask = before;
+    change(&mut mask);
+    set_signal_mask(&mask);
+    let result = work();
+    set_signal_mask(&before);
+    result
+}
+
 /// Runs `work` with every signal blocked. A thread that it starts keeps them blocked.
 pub fn without_signals<T>(work: impl FnOnce() -> T) -> T {
-    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // SAFETY: each set is filled before it is read.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
-    }
-    let result = work();
-    // SAFETY: `before` was filled above.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut()) };
-    result
+    // SAFETY: the set is valid.
+    with_signal_mask(|mask| _ = unsafe { libc::sigfillset(mask) }, work)
+}
+
+/// Runs `work` with this signal unblocked.
+pub(super) fn with_signal<T>(signal: libc::c_int, work: impl FnOnce() -> T) -> T {
+    // SAFETY: the set is valid.
+    with_signal_mask(|mask| _ = unsafe { libc::sigdelset(mask, signal) }, work)
 }
 
 /// Writes one line to stderr, unless that would wait or raise SIGPIPE.

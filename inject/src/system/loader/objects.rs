@@ -51,9 +51,8 @@ impl Object {
         })
     }
 
-    /// Copies bytes of this object, unless it has been unloaded. The loader is locked for one piece at a time.
-    pub fn copy(&self, addresses: Range<usize>) -> Option<Vec<u8>> {
-        let mut copy = Vec::with_capacity(addresses.len());
+    /// Appends bytes of this object to `copy`, unless it has been unloaded. The loader is locked for one piece at a time.
+    pub fn copy(&self, addresses: Range<usize>, mut copy: Vec<u8>) -> Option<Vec<u8>> {
         for start in addresses.clone().step_by(MAX_PIECE) {
             let piece = start..addresses.end.min(start + MAX_PIECE);
             prefault(&piece);
@@ -105,7 +104,6 @@ pub fn imports(prefix: &[u8]) -> Vec<CString> {
 }
 
 /// How many objects have been loaded so far, those that were unloaded again included. It makes no system call.
-#[allow(dead_code)]
 pub fn load_count() -> u64 {
     let (_section, mut count) = (CriticalSection::enter(), 0);
     elf::iterate(|info| {
