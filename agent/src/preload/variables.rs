@@ -8,7 +8,8 @@ use warpmeter_proto::env;
 
 use super::library::FILE_NAME;
 
-/// Without this, a program built with AddressSanitizer refuses to start under any preloaded library.
+/// Without this, a program built with AddressSanitizer refuses to start under any preloaded library. The library makes
+/// it a default too, but a program may have defaults of its own.
 const ASAN_OPTION: &str = "verify_asan_link_order=0";
 
 pub type Variables = Vec<(&'static str, OsString)>;

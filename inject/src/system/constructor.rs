@@ -12,4 +12,5 @@ extern "C" fn construct() {
     }
     fork::register_handlers();
     thread::notice_end_of_main();
+    loader::unbind_weak_references();
 }

@@ -6,6 +6,7 @@ mod linkage;
 mod musl;
 mod objects;
 mod symbols;
+mod weak;
 
 pub use backtrace::callers;
 pub(super) use backtrace::find_object;
@@ -15,3 +16,4 @@ pub use musl::is_musl;
 pub use objects::imports;
 pub use objects::{Object, load_count};
 pub use symbols::{Dlsym, next_dlsym, next_symbol, symbol_from, symbol_in};
+pub(super) use weak::unbind_weak_references;

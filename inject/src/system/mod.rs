@@ -12,6 +12,7 @@ pub mod loader;
 mod old_glibc;
 pub mod process;
 pub mod reserve;
+mod sanitizer;
 pub mod thread;
 
 /// An identifier as a C string.

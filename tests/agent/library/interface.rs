@@ -91,7 +91,7 @@ fn the_library_exports_its_hooks_and_nothing_else() {
     let listed = stdout_of(Command::new("nm").args(["--dynamic", "--defined-only"]).arg(library));
     let found = BTreeSet::from_iter(listed.lines().map(|line| line.rsplit(' ').next().unwrap().to_owned()));
     let hooked = hooks().into_iter().flat_map(|hook| [hook.exports, hook.per_thread_exports].concat());
-    assert_eq!(found, hooked.chain(["dlsym".to_owned()]).collect());
+    assert_eq!(found, hooked.chain(["dlsym", "__asan_default_options"].map(String::from)).collect());
 }
 
 #[test]

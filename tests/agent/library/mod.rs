@@ -25,5 +25,6 @@ mod rig;
 mod sampling;
 mod self_test;
 mod settings;
+mod starts;
 mod static_libraries;
 mod twins;

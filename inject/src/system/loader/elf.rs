@@ -18,6 +18,7 @@ const DT_GNU_HASH: usize = 0x6FFF_FEF5;
 const DT_RELACOUNT: usize = 0x6FFF_FFF9;
 
 const SHN_UNDEF: u16 = 0;
+const STB_WEAK: u8 = 2;
 
 /// An `Elf64_Rela`, on a little-endian processor.
 #[repr(C)]
@@ -45,6 +46,10 @@ pub struct Import<'a> {
 }
 
 impl<'a> Import<'a> {
+    pub fn is_weak(&self) -> bool {
+        self.symbol.st_info >> 4 == STB_WEAK
+    }
+
     pub fn name(&self) -> &'a CStr {
         // SAFETY: a symbol's name is a C string at this offset in its object's string table.
         unsafe { CStr::from_ptr((self.names + self.symbol.st_name as usize) as _) }
