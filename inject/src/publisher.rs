@@ -1,18 +1,19 @@
 //! The library's one thread. It offers the region to aggregators, takes their settings, and makes
 //! twins in between.
 
-use std::io::ErrorKind;
+mod peer;
+
 use std::os::fd::OwnedFd;
-use std::os::unix::ffi::OsStringExt;
-use std::path::PathBuf;
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use warpmeter_proto::handshake::{self, MAX_LINE, Offer};
-use warpmeter_proto::{Job, Settings, env};
+use warpmeter_proto::{Settings, env};
 
+use self::peer::Peer;
+use crate::lock;
 use crate::monitor::{Monitor, is_set};
 use crate::system::descriptor::Descriptor;
-use crate::system::{exit, thread};
+use crate::system::{exit, process, thread};
 
 /// How often absent aggregators are tried again, and settings are read.
 const PERIOD: Duration = Duration::from_millis(250);
@@ -21,57 +22,12 @@ const FIRST_PERIOD: Duration = Duration::from_millis(4);
 /// One change of settings tends to be followed by another, so for this long they are read at the `BRISK` period.
 const ALERT: Duration = Duration::from_millis(500);
 const BRISK: Duration = Duration::from_millis(2);
-/// The most reads of one connection in a period. They empty a full socket.
-const MOST_READS: usize = 64;
+/// An aggregator's queue is short. The first launch waits this long for room in each, and the exit this long in all.
+const FIRST_OFFER_TIMEOUT: Duration = Duration::from_millis(4);
+const LAST_OFFER_TIMEOUT: Duration = Duration::from_millis(50);
 
-/// An aggregator that may or may not be listening.
-struct Peer {
-    socket: PathBuf,
-    offer: Offer,
-    connection: Option<Descriptor>,
-    /// What has come of a line that is not yet whole.
-    received: Vec<u8>,
-    settings: Settings,
-}
-
-impl Peer {
-    fn new(socket: impl Into<PathBuf>, exported_elsewhere: bool) -> Self {
-        let job = Job::from_variables(|name| std::env::var_os(name).map(OsStringExt::into_vec));
-        let offer = Offer { exported_elsewhere, job };
-        Self { socket: socket.into(), offer, connection: None, received: Vec::new(), settings: Settings::default() }
-    }
-
-    /// Never waits.
-    fn serve(&mut self, region: &Descriptor) {
-        if !self.read_settings() {
-            (self.settings, self.received) = Default::default();
-            self.connection = None;
-            self.connection =
-                region.get().and_then(|file| self.offer.send(&self.socket, file).ok()).and_then(Descriptor::new);
-        }
-    }
-
-    /// Whether the connection is still open.
-    fn read_settings(&mut self) -> bool {
-        let Some(connection) = self.connection.as_ref().and_then(Descriptor::get) else { return false };
-        let mut buffer = [0; MAX_LINE];
-        for _ in 0..MOST_READS {
-            match handshake::receive(connection, &mut buffer) {
-                Ok((0, _)) => return false,
-                Ok((length, _)) => self.received.extend(&buffer[..length]),
-                Err(error) => return matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted),
-            }
-            while let Some(end) = self.received.iter().position(|byte| *byte == b'\n') {
-                let line: Vec<_> = self.received.drain(..=end).collect();
-                self.settings = Settings::from_line(&String::from_utf8_lossy(&line));
-            }
-            if self.received.len() > MAX_LINE {
-                return false;
-            }
-        }
-        true
-    }
-}
+/// The region's file and the aggregators, until the library is turned off.
+static CONNECTIONS: Mutex<Option<(Descriptor, Vec<Peer>)>> = Mutex::new(None);
 
 /// The aggregators, those whose settings win first.
 fn peers() -> Vec<Peer> {
@@ -83,15 +39,39 @@ fn peers() -> Vec<Peer> {
     peers
 }
 
+/// Says whether the settings have changed.
+fn serve(monitor: &Monitor, timeout: Duration) -> bool {
+    let mut settings = Settings::default();
+    if let Some((region, peers)) = &mut *lock(&CONNECTIONS) {
+        for peer in peers {
+            peer.serve(region, timeout);
+            settings = settings.over(&peer.settings);
+        }
+    }
+    monitor.budget.apply(&settings)
+}
+
+/// Tries once more those aggregators that have had no room.
+extern "C" fn offer_at_exit() {
+    // A forked child has no monitor, and may have inherited the lock.
+    if Monitor::started().is_none() {
+        return;
+    }
+    let _ = std::panic::catch_unwind(|| {
+        let Some((region, peers)) = &mut *lock(&CONNECTIONS) else { return };
+        let full = peers.iter().filter(|peer| peer.was_full).count() as u32;
+        for peer in peers.iter_mut().filter(|peer| peer.was_full) {
+            peer.serve(region, LAST_OFFER_TIMEOUT / full);
+        }
+    });
+}
+
 /// Makes the first offers before it returns, so that a process that ends at once is still seen.
 pub fn start(monitor: &'static Monitor, region: OwnedFd) {
     let Some(region) = Descriptor::new(region) else { return };
-    let mut peers = peers();
-    let mut serve = move || {
-        peers.iter_mut().for_each(|peer| peer.serve(&region));
-        monitor.budget.apply(&peers.iter().fold(Settings::default(), |stronger, peer| stronger.over(&peer.settings)))
-    };
-    serve();
+    *lock(&CONNECTIONS) = Some((region, peers()));
+    serve(monitor, FIRST_OFFER_TIMEOUT);
+    process::at_exit(offer_at_exit);
     exit::come_first();
 
     let work = move || {
@@ -105,7 +85,9 @@ pub fn start(monitor: &'static Monitor, region: OwnedFd) {
             }
             period = PERIOD.min(period * 4);
             monitor.workshop.work_until(monitor, next);
-            changed = serve().then(Instant::now).or(changed);
+            if serve(monitor, Duration::ZERO) {
+                changed = Some(Instant::now());
+            }
             if monitor.exact.is_none() {
                 monitor.counters.follow_settings(monitor);
             }
@@ -114,6 +96,7 @@ pub fn start(monitor: &'static Monitor, region: OwnedFd) {
     let guarded = move || {
         let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
         monitor.stop();
+        *lock(&CONNECTIONS) = None;
     };
     // Without the thread, launches are still counted for those who were listening.
     let _ = thread::spawn(guarded);

@@ -1,10 +1,12 @@
 //! The listening socket. It never waits for a client, and no user can use up what others need.
 
-use std::fs::{self, File, Permissions};
+mod acceptor;
+
+use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::{FileTypeExt, OpenOptionsExt, PermissionsExt};
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fmt, io};
@@ -16,6 +18,7 @@ use rustix::net::{SendFlags, send};
 use rustix::process::geteuid;
 use warpmeter_proto::handshake::{self, MAX_LINE, Offer};
 
+use self::acceptor::{Acceptor, Arrival};
 use super::Meter;
 use crate::control::{Answer, Change};
 use crate::watch::Watch;
@@ -27,8 +30,6 @@ const MAX_GREETINGS: usize = 256;
 const MAX_REPLIES: usize = 16;
 /// How long a client has to say what it wants and to take its answer.
 const PATIENCE: Duration = Duration::from_secs(30);
-/// Connections taken in one go: more than the queue holds, unless the host has raised its limit.
-const MAX_ACCEPTS: usize = 1 << 14;
 /// How long not to accept after running out of descriptors.
 const PAUSE: Duration = Duration::from_millis(100);
 
@@ -94,6 +95,12 @@ struct Client {
 }
 
 impl Client {
+    fn new(Arrival { stream, line, file, .. }: Arrival) -> io::Result<Self> {
+        let [pid, uid, gid] = sys::peer_credentials(&stream)?;
+        let peer = Peer { pid: (pid != 0).then_some(pid), uid };
+        Ok(Self { stream, peer, gid, deadline: Instant::now() + PATIENCE, stage: Stage::Greeting { line, file } })
+    }
+
     /// The user whose processes alone it may see and set. `None` if it may see and set all.
     fn confined_to(&self, access: Access) -> Option<u32> {
         let in_group =
@@ -106,7 +113,8 @@ impl Client {
 
 #[derive(Debug)]
 pub struct Listener {
-    socket: UnixListener,
+    /// It comes before the lock, so that its files are gone by the time another aggregator can make its own.
+    acceptor: Acceptor,
     path: PathBuf,
     access: Access,
     isolated: bool,
@@ -139,12 +147,8 @@ impl Listener {
             Err(Errno::WOULDBLOCK) => return Err(InUse(path).into()),
             locked => locked?,
         }
-        let _ = fs::remove_file(&path);
-        // The standard library asks for the longest queue that the host allows.
-        let socket = UnixListener::bind(&path)?;
-        socket.set_nonblocking(true)?;
-        fs::set_permissions(&path, Permissions::from_mode(socket_mode))?;
-        Ok(Self { socket, path, access, isolated: false, _lock: lock, clients: Vec::new(), paused_until: None })
+        let acceptor = Acceptor::bind(&path, socket_mode)?;
+        Ok(Self { acceptor, path, access, isolated: false, _lock: lock, clients: Vec::new(), paused_until: None })
     }
 
     /// From now on only clients in our own mount namespace may ask or set. Root in a container is root here too,
@@ -160,7 +164,7 @@ impl Listener {
 
     pub(crate) fn watch(&self, watch: &mut Watch) {
         if self.paused_until.is_none_or(|until| until <= Instant::now()) {
-            watch.readable(&self.socket);
+            self.acceptor.watch(watch);
         }
         for client in &self.clients {
             match client.stage {
@@ -173,7 +177,7 @@ impl Listener {
 
     /// Serves the clients that are ready and all that are in the queue, and hands over their offers.
     pub(crate) fn serve(&mut self, ready: &Watch, meter: &mut Meter, mut take: impl FnMut(Offered, &mut Meter)) {
-        let (now, is_called) = (Instant::now(), ready.has(&self.socket));
+        let now = Instant::now();
         for client in std::mem::take(&mut self.clients) {
             if ready.has(&client.stream) {
                 self.advance(client, meter, &mut take);
@@ -181,25 +185,17 @@ impl Listener {
                 self.clients.push(client);
             }
         }
-        for _ in (0..MAX_ACCEPTS).take_while(|_| is_called) {
-            match self.accept() {
+        let (arrivals, mut result) = self.acceptor.take(ready);
+        for arrival in arrivals {
+            match Client::new(arrival) {
                 Ok(client) => self.advance(client, meter, &mut take),
-                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
-                Err(error) => {
-                    meter.fail(format_args!("a connection was not taken: {error}"));
-                    self.paused_until = Some(now + PAUSE);
-                    break;
-                }
+                Err(error) => result = Err(error),
             }
         }
-    }
-
-    fn accept(&self) -> io::Result<Client> {
-        let (stream, _) = self.socket.accept()?;
-        let [pid, uid, gid] = sys::peer_credentials(&stream)?;
-        let peer = Peer { pid: (pid != 0).then_some(pid), uid };
-        let stage = Stage::Greeting { line: Vec::new(), file: None };
-        Ok(Client { stream, peer, gid, deadline: Instant::now() + PATIENCE, stage })
+        if let Err(error) = result {
+            meter.fail(format_args!("a connection was not taken: {error}"));
+            self.paused_until = Some(now + PAUSE);
+        }
     }
 
     /// Takes a client as far as it will go without waiting, and keeps it if there is more to do.
@@ -290,27 +286,24 @@ impl Listener {
     }
 }
 
-impl Drop for Listener {
-    fn drop(&mut self) {
-        let _ = fs::remove_file(&self.path);
-    }
-}
-
 /// Adds what has arrived to `line`, and returns it once it is whole.
 fn read_line(stream: &UnixStream, line: &mut Vec<u8>, file: &mut Option<OwnedFd>) -> io::Result<Option<String>> {
     let mut buffer = [0; MAX_LINE];
     loop {
+        if let Some(end) = line.iter().position(|byte| *byte == b'\n') {
+            return Ok(Some(String::from_utf8_lossy(&line[..end]).into_owned()));
+        }
+        if line.len() == MAX_LINE {
+            return Err(ErrorKind::InvalidData.into());
+        }
         let (count, attached) = match handshake::receive(stream, &mut buffer[line.len()..]) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(None),
             received => received?,
         };
-        *file = file.take().or(attached);
-        line.extend(&buffer[line.len()..][..count]);
-        if let Some(end) = line.iter().position(|byte| *byte == b'\n') {
-            return Ok(Some(String::from_utf8_lossy(&line[..end]).into_owned()));
-        }
-        if count == 0 || line.len() == MAX_LINE {
+        if count == 0 {
             return Err(ErrorKind::InvalidData.into());
         }
+        *file = file.take().or(attached);
+        line.extend(&buffer[line.len()..][..count]);
     }
 }

@@ -21,6 +21,7 @@ mod musl;
 mod neighbours;
 mod old_glibc;
 mod processes;
+mod queue;
 mod rig;
 mod sampling;
 mod self_test;
