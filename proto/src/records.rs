@@ -42,7 +42,7 @@ pub enum Origin {
     Program,
     /// One of NVIDIA's libraries, which are never rewritten.
     Nvidia,
-    /// NVIDIA's NCCL or NVSHMEM: the time is communication.
+    /// NCCL, NVSHMEM or one of NVIDIA's multi-process libraries: the time is communication.
     Communication,
     /// No kernel, but the part of graphs that the host cannot see. Its launches are the graphs'.
     Graph,

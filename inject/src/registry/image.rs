@@ -6,7 +6,7 @@ use warpmeter_proto::Origin;
 use warpmeter_sass::Decline;
 use warpmeter_sass::image::{self, Code};
 
-use super::origin;
+use super::origin::{self, Source};
 use crate::system::loader::{self, Object};
 use crate::system::{exit, headroom};
 
@@ -46,21 +46,22 @@ fn copy_of(bytes: &[u8]) -> Option<Vec<u8>> {
 }
 
 impl Image {
-    /// Finds out whose code it is, and keeps the bytes unless they are NVIDIA's.
+    /// Finds out whose code it is, and keeps the bytes if they may get twins.
     pub fn keep(loaded: Loaded<'_>) -> (Origin, Self) {
         // The driver may just have loaded its PTX compiler, whose exit handlers must not come before our wait.
         exit::come_before_new_libraries();
-        let holder = if let Loaded::Memory(bytes) = loaded { Object::holding(bytes.as_ptr() as usize) } else { None };
+        let (bytes, holder) = match &loaded {
+            Loaded::Memory(bytes) => (*bytes, Object::holding(bytes.as_ptr() as usize)),
+            Loaded::File(bytes) => (&bytes[..], None),
+            Loaded::Unreadable => (&[][..], None),
+        };
         let origin = match &holder {
-            Some(object) => origin::of_library(&object.path),
-            // A library may unpack or compile its code at run time.
-            None => loader::callers()
-                .map(|it| origin::of_library(&it.path))
-                .find(|it| *it != Origin::Program)
-                .unwrap_or_default(),
+            Some(object) => origin::of_image(bytes, Source::HeldBy(&object.path)),
+            // A library may download, unpack or compile its code at run time.
+            None => origin::of_image(bytes, Source::LoadedBy(&Vec::from_iter(loader::callers().map(|it| it.path)))),
         };
         let image = match (loaded, holder) {
-            _ if origin != Origin::Program => Self::Missing("it is NVIDIA's"),
+            _ if origin != Origin::Program => Self::Missing(origin::reason(origin)),
             (Loaded::Memory(bytes), Some(object)) if !object.writable => {
                 Self::Mapped(object, bytes.as_ptr() as usize..bytes.as_ptr() as usize + bytes.len())
             }

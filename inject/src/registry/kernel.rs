@@ -81,7 +81,7 @@ impl Kernel {
         let region = monitor.region()?;
         let id = region.kernel(gpu.id, &known.symbol, origin)?;
         let arch = match Arch::of(gpu.capability) {
-            _ if origin != Origin::Program => Err(origin::LEFT_ALONE.into()),
+            _ if origin != Origin::Program => Err(origin::reason(origin).into()),
             None => Err(format!("its GPU is sm_{}, which has no twins", gpu.capability)),
             _ if context.id.is_none() => Err("the driver is older than CUDA 12".into()),
             _ if gpu.under_mps && !monitor.twins_under_mps => {

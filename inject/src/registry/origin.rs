@@ -1,11 +1,20 @@
-//! Tells NVIDIA's own kernels from others. Their licence forbids taking them apart.
+//! Tells whose code a kernel is. Two kinds are left alone: NVIDIA's binary-only kernels, whose licence forbids taking
+//! them apart, and kernels that communicate with other GPUs.
+
+mod mangling;
+mod names;
 
 use warpmeter_proto::Origin;
+use warpmeter_sass::image;
 
-/// Why their kernels have no counts.
+pub use names::{are_nvidias, of_symbol};
+
+/// Why NVIDIA's binary-only kernels have no counts.
 pub const LEFT_ALONE: &str = "it is part of an NVIDIA library, which may not be rewritten";
 
-const COMMUNICATION_LIBRARIES: [&str; 2] = ["libnccl", "libnvshmem"];
+/// The starts of file names. The multi-process libraries have names that start as their single-process ones do.
+const COMMUNICATION_LIBRARIES: [&str; 7] =
+    ["libnccl", "libnvshmem", "libcublasmp", "libcudss_commlayer", "libcufftMp", "libcusolverMp", "libcutensorMp"];
 const LIBRARIES: [&str; 24] = [
     "libcublas",
     "libcudnn",
@@ -33,109 +42,59 @@ const LIBRARIES: [&str; 24] = [
     "libtensorrt_rtx",
 ];
 
-/// Parts of names, for libraries that were linked statically.
-const COMMUNICATION_NAMES: [&str; 5] = ["ncclDevKernel", "ncclKernel", "ncclSymDevKernel", "ncclSymk", "nvshmemi_"];
-const NAMES: [&str; 47] = [
-    "cublas",
-    "cudnn",
-    "cufft",
-    "cusolver",
-    "cusparse",
-    "cutensor",
-    "custatevec",
-    "cudss",
-    "nvcomp",
-    "nvinfer",
-    "nvjpeg",
-    "NppiSize",
-    "ForEachPixel",
-    "ForEachTuple",
-    "nvjet_",
-    "xmma",
-    "cask_",
-    "cutlass_80_",
-    "cutlass_75_",
-    "cutlass_70_",
-    "cutlass3x_sm",
-    "magma_sgemmEx",
-    "gemv2N_kernel",
-    "gemv2T_kernel",
-    "gemvNSP_kernel",
-    "gemvx",
-    "gemmk1_kernel",
-    "gemmSN_",
-    "splitKreduce_kernel",
-    "implicit_convolve_",
-    "regular_fft",
-    "vector_fft",
-    "composite_2way_fft",
-    "prime_fft",
-    "lean_fft",
-    "bluestein_fft",
-    "dpRadix",
-    "spRadix",
-    "getrf_pivot",
-    "getrf_wo_pivot",
-    "geqr2_gmem_domino",
-    "sytrd4_",
-    "gen_quasi",
-    "gen_mt19937",
-    "gen_sequenced",
-    "gen_mtgp",
-    "generate_seed_pseudo",
-];
-/// Hand-tuned kernels start with an architecture's name, and end with the layout of their operands.
-const ARCHITECTURES: [&str; 6] = ["maxwell_", "volta_", "turing_", "ampere_", "hopper_", "blackwell_"];
-const LAYOUTS: [&str; 9] = ["_nn", "_nt", "_tn", "_tt", "_cn", "_nc", "_ct", "_tc", "_cc"];
+/// Open projects ship some of NVIDIA's kernels as bare cubins, whereas what they compile from source is in fatbins.
+/// TensorRT-LLM holds those cubins in its libraries. The ones that it makes at run time are compiled from source.
+const CUBIN_HOLDERS: [&str; 2] = ["libtensorrt_llm", "libth_common"];
+/// These modules of FlashInfer's download them, and load no other cubin.
+const CUBIN_LOADERS: [&str; 5] =
+    ["fmha_gen.", "fmha_cudnn_gen.", "fused_moe_trtllm_sm", "trtllm_gemm", "trtllm_low_latency_gemm"];
 
-/// Whose code a shared library holds.
-pub fn of_library(path: &str) -> Origin {
+/// Where an image came from.
+#[derive(Clone, Copy)]
+pub enum Source<'a> {
+    /// It is part of the object with this path.
+    HeldBy(&'a str),
+    /// It is on the heap or in a file, and these objects are on the stack that loads it, the nearest first.
+    LoadedBy(&'a [String]),
+}
+
+/// Why the kernels of an origin that is left alone have no counts.
+pub fn reason(origin: Origin) -> &'static str {
+    match origin {
+        Origin::Communication => "it waits for other GPUs, so a slower twin would hold up every rank",
+        _ => LEFT_ALONE,
+    }
+}
+
+/// Whose code an image holds. Of its bytes, only the names of a bare cubin's kernels are read.
+pub fn of_image(bytes: &[u8], source: Source<'_>) -> Origin {
+    let (by_library, ships_cubins) = match source {
+        Source::HeldBy(path) => (of_library(path), is_among(path, &CUBIN_HOLDERS)),
+        Source::LoadedBy(paths) => (
+            paths.iter().map(|path| of_library(path)).find(|origin| *origin != Origin::Program).unwrap_or_default(),
+            paths.iter().any(|path| is_among(path, &CUBIN_LOADERS)),
+        ),
+    };
+    let is_bare_cubin = image::built_for(bytes).is_some();
+    if by_library != Origin::Program || !is_bare_cubin {
+        return by_library;
+    }
+    let is_prebuilt =
+        ships_cubins || image::kernels(bytes).is_ok_and(|it| it.into_iter().any(names::is_prebuilt_as_cubin));
+    if is_prebuilt { Origin::Nvidia } else { Origin::Program }
+}
+
+fn of_library(path: &str) -> Origin {
+    if is_among(path, &COMMUNICATION_LIBRARIES) {
+        Origin::Communication
+    } else if is_among(path, &LIBRARIES) {
+        Origin::Nvidia
+    } else {
+        Origin::Program
+    }
+}
+
+fn is_among(path: &str, prefixes: &[&str]) -> bool {
     let file = path.rsplit('/').next().unwrap_or(path);
-    classify(|prefix| file.starts_with(prefix), &COMMUNICATION_LIBRARIES, &LIBRARIES)
-}
-
-/// Whose code a kernel is, by its name alone.
-pub fn of_symbol(symbol: &str) -> Origin {
-    // torch.compile names its kernels after the operators around them, which may be cuDNN's.
-    if symbol.starts_with("triton_") {
-        return Origin::Program;
-    }
-    if ARCHITECTURES.iter().any(|name| symbol.starts_with(name))
-        && LAYOUTS.iter().any(|layout| symbol.ends_with(layout))
-    {
-        return Origin::Nvidia;
-    }
-    classify(|part| symbol.contains(part), &COMMUNICATION_NAMES, &NAMES)
-}
-
-/// Whether a module with these kernels is NVIDIA's, those with ordinary names too. A program may well name one of its
-/// own after the library that it is compared with, so it takes most of them.
-pub fn are_nvidias(symbols: &[&str]) -> bool {
-    /// A module can have thousands, each with a name of kilobytes.
-    const LOOKED_AT: usize = 64;
-    let sample = symbols.iter().step_by(symbols.len().div_ceil(LOOKED_AT).max(1));
-    2 * sample.clone().filter(|symbol| of_symbol(symbol) != Origin::Program).count() > sample.len()
-}
-
-fn classify(matches: impl Fn(&str) -> bool, communication: &[&str], others: &[&str]) -> Origin {
-    let lists = [(communication, Origin::Communication), (others, Origin::Nvidia)];
-    lists.into_iter().find(|(list, _)| list.iter().any(|it| matches(it))).map_or(Origin::Program, |(_, origin)| origin)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_compiled_kernel_may_be_named_after_an_operator_of_nvidias() {
-        assert_eq!(of_symbol("triton_poi_fused__scaled_dot_product_cudnn_attention_view_3"), Origin::Program);
-        assert_eq!(of_symbol("cudnn_generated_fort_native_sdpa"), Origin::Nvidia);
-    }
-
-    #[test]
-    fn a_module_is_nvidias_only_if_most_of_its_kernels_are() {
-        assert!(!are_nvidias(&[]) && !are_nvidias(&["multiply", "compare_with_cublas"]));
-        assert!(are_nvidias(&["multiply", "gemv2N_kernel", "gemv2T_kernel"]));
-        assert!(are_nvidias(&[["multiply"; 500], ["gemv2N_kernel"; 500], ["gemv2T_kernel"; 500]].concat()));
-    }
+    prefixes.iter().any(|prefix| file.starts_with(prefix))
 }

@@ -95,7 +95,7 @@ fn compile_programs(folder: &Path) {
     let mut cxx = Command::new("c++");
     cxx.current_dir(folder).arg("-isystem").arg(cuda().join("include")).args(sources("fakes/cupti.cpp"));
     succeed(cxx.args("-std=c++17 -shared -fPIC -DWITH_DRIVER libcuda.so.1 -o fake-cupti.so".split(' ')));
-    for name in ["libcublas.so.13", "libnccl.so.2"] {
+    for name in ["libcublas.so.13", "libcublasmp.so.0", "libnccl.so.2", "libtensorrt_llm.so", "fmha_gen.so"] {
         fs::copy(folder.join("libplugin.so"), folder.join(name)).unwrap();
     }
 }

@@ -71,7 +71,7 @@ fn a_context_or_the_program_ends_while_ptx_is_compiled() {
 #[track_caller]
 fn assert_left_alone(outcome: &Outcome, symbol: &str, origin: &str) {
     assert_eq!(outcome.roles(), ["original"]);
-    outcome.assert_not_counted(symbol, "NVIDIA library");
+    outcome.assert_not_counted(symbol, if origin == "nvidia" { "NVIDIA library" } else { "waits for other GPUs" });
     assert_like(outcome.kernel(symbol), serde_json::json!({"origin": origin, "theoretical_occupancy": 1.0}));
     assert!(outcome.kernel(symbol)["gpu_time_seconds"].as_f64().unwrap() > 0.0);
 }
@@ -82,6 +82,9 @@ fn kernels_of_nvidias_libraries_are_timed_and_never_rewritten() {
         ("mapped libcublas.so.13", "nvidia"),
         ("heap libcublas.so.13", "nvidia"),
         ("heap libnccl.so.2", "communication"),
+        ("mapped libcublasmp.so.0", "communication"),
+        ("mapped libtensorrt_llm.so", "nvidia"),
+        ("heap fmha_gen.so", "nvidia"),
     ];
     for flags in MODES {
         for (library, origin) in libraries {

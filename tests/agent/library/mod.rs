@@ -20,6 +20,7 @@ mod memory_limits;
 mod musl;
 mod neighbours;
 mod old_glibc;
+mod origins;
 mod processes;
 mod queue;
 mod rig;

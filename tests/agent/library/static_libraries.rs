@@ -30,7 +30,8 @@ fn only_the_programs_own_kernel_is_rewritten() {
                 assert_like(outcome.kernel(symbol), json!({"launches": 3, "warp_instructions": null}));
                 // Without `--exact`, the program may end before a kernel's neighbours have been looked at.
                 if flags != SAMPLING {
-                    outcome.assert_not_counted(symbol, "NVIDIA library");
+                    let reason = if symbol.starts_with("nccl") { "waits for other GPUs" } else { "NVIDIA library" };
+                    outcome.assert_not_counted(symbol, reason);
                     assert_ne!(outcome.kernel(symbol)["origin"], "program");
                 }
             }
