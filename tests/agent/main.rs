@@ -32,6 +32,7 @@ mod report;
 mod run;
 mod set;
 mod slurm;
+mod stored_files;
 #[path = "../support/mod.rs"]
 mod support;
 mod top;

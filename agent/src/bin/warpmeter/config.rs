@@ -109,7 +109,46 @@ impl File {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
+
+    #[test]
+    fn a_file_of_the_first_version_is_read_whole() {
+        let text = include_str!("../../../../tests/agent/stored/v1/agent.toml");
+        let (file, stored) = (File::parse(text).unwrap(), toml::from_str::<serde_json::Value>(text).unwrap());
+        let (otlp, limits) = (&file.otlp, file.anomalies);
+
+        let same_as_written = json!({
+            "group": file.group, "hardware_counters": file.hardware_counters, "token_file": file.token_file,
+            "tls_certificate": file.tls_certificate, "tls_key": file.tls_key, "csv": file.csv, "record": file.record,
+            "anomaly_dir": file.anomaly_dir, "socket": file.socket, "procfs": file.procfs, "sysfs": file.sysfs,
+            "nvml": file.nvml, "container_logs": file.container_logs, "kubelet_socket": file.kubelet_socket,
+            "node_name": file.node_name, "isolated": file.isolated, "otlp/url": otlp.url, "otlp/pids": otlp.pids,
+            "otlp/events": otlp.events, "otlp/certificate": otlp.certificate, "otlp/client_key": otlp.client_key,
+            "otlp/client_certificate": otlp.client_certificate, "otlp/headers": otlp.headers,
+            "otlp/resource": otlp.resource,
+        });
+        for (key, value) in same_as_written.as_object().unwrap() {
+            assert_eq!(stored.pointer(&format!("/{key}")), Some(value), "{key}");
+        }
+        let numbers = |value: &serde_json::Value| match value.as_array() {
+            Some(values) => values.iter().map(serde_json::Value::as_f64).collect(),
+            None => vec![value.as_f64()],
+        };
+        for (key, value) in stored["thresholds"].as_object().unwrap() {
+            assert_eq!(numbers(&json!(file.thresholds)[key]), numbers(value), "{key}");
+        }
+
+        let times = [file.interval, file.keep_ended, otlp.interval, otlp.timeout].map(|it| it.unwrap().as_secs_f64());
+        assert_eq!(times, [0.25, 120.0, 1800.0, 2.0]);
+        assert_eq!((limits.max_size, limits.max_age.as_secs(), limits.close_after.as_secs()), (64_000_000, 604_800, 3));
+        assert_eq!(file.without, ["core", "disk"].map(|name| name.parse().unwrap()));
+        assert_eq!(file.compat, ["nv-monitor", "dcgm"].map(|name| name.parse().unwrap()));
+        assert_eq!(format!("{:?}", file.listen.unwrap()), format!("{:?}", "127.0.0.1:0".parse::<Address>().unwrap()));
+        assert_eq!((otlp.preset, otlp.protocol), (Some(otlp::Preset::Dynatrace), Some(otlp::Protocol::Grpc)));
+        assert_eq!(format!("{:?}", (otlp.temporality, otlp.compression)), "(Some(Cumulative), Some(None))");
+    }
 
     #[test]
     fn the_example_is_sound_and_damage_to_it_gives_a_line() {
