@@ -79,6 +79,10 @@ fn compile_programs(folder: &Path) {
         ("libbroken-clock.so", "hosts/libraries/broken_clock.c", "-shared"),
         ("libslow-loader.so", "hosts/libraries/slow_loader.c", "-shared"),
         ("libforking-constructor.so", "hosts/libraries/forking_constructor.c", "-shared"),
+        ("libweak.so", "hosts/weak/library.c", "-shared -Wl,-z,now"),
+        ("weak", "hosts/weak/program.c", "libweak.so -Wl,-z,now"),
+        ("weak-fixed", "hosts/weak/program.c", "libweak.so -no-pie -Wl,-z,norelro"),
+        ("weak-linked", "hosts/weak/program.c", "libweak.so -Wl,--no-as-needed libcuda.so.1"),
         ("libinner.so", "hosts/libraries/chain.c", "-shared"),
         ("libouter.so", "hosts/libraries/chain.c", "-shared -Wl,--no-as-needed libinner.so"),
         ("liblaunch-interposer.so", "hosts/libraries/launch_interposer.c", "-shared"),
@@ -92,7 +96,7 @@ fn compile_programs(folder: &Path) {
     let mut cxx = Command::new("c++");
     cxx.current_dir(folder).arg("-isystem").arg(cuda().join("include")).args(sources("fakes/cupti.cpp"));
     succeed(cxx.args("-std=c++17 -shared -fPIC -DWITH_DRIVER libcuda.so.1 -o fake-cupti.so".split(' ')));
-    for name in ["libcublas.so.13", "libnccl.so.2"] {
+    for name in ["libcublas.so.13", "libcublasmp.so.0", "libnccl.so.2", "libtensorrt_llm.so", "fmha_gen.so"] {
         fs::copy(folder.join("libplugin.so"), folder.join(name)).unwrap();
     }
 }
