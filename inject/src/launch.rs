@@ -153,7 +153,7 @@ impl Thread {
         };
         let (throw, Seldom { kernel, shape, plan, looked_at, quiet }) = (known.advance(), &mut *known.seldom);
         monitor.budget.spend_on_hooks(region, known.index - std::mem::replace(looked_at, known.index));
-        let launch = &Launch { size: kernel.true_size(&launch.size), ..*launch };
+        let launch = &Launch { size: shape.true_size(&launch.size), ..*launch };
         let target = Target { monitor, region, lane, kernel, shape, launch, in_window: false };
         sampling::launch(&target, call, throw, plan, self.lanes.has_kept_to_one());
         known.limit = Throw::limit(plan.map_or(1.0, |plan| plan.look));

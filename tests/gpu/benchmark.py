@@ -4,6 +4,8 @@ Needs what suite.py needs, and the GPU to itself. The rows, in the order in whic
   twins            counting twin over original, for the suite's kernels
   hook             what an unsampled launch costs
   throughput.LOAD  throughput lost, the reported overhead and torch.profiler's cost; for decode, the slowest steps
+  server.NEIGHBOUR requests lost and the slowest one, for a server beside other work of its process
+  autotuners       how often Triton's and cuDNN's choose as they do without warpmeter
   totals.LOAD      totals against --exact and torch.profiler; for training, the time to first counts
   footprint.*      start_up and memory: what is added to PyTorch, and whether it grows
   ncu.LOAD         Nsight Compute's cost
@@ -29,14 +31,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import catalogue
-from benchmarks import counters, footprint, hook, throughput, totals, twins, under_ncu
+from benchmarks import autotuners, counters, footprint, hook, server, throughput, totals, twins, under_ncu
 from benchmarks.agent import Agent
 from benchmarks.bench import Bench, Row
 from benchmarks.results import Results
 from runner import Runner
 from suite import absolute, expand
 
-MODULES = twins, hook, throughput, totals, footprint, under_ncu, counters
+MODULES = twins, hook, throughput, server, autotuners, totals, footprint, under_ncu, counters
 ROWS = {row.name: row for module in MODULES for row in module.ROWS}
 USUAL_SECONDS = 30
 PREPARING_SECONDS = 150

@@ -42,6 +42,7 @@ import declined
 import delivery
 import extension
 import faults
+import harm
 import host_agent
 import outputs
 import ranks
@@ -57,8 +58,11 @@ STAGES = ["repeat", "exact", "timing", "sampled", "stacked", "partial", "busy", 
 NAMES = [program.name for program in catalogue.PROGRAMS]
 NAMES += [
     module.SUBJECT
-    for module in (short_job, ranks, static_library, delivery, host_agent, commands, extension, windows, faults)
+    for module in (short_job, ranks, static_library, delivery, host_agent, commands, extension, windows, harm, faults)
 ]
+# What --quick runs, and the stages that it skips.
+QUICK = ["reference", "hazards", "features_cubin", "features_streams", "transformer", "graph", "one_kernel", "harm"]
+SLOW_STAGES = ["repeat", "stacked", "busy", "ncu", "otlp"]
 # The printed summary gives this many characters to its failures.
 FAILURE_ROOM = 4000
 
@@ -82,6 +86,7 @@ def parse_options():
     add("--extension", type=absolute, metavar="ZIP", help="what python-ext/dynatrace/build made, for its checks")
     add("--out", type=absolute, metavar="DIR", help="where results go (default: a new temporary folder)")
     add("--only", nargs="+", default=["*"], metavar="NAME", help="names or globs among: " + ", ".join(NAMES))
+    add("--quick", action="store_true", help="a tier of under three minutes, for use between changes")
     add("--skip-stages", nargs="+", default=[], metavar="STAGE", help="among: " + ", ".join(STAGES))
     add("--ncu-from", type=absolute, metavar="DIR", help="an earlier --out; ncu runs only for what that lacks")
     add("--timeout", type=int, default=180, metavar="S", help="limit for a Python run, half for others (default: 180)")
@@ -89,6 +94,8 @@ def parse_options():
     add("--train-seconds", type=int, default=8, metavar="S", help="how long examples/train.py trains (default: 8)")
     options = parser.parse_args()
 
+    if options.quick:
+        options.only, options.skip_stages = QUICK, options.skip_stages + SLOW_STAGES
     options.only, options.skip_stages = expand(parser, options.only, NAMES), expand(parser, options.skip_stages, STAGES)
     if not options.warpmeter.is_file():
         parser.error(f"{options.warpmeter} is not a file")
@@ -106,6 +113,7 @@ def run_everything(verdicts, stages):
     )
     tools += list(commands.EXAMPLES.values()) * (commands.SUBJECT in only)
     tools += [module.PROGRAM for module in (windows, faults) if module.SUBJECT in only]
+    tools += harm.PROGRAMS * (harm.SUBJECT in only)
     tools += [static_library.PROGRAM] * (static_library.SUBJECT in only and not static_library.missing_archives())
     stages.build(stages.programs + tools)
 
@@ -123,7 +131,7 @@ def run_everything(verdicts, stages):
             verdicts.check("competitors", "ran throughout", stages.run_busy())
     with verdicts.guarded("runs alone"):
         stages.run_alone(first=lambda: check(delivery))
-    for module in host_agent, commands, extension, windows, faults:
+    for module in host_agent, commands, extension, windows, harm, faults:
         with stages.timed(module.SUBJECT):
             check(module)
 

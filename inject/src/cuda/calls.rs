@@ -6,6 +6,7 @@
 
 use std::ffi::{CStr, CString};
 use std::ptr;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::arguments::SavedNode;
 use super::table::table;
@@ -16,6 +17,13 @@ use super::{
 
 /// The flag of a stream that does not synchronise with the legacy one.
 const NON_BLOCKING: u32 = 1;
+
+/// Set before the program makes its first green context.
+static HAS_GREEN_CONTEXTS: AtomicBool = AtomicBool::new(false);
+
+pub fn expect_green_contexts() {
+    HAS_GREEN_CONTEXTS.store(true, Ordering::Relaxed);
+}
 
 /// Calls the driver. With `out =>`, gives what the call wrote through the pointer of that name.
 macro_rules! call {
@@ -170,8 +178,11 @@ impl Stream {
         }
     }
 
-    /// Its ordinary context, and its green one or 0.
+    /// Its ordinary context, and its green one or 0. The driver is asked only in a process that has green ones.
     fn contexts(self) -> Result<(Context, usize)> {
+        if !HAS_GREEN_CONTEXTS.load(Ordering::Relaxed) {
+            return Err(Status::NOT_FOUND);
+        }
         let mut green = 0;
         call!(out => cuStreamGetCtx_v2(self, out, &raw mut green)).map(|context| (context, green))
     }
@@ -285,14 +296,6 @@ impl Function {
     /// `preference` is a `CUfunc_cache`. The driver has no call to read it back.
     pub fn set_cache_preference(self, preference: i32) -> Result<()> {
         call!(cuFuncSetCacheConfig(self, preference))
-    }
-
-    /// The threads of a block and the blocks of a cluster, if it was declared with `__block_size__`.
-    pub fn declared_size(self) -> Option<(u32, u32)> {
-        use FunctionAttribute::{ClusterDepth, ClusterHeight, ClusterWidth, MaxThreads};
-        let number = |attribute| self.attribute(attribute).ok().filter(|value| *value > 0).map(|value| value as u32);
-        let blocks = number(ClusterWidth)? * number(ClusterHeight)? * number(ClusterDepth)?;
-        Some((number(MaxThreads)?, blocks))
     }
 
     /// Where each parameter lies in one buffer of all. It takes CUDA 12.4.

@@ -8,7 +8,7 @@ mod table;
 
 use std::ffi::c_void;
 
-pub use calls::{Current, Relaxed};
+pub use calls::{Current, Relaxed, expect_green_contexts};
 pub use compiler::compile;
 pub use result_slot::ResultSlot;
 pub use table::driver_symbol;
@@ -227,7 +227,6 @@ pub enum DeviceAttribute {
 #[derive(Clone, Copy)]
 #[repr(i32)]
 pub enum FunctionAttribute {
-    MaxThreads = 0,
     SharedBytes = 1,
     LocalBytes = 3,
     Registers = 4,

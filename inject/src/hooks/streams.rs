@@ -1,8 +1,9 @@
 //! The calls that make, capture and end streams and contexts.
 
 use super::call::Call;
-use crate::cuda::{Context, Device, Relaxed, Stream};
+use crate::cuda::{self, Context, Device, Relaxed, Stream};
 use crate::launch::thread_number;
+use crate::registry::sole_context;
 use crate::sampling;
 
 /// # Safety
@@ -48,6 +49,11 @@ pub fn context_wait(call: &Call<'_>) {
         call.monitor.hazards.lose_track("a whole context may be waiting for another process");
     }
     call.forward();
+}
+
+pub fn create_green_context() {
+    sole_context::rule_out();
+    cuda::expect_green_contexts();
 }
 
 pub fn end_context(call: &Call<'_>, context: Context) {

@@ -206,7 +206,7 @@ hooks! {
         |_call| sole_context::rule_out();
         [cuCtxCreate_v4] [cuCtxCreate at 12050..LATEST]
     create_green_context(context: Any, resources: Any, device: Device, flags: u32)
-        |_call| sole_context::rule_out();
+        |_call| streams::create_green_context();
         [cuGreenCtxCreate] [cuGreenCtxCreate at 0..LATEST]
     destroy_context(context: Context)
         |call| streams::end_context(call, context);

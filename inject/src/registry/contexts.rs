@@ -94,6 +94,7 @@ impl Context {
             return Some(Arc::clone(kernel));
         }
         let kernel = Arc::new(Kernel::new(monitor, self, handle, current)?);
+        monitor.workshop.read_declared_size(monitor, self.gpu.capability, &kernel);
         let mut kernels = lock(&self.kernels);
         let mut settle = |handle, kernel: Arc<Kernel>| {
             let entry = kernels.entry(handle).or_insert_with(|| Arc::clone(&kernel));

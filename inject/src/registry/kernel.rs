@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use warpmeter_proto::{KernelId, Origin, ShapeId};
 use warpmeter_sass::Arch;
@@ -16,6 +16,9 @@ use crate::region::Region;
 use crate::sampler::{Dice, Grid, History, Slowdown};
 use crate::sampling::Twins;
 use crate::sampling::stopwatch::Youth;
+
+/// The bit of a key that parts shapes made with a [`DeclaredSize`] from those made before it was known.
+const DECLARED_BIT: u32 = 56;
 
 /// Says which launches are alike: the same block and carveout, and a grid and shared memory within an eighth.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -45,8 +48,8 @@ pub struct Kernel {
     /// The `CUfunction`, also where the program launches a `CUkernel`.
     pub function: Function,
     pub registers: u32,
-    /// The threads of a block and the blocks of a cluster, if it was declared with `__block_size__`.
-    pub declared_size: Option<(u32, u32)>,
+    /// Set once its code has been read, if it has one. The driver does not tell.
+    declared_size: OnceLock<DeclaredSize>,
     /// Its architecture, if it may have twins at all.
     pub arch: Option<&'static Arch>,
     /// Whether it is known never to wait for other work.
@@ -58,7 +61,12 @@ pub struct Kernel {
     shapes: Mutex<HashMap<ShapeKey, Arc<Shape>>>,
 }
 
+/// What `__block_size__` says: the threads of a block, and the blocks of a cluster.
+pub type DeclaredSize = (u32, u32);
+
 pub struct Shape {
+    /// What was known of its kernel's when it was made.
+    declared_size: Option<DeclaredSize>,
     pub id: ShapeId,
     pub dice: Dice,
     pub history: Mutex<History>,
@@ -108,7 +116,7 @@ impl Kernel {
             module: known.module,
             function,
             registers: function.attribute(FunctionAttribute::Registers).map_or(0, |count| count as u32),
-            declared_size: function.declared_size(),
+            declared_size: OnceLock::new(),
             never_waits: Arc::new(AtomicBool::new(origin == Origin::Nvidia)),
             runs_straight: AtomicBool::new(false),
             twins: Mutex::default(),
@@ -131,8 +139,9 @@ impl Kernel {
         attributes: LaunchAttributes,
         _: &Current,
     ) -> Option<Arc<Shape>> {
-        let size = &self.true_size(size);
-        let key = ShapeKey::of(size, attributes);
+        let declared_size = self.declared_size.get().copied();
+        let size = &true_size(size, declared_size);
+        let key = ShapeKey(ShapeKey::of(size, attributes).0 | u64::from(declared_size.is_some()) << DECLARED_BIT);
         if let Some(shape) = lock(&self.shapes).get(&key) {
             return Some(Arc::clone(shape));
         }
@@ -151,6 +160,7 @@ impl Kernel {
             let id = region.shape(key, &record)?;
             let history = History::new(grid, self.arch.is_some(), self.slowdown.clone(), region.counter.launches(id));
             Some(Shape {
+                declared_size,
                 id,
                 dice: Dice::of((&self.symbol, key)),
                 history: Mutex::new(history),
@@ -165,10 +175,29 @@ impl Kernel {
         Some(Arc::clone(lock(&self.shapes).entry(key).or_insert(Arc::new(shape))))
     }
 
-    /// What runs for a launch of this size. With `__block_size__`, a launch gives no block, and its grid counts clusters.
-    pub fn true_size(&self, size: &Size) -> Size {
-        let Some((threads, blocks)) = self.declared_size.filter(|_| size.threads() == 1) else { return *size };
-        let [x, y, z] = size.grid;
-        Size { grid: [x.saturating_mul(blocks), y, z], block: [threads, 1, 1], ..*size }
+    /// Threads look its shapes up again, if that is news.
+    pub fn declare_size(&self, size: DeclaredSize) {
+        if self.declared_size.set(size).is_ok() {
+            super::outdate(super::Handles::Functions);
+        }
     }
+
+    /// False for a shape that was made before the kernel turned out to have a declared size.
+    pub fn has_true_size(&self, shape: &Shape) -> bool {
+        shape.declared_size.as_ref() == self.declared_size.get()
+    }
+}
+
+impl Shape {
+    /// What runs for a launch of this shape, which was given this size.
+    pub fn true_size(&self, size: &Size) -> Size {
+        true_size(size, self.declared_size)
+    }
+}
+
+/// With a declared size, a launch need give no block, and its grid counts clusters.
+fn true_size(size: &Size, declared: Option<DeclaredSize>) -> Size {
+    let Some((threads, blocks)) = declared else { return *size };
+    let [x, y, z] = size.grid;
+    Size { grid: [x.saturating_mul(blocks), y, z], block: [threads, 1, 1], ..*size }
 }

@@ -286,6 +286,12 @@ impl History {
         })
     }
 
+    /// Whether its kernel has never been counted, and counting it would cost about as little as timing it.
+    pub fn is_cheap_first_count(&self) -> bool {
+        let is_first = *self.kernels_slowdown.trial() == Trial::NotBegun;
+        is_first && self.time().is_some() && self.counting_cost().seconds <= 2.0 * FIXED_COST
+    }
+
     pub fn note_start(&mut self, measure: Measure, is_twin: bool, fixed_cost: f64) {
         if measure == Measure::Counts {
             self.kernels_slowdown.advance(Trial::NotBegun, Trial::UnderWay);

@@ -12,7 +12,7 @@ use crate::cuda::Current;
 use crate::lock;
 use crate::monitor::Monitor;
 use crate::region::Region;
-use crate::registry::Shape;
+use crate::registry::{Kernel, Shape};
 use crate::sampler::{Cost, MOST_COST, Measure, Pick, Plan};
 
 /// This many launches of a shape are timed even without credit, after its very first.
@@ -67,10 +67,16 @@ fn is_hardly_timed(shape: &Shape) -> bool {
 }
 
 /// What the budget allows for a launch outside a graph.
-pub fn wish(monitor: &Monitor, shape: &Shape, pick: Option<Pick>, now: f64) -> Option<Wish> {
+pub fn wish(monitor: &Monitor, kernel: &Kernel, shape: &Shape, pick: Option<Pick>, now: f64) -> Option<Wish> {
     let timed = Pick::unchosen(now);
+    let is_nearly_free = || {
+        let is_cheap = lock(&shape.history).is_cheap_first_count();
+        is_cheap && !monitor.budget.is_off() && lock(&kernel.twins).has_loaded(Kind::Counting)
+    };
     match pick {
         Some(pick) if is_affordable(monitor, shape, pick.measure) => Some(Wish::Picked(pick)),
+        // Other kernels' samples may have taken the credit, and must not leave this one without counts.
+        Some(pick) if pick.measure == Measure::Counts && is_nearly_free() => Some(Wish::Picked(pick)),
         _ if !is_hardly_timed(shape) || monitor.budget.is_off() => None,
         _ if is_affordable(monitor, shape, Measure::Time) => Some(Wish::Picked(timed)),
         _ => Some(Wish::Events(timed)),

@@ -169,7 +169,7 @@ impl<'a> Swap<'a> {
         let Replay { monitor, region, lane, .. } = replay;
         let (mut nodes, started) = (Vec::new(), Instant::now());
         for (site, choice) in chosen {
-            let size = site.kernel.true_size(&site.saved.node.size);
+            let size = site.shape.true_size(&site.saved.node.size);
             let Some(flight) = Flight::new(monitor, lane, &site.kernel, &site.shape, &size, choice, current) else {
                 continue;
             };
@@ -302,7 +302,7 @@ impl<'a> Replay<'a> {
         let choose_twin = |(site, wish): (&'a Site, Wish)| {
             let launch = Launch {
                 function: site.kernel.function,
-                size: site.kernel.true_size(&site.saved.node.size),
+                size: site.shape.true_size(&site.saved.node.size),
                 stream: lane.stream,
                 attributes: site.placement.attributes,
             };

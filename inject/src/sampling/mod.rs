@@ -96,7 +96,7 @@ pub fn launch(target: &Target<'_>, call: &dyn Submit, throw: Throw, plan: &mut O
             let next = choice::review(monitor, region, shape, now);
             let odds = plan.replace(next).unwrap_or(next).odds[throw.measure() as usize];
             let now = monitor.budget.account().window_time(now);
-            if is_timed_by_program { None } else { choice::wish(monitor, shape, odds.pick(throw, now), now) }
+            if is_timed_by_program { None } else { choice::wish(monitor, kernel, shape, odds.pick(throw, now), now) }
         }
     };
     if wish.is_some() {

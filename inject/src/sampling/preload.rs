@@ -64,7 +64,9 @@ fn note_loaded(monitor: &'static Monitor, function: Function, context: cuda::Con
     let Some(mut state) = state_if_wanted(monitor) else { return };
     let Some(known) = monitor.modules.known(function) else { return };
     let Some(module) = known.module.filter(|it| it.origin == Origin::Program && twins::is_small(it)) else { return };
-    monitor.streams.note_current_context();
+    if !monitor.streams.knows_current_context() {
+        monitor.streams.note_current_context();
+    }
     let newest = state.entry(&module, &known.symbol, Some((function, context)));
     make_twins(monitor, &mut state, Some(newest), MAX_TIME);
 }

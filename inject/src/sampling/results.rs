@@ -22,7 +22,7 @@ use crate::system::process;
 /// The fewest slots that a context has. They take 4 MiB on the GPU, and as much on the host.
 const MIN_SLOTS: usize = 64;
 /// How long the end of a context or of the process waits for copies.
-pub const LAST_RESULTS_TIMEOUT: Duration = Duration::from_millis(20);
+pub const LAST_RESULTS_TIMEOUT: Duration = Duration::from_millis(10);
 
 /// A twin that has ended, and whose results are on their way.
 pub struct Fetch {

@@ -16,7 +16,9 @@ use crate::registry::{Context, Gpu, Kernel, Module, occupancy};
 /// The largest image whose twin is made while the program waits, outside `--exact`.
 const SMALL_IMAGE: usize = 1 << 20;
 
-const NEVER_IDLE: &str = "its twin was not loaded, since that is safe only while the process has no work on any GPU";
+const SIZE_UNKNOWN: &str = "it was launched before its `__block_size__` was known";
+const NEVER_IDLE: &str =
+    "its twin was not loaded in time, since that is safe only while the process has no work on any GPU";
 
 /// What the program may have set on the original.
 const MIRRORED: [FunctionAttribute; 8] = [
@@ -73,6 +75,10 @@ impl Twins {
 
     pub fn set(&mut self, key: Key, state: State) {
         self.0.insert(key, state);
+    }
+
+    pub fn has_loaded(&self, kind: Kind) -> bool {
+        !self.loaded(kind).is_empty()
     }
 
     fn loaded(&self, kind: Kind) -> Vec<Arc<Twin>> {
@@ -205,6 +211,11 @@ fn look(target: &Target<'_>, kind: Kind, urgency: Urgency, _: &Current) -> Optio
         fitted.is_some_and(|fitted| fitted == blocks || fitted < blocks && may_have_fewer)
     };
 
+    if !kernel.has_true_size(target.shape) {
+        target.region.set_reason(kernel.id, SIZE_UNKNOWN);
+        return None;
+    }
+
     // A twin that was made for other launches saves a load, and there may be no moment for one.
     let is_loaded = matches!(lock(&kernel.twins).get(key), Some(State::Loaded(_)));
     let others = if is_loaded { Vec::new() } else { lock(&kernel.twins).loaded(kind) };
@@ -217,11 +228,14 @@ fn look(target: &Target<'_>, kind: Kind, urgency: Urgency, _: &Current) -> Optio
     if urgency == Urgency::Later && kind != Kind::Partial {
         // The other kind will be wanted too, and unpacking the image is most of the work.
         let other = if kind == Kind::Timing { Kind::Counting } else { Kind::Timing };
-        if lock(&kernel.twins).loaded(other).is_empty() {
+        if !lock(&kernel.twins).has_loaded(other) {
             keys.push(key_of(other));
         }
     }
     order(monitor, context, kernel, keys, urgency);
+    if !kernel.has_true_size(target.shape) {
+        return Some(Found::Coming);
+    }
     let is_made = || matches!(lock(&kernel.twins).get(key), Some(State::Made(_)));
     match urgency {
         Urgency::Exact if is_made() => _ = loads::wait_and_load(monitor),

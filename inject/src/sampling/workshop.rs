@@ -11,7 +11,7 @@ use warpmeter_sass::{Decline, Kernel as Extracted};
 
 use super::results::{self, Which};
 use super::twins::{self, Key, State, Urgency};
-use crate::cuda;
+use crate::cuda::{self, FunctionAttribute};
 use crate::lock;
 use crate::monitor::{Monitor, log};
 use crate::registry::{Context, Kernel, Module, origin};
@@ -60,15 +60,27 @@ impl Workshop {
 
     /// Makes the twins on this thread if the launch may wait for that. Compiling PTX can take minutes.
     pub fn order(&self, monitor: &'static Monitor, order: Order) {
-        if order.urgency == Urgency::Exact || order.urgency == Urgency::Start && !self.needs_compiling(&order) {
+        if order.urgency == Urgency::Exact
+            || order.urgency == Urgency::Start && !self.needs_compiling(order.context.gpu.capability, &order.kernel)
+        {
             return self.make(monitor, &order);
         }
         lock(&self.orders).push_back(Order { urgency: Urgency::Later, ..order });
         self.ordered.notify_one();
     }
 
-    fn needs_compiling(&self, Order { context, kernel, .. }: &Order) -> bool {
-        let (Some(module), capability) = (&kernel.module, context.gpu.capability) else { return false };
+    /// Reads a new kernel's code now if that is quick, and if it may have been declared with `__block_size__`, which
+    /// always comes with a cluster size. Otherwise that shows when its first twin is made.
+    pub fn read_declared_size(&self, monitor: &'static Monitor, capability: u32, kernel: &Kernel) {
+        let has_cluster = || kernel.function.attribute(FunctionAttribute::ClusterWidth).is_ok_and(|width| width > 0);
+        let is_small = kernel.arch.is_some() && kernel.module.as_deref().is_some_and(twins::is_small);
+        if is_small && has_cluster() && !self.needs_compiling(capability, kernel) {
+            let _ = self.extract(monitor, capability, kernel);
+        }
+    }
+
+    fn needs_compiling(&self, capability: u32, kernel: &Kernel) -> bool {
+        let Some(module) = &kernel.module else { return false };
         let has_ptx = |code: Vec<(Code, _)>| code.iter().any(|(code, _)| code.format == Format::Ptx);
         self.kept(module, capability).is_none() && module.image.code_for(capability).is_ok_and(has_ptx)
     }
@@ -90,7 +102,7 @@ impl Workshop {
 
     fn make(&self, monitor: &'static Monitor, order: &Order) {
         let (Order { context, kernel, keys, urgency }, started) = (order, Instant::now());
-        let extracted = match self.extract(monitor, order) {
+        let extracted = match self.extract(monitor, context.gpu.capability, kernel) {
             Ok(extracted) => extracted,
             Err(reason) => return twins::decline(monitor, kernel, |key| keys.contains(key), &reason.to_string()),
         };
@@ -119,9 +131,9 @@ impl Workshop {
         }
     }
 
-    fn extract(&self, monitor: &'static Monitor, Order { context, kernel, .. }: &Order) -> Result<Extracted, Decline> {
+    fn extract(&self, monitor: &'static Monitor, capability: u32, kernel: &Kernel) -> Result<Extracted, Decline> {
         let (arch, module) = kernel.arch.zip(kernel.module.as_ref()).ok_or(Decline::NotFound)?;
-        let cubins = self.cubins(module, context.gpu.capability, &kernel.symbol)?;
+        let cubins = self.cubins(module, capability, &kernel.symbol)?;
         if cubins.nvidias.contains(&*kernel.symbol) {
             monitor.region().inspect(|region| region.set_origin(kernel.id, Origin::Nvidia));
             return Err(Decline::Unsupported(origin::LEFT_ALONE));
@@ -132,8 +144,8 @@ impl Workshop {
         if extracted.registers() != kernel.registers {
             return Err(Decline::Unsupported("the driver runs other code than its image holds"));
         }
-        if extracted.declares_its_size() && kernel.declared_size.is_none() {
-            return Err(Decline::Unsupported("the driver does not tell the block size that it was declared with"));
+        if let Some(size) = extracted.declared_size() {
+            kernel.declare_size(size);
         }
         Ok(extracted)
     }

@@ -238,3 +238,13 @@ fn few_launches_of_a_graph_are_slowed_much() {
         assert!((0.9..1.1).contains(&represented[0]) && represented[1] > 0.0, "{time}: {represented:?}");
     }
 }
+
+#[test]
+fn no_debt_stops_sampling_for_more_than_a_minute() {
+    let mut account = Account::new(0.0);
+    account.set(0.0, 0.01, false);
+    account.spend(0.0, 3600.0);
+    assert!(!account.allows(1.0));
+    (1..=240).for_each(|quarter| account.note_work(f64::from(quarter) / 4.0, 0.25));
+    assert!(account.allows(0.0));
+}

@@ -5,6 +5,7 @@ use crate::decline::{Decline, Result};
 
 pub const PARAMETER_BANK: u8 = 0x0a;
 pub const EXTERNS: u8 = 0x0f;
+pub const BLOCK_SIZE: u8 = 0x10;
 pub const FRAME_SIZE: u8 = 0x11;
 pub const MIN_STACK_SIZE: u8 = 0x12;
 pub const PARAMETER: u8 = 0x17;
@@ -16,6 +17,7 @@ const GROUP_INSTRUCTIONS: u8 = 0x28;
 const GROUP_MASKS: u8 = 0x29;
 pub const REGISTERS: u8 = 0x2f;
 pub const JUMP_TARGETS: u8 = 0x34;
+pub const CLUSTER_SIZE: u8 = 0x3d;
 pub const LARGE_PARAMETER: u8 = 0x45;
 pub const DRIVER_CALLS: u8 = 0x46;
 pub const BLOCKS_ARE_CLUSTERS: u8 = 0x5b;
@@ -43,7 +45,7 @@ const TABLE: &[(u8, Content)] = &[
     (0x05, Content::Plain), // most threads in a block
     (PARAMETER_BANK, Content::OfSymbol),
     (EXTERNS, Content::Symbols),
-    (0x10, Content::Plain), // required size of a block
+    (BLOCK_SIZE, Content::Plain),
     (FRAME_SIZE, Content::OfSymbol),
     (MIN_STACK_SIZE, Content::OfSymbol),
     (PARAMETER, Content::Plain),
@@ -69,7 +71,7 @@ const TABLE: &[(u8, Content)] = &[
     (0x37, Content::Plain),      // CUDA version
     (0x38, Content::Plain),      // number of memory barriers
     (0x39, Content::Offsets(4)), // instructions on memory barriers
-    (0x3d, Content::Plain),      // blocks in a cluster
+    (CLUSTER_SIZE, Content::Plain),
     (0x3e, Content::Plain),      // needs a cluster launch
     (0x3f, Content::Plain),      // most blocks in a cluster
     (0x41, Content::Plain),      // uses the reserved shared memory

@@ -90,12 +90,13 @@ impl Kernel {
         self.functions.iter().any(|function| function.polls_in_loop() || (callee_polls && function.has_loop()))
     }
 
-    /// Whether it was declared with `__block_size__`, so that a launch gives no block, and its grid counts clusters.
-    pub fn declares_its_size(&self) -> bool {
-        self.cubin
-            .attributes(Some(self.functions[0].section))
-            .iter()
-            .any(|it| it.code == attribute::BLOCKS_ARE_CLUSTERS)
+    /// The threads of a block and the blocks of a cluster, if it was declared with `__block_size__`. A launch then need
+    /// give no block, and its grid counts clusters.
+    pub fn declared_size(&self) -> Option<(u32, u32)> {
+        let find = |code| self.cubin.attributes(Some(self.functions[0].section)).iter().find(|it| it.code == code);
+        let product = |code| find(code).map(|it| it.words.iter().fold(1, |all: u32, side| all.saturating_mul(*side)));
+        find(attribute::BLOCKS_ARE_CLUSTERS)?;
+        Some((product(attribute::BLOCK_SIZE)?, product(attribute::CLUSTER_SIZE).unwrap_or(1)))
     }
 
     /// Without a loop, a launch's size bounds its time, and so the cost of counting it.

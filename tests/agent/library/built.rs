@@ -29,6 +29,7 @@ fn compile_kernels(folder: &Path) {
     };
     nvcc(&repository().join("tests/hosts/kernels.cu"), "-arch=compute_80 -ptx -o kernels.ptx");
     nvcc(&repository().join("tests/hosts/static_library.cu"), "-cubin -arch=sm_90 -o static_library.cubin");
+    nvcc(&repository().join("tests/hosts/declared.cu"), "-cubin -arch=sm_90 -o declared.cubin");
     let packed = "-fatbin -arch=compute_80 -code=sm_80,sm_90 -Xfatbin=-compress-all";
     for flags in [
         "-cubin -arch=sm_90 -o kernels.cubin",

@@ -97,6 +97,19 @@ fn a_launchs_own_carveout_decides_its_theoretical_occupancy() {
 }
 
 #[test]
+fn a_kernel_with_a_declared_block_size_is_measured_at_that_size() {
+    host("linked declared_block_size").is_measured(&[("declared", 3)]);
+}
+
+#[test]
+fn a_shape_without_room_is_looked_up_once() {
+    let outcome = host("linked too_many_shapes").unharmed("--budget 0");
+    let process = &outcome.processes()[0];
+    assert_eq!(process["launches"], 36 * 1024 + 100);
+    assert!(process["unlisted_launches"].as_u64() > Some(100));
+}
+
+#[test]
 fn a_node_has_no_twin_if_an_earlier_one_may_write_its_constants() {
     let run = |variant| host(&format!("linked constant_in_a_graph {variant}")).unharmed(COUNTS);
     let written = run("written");

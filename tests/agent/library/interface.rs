@@ -158,6 +158,36 @@ fn the_librarys_own_calls_have_the_drivers_signatures() {
 }
 
 #[test]
+fn faults_and_launch_attributes_have_the_drivers_numbers() {
+    let faults = [
+        "CONTAINED",
+        "ILLEGAL_ADDRESS",
+        "HARDWARE_STACK_ERROR",
+        "ILLEGAL_INSTRUCTION",
+        "MISALIGNED_ADDRESS",
+        "INVALID_ADDRESS_SPACE",
+        "INVALID_PC",
+        "LAUNCH_FAILED",
+        "TENSOR_MEMORY_LEAK",
+    ];
+    let attributes =
+        ["COOPERATIVE", "CLUSTER_DIMENSION", "DEVICE_UPDATABLE_KERNEL_NODE", "PREFERRED_SHARED_MEMORY_CARVEOUT"];
+    let listed = block("cuda/mod.rs", "const FAULTS");
+    let listed = listed.split_once("= [").unwrap().1.split_once(']').unwrap().0;
+    let mut assertions = Vec::new();
+    for (prefix, names, source) in [
+        ("CUDA_ERROR", &faults[..], listed),
+        ("CU_LAUNCH_ATTRIBUTE", &attributes, &block("cuda/mod.rs", "mod launch_attribute {")),
+    ] {
+        let numbers = Vec::from_iter(words(source).filter_map(|word| word.parse::<u32>().ok()));
+        assert_eq!(numbers.len(), names.len());
+        assertions
+            .extend(names.iter().zip(numbers).map(|(name, it)| format!("static_assert({prefix}_{name} == {it});")));
+    }
+    assert_compiles(&assertions);
+}
+
+#[test]
 fn attributes_have_the_drivers_numbers() {
     let device = [
         ("Sms", "MULTIPROCESSOR_COUNT"),
@@ -171,7 +201,6 @@ fn attributes_have_the_drivers_numbers() {
         ("MpsEnabled", "MPS_ENABLED"),
     ];
     let function = [
-        ("MaxThreads", "MAX_THREADS_PER_BLOCK"),
         ("SharedBytes", "SHARED_SIZE_BYTES"),
         ("LocalBytes", "LOCAL_SIZE_BYTES"),
         ("Registers", "NUM_REGS"),

@@ -6,7 +6,7 @@
 
 enum { FATBIN_WRAPPER = 0x466243B1, IS_KERNEL = 0x10, CUDA_OBJECT = 13 };
 /* An attribute in .nv.info is a format, a code, and 16 bits that are its value or the size of what follows. */
-enum { SIZED = 4, STACK_BYTES = 0x12, PARAMETER = 0x17, ARGUMENT_BYTES = 0x19, REGISTERS = 0x2F };
+enum { SIZED = 4, BLOCK = 0x10, CLUSTER = 0x3D, STACK_BYTES = 0x12, PARAMETER = 0x17, ARGUMENT_BYTES = 0x19, REGISTERS = 0x2F };
 /* The instruction that reads the GPU's clock, which of our kernels only a timing twin has. */
 enum { INSTRUCTION_BYTES = 16, OPCODE_MASK = 0xFFF, CS2R = 0x805, GLOBAL_TIMER = 0x52 };
 /* The first half of the comparison by which a partial twin chooses its blocks. */
@@ -55,6 +55,8 @@ static void read_attributes(const Cubin *cubin, const Elf64_Shdr *list, uint32_t
         if (at[1] == REGISTERS && words[0] == symbol) code->registers = words[1];
         if (at[1] == STACK_BYTES && words[0] == symbol) code->stack_bytes = words[1];
         if (at[1] == ARGUMENT_BYTES) code->argument_bytes = value;
+        if (at[1] == BLOCK) code->block = words[0];
+        if (at[1] == CLUSTER) code->cluster = words[0];
         if (at[1] == PARAMETER) {
             uint16_t ordinal = words[1];
             if (ordinal >= MAX_PARAMETERS) misuse("too many parameters");

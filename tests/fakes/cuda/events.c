@@ -65,7 +65,7 @@ WITH_STREAM(cuEventRecord, _ptsz, (CUevent event, CUstream handle),
     Stream *stream = stream_of(handle, per_thread);
     live(&events, event);
     if (event->context != stream->context) misuse("the event is of another context");
-    return enqueue(stream, (Work){reach, .to = (uintptr_t)event, .value = ++event->recorded});
+    return enqueue(stream, (Work){reach, .to = (uintptr_t)event, .value = ++event->recorded, .is_brief = true});
 )
 
 static bool is_reached(Work *work, Stream *) {
@@ -75,6 +75,7 @@ static bool is_reached(Work *work, Stream *) {
 
 WITH_STREAM(cuStreamWaitEvent, _ptsz, (CUstream handle, CUevent event, unsigned),
     Work work = {is_reached, .to = (uintptr_t)event, .value = ((Event *)live(&events, event))->recorded};
+    work.is_brief = !event->foreign;
     return enqueue(stream_of(handle, per_thread), work);
 )
 

@@ -96,6 +96,8 @@ typedef struct {
     const char *name;
     Role role;
     int registers, stack_bytes, parameter_count, argument_bytes;
+    /* What `__block_size__` declared in the first dimension, or 0. */
+    int block, cluster;
     struct { int offset, size; } parameters[MAX_PARAMETERS];
 } Code;
 
@@ -185,6 +187,8 @@ typedef struct Work {
     uint64_t value, due;
     /* It may be done before its call returns. */
     bool is_prompt;
+    /* It takes microseconds once the work before it is done, in its own stream and in those that it waits for. */
+    bool is_brief;
     struct Work *next;
 } Work;
 
@@ -203,7 +207,8 @@ Stream *stream_of(CUstream handle, bool per_thread);
 CUresult enqueue(Stream *stream, Work work);
 void advance(void);
 bool is_idle(CUdevice device);
-bool are_all_idle(void);
+/* Whether any GPU has work that a load could wait long for. */
+bool any_lasting_work(void);
 bool any_capture(void);
 /* For the calls that a capture in global mode forbids to every thread. */
 void unsafe_in_capture(void);

@@ -13,7 +13,7 @@ Function *function_of(Module *module, const Code *code) {
     EACH(Function, function, functions) if (function->code == code) return function;
     Function *function = create(&functions);
     *function = (Function){true, module, code, {
-        [CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK] = 1024,
+        [CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH] = code->cluster,
         [CU_FUNC_ATTRIBUTE_NUM_REGS] = code->registers,
         [CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES] = code->stack_bytes,
         [CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES] = 48 << 10,
@@ -39,8 +39,11 @@ int blocks_per_sm(const Function *function, int threads, size_t shared_bytes) {
     return least(least(32, by_warps), carveout / (shared_bytes + 1024));
 }
 
+_Atomic long fake_occupancy_queries;
+
 CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction function, int threads, size_t shared) {
     ENTER_WITH(function);
+    fake_occupancy_queries++;
     *blocks = blocks_per_sm(function, threads, shared);
     return CUDA_SUCCESS;
 }

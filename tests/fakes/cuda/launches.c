@@ -63,6 +63,7 @@ static CUresult launch_on(Stream *stream, CUfunction handle, Launch launch, void
     if (!launch.grid[0] || !launch.grid[1] || !launch.grid[2]) return CUDA_ERROR_INVALID_VALUE;
     if (!blocks_per_sm(function, launch.block[0] * launch.block[1] * launch.block[2], launch.shared_bytes))
         return CUDA_ERROR_INVALID_VALUE;
+    if (function->code->cluster) launch.block[0] = function->code->block, launch.grid[0] *= function->code->cluster;
     CUresult status = take_arguments(&launch, parameters, extra);
     if (status) return status;
     load_function(launch.function);

@@ -57,7 +57,7 @@ CUresult cuMemHostAlloc(void **address, size_t bytes, unsigned flags) {
 CUresult cuMemHostRegister_v2(void *address, size_t bytes, unsigned) {
     ENTER;
     unsafe_in_capture();
-    if (!are_all_idle()) misuse("memory is pinned, while a GPU has work");
+    if (any_lasting_work()) misuse("memory is pinned, while a GPU has work");
     *(Allocation *)create(&allocations) = (Allocation){true, owner_of(current()), address, bytes};
     return CUDA_SUCCESS;
 }
@@ -81,7 +81,7 @@ static bool fill(Work *work, Stream *) {
 }
 
 WITH_STREAM(cuMemsetD32Async, _ptsz, (CUdeviceptr to, unsigned value, size_t words, CUstream stream),
-    return enqueue(stream_of(stream, per_thread), (Work){fill, .to = to, .value = value, .bytes = words * 4});
+    return enqueue(stream_of(stream, per_thread), (Work){fill, .to = to, .value = value, .bytes = words * 4, .is_brief = true});
 )
 
 WITH_STREAM(cuMemcpyDtoDAsync_v2, _ptsz, (CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream),
@@ -90,7 +90,7 @@ WITH_STREAM(cuMemcpyDtoDAsync_v2, _ptsz, (CUdeviceptr to, CUdeviceptr from, size
 
 /* Only into pinned memory: into any other, the real call waits for the stream. */
 WITH_STREAM(cuMemcpyDtoHAsync_v2, _ptsz, (void *to, CUdeviceptr from, size_t bytes, CUstream stream),
-    Work work = {copy_by_engine, .to = (uintptr_t)to, .from = from, .bytes = bytes, .is_prompt = true};
+    Work work = {copy_by_engine, .to = (uintptr_t)to, .from = from, .bytes = bytes, .is_prompt = true, .is_brief = bytes < 1 << 20};
     return enqueue(stream_of(stream, per_thread), work);
 )
 

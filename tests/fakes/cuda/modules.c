@@ -36,7 +36,7 @@ void await_gpu(Context *context) {
 /* Loading and unloading wait for the GPU. The program may choose to risk that, and warpmeter may not, on any GPU. */
 static void await_gpu_for(const Cubin *cubin, Context *context) {
     unsafe_in_capture();
-    if (cubin->kernels[0].role != ORIGINAL && !are_all_idle()) misuse("a twin's module, while a GPU has work");
+    if (cubin->kernels[0].role != ORIGINAL && any_lasting_work()) misuse("a twin's module, while a GPU has work");
     await_gpu(owner_of(context));
 }
 

@@ -81,9 +81,10 @@ bool is_idle(CUdevice device) {
     return true;
 }
 
-bool are_all_idle(void) {
-    EACH(Stream, stream, streams) if (stream->first) return false;
-    return true;
+bool any_lasting_work(void) {
+    EACH(Stream, stream, streams)
+        for (const Work *work = stream->first; work; work = work->next) if (!work->is_brief) return true;
+    return false;
 }
 
 static bool has_work(const Stream *stream) {

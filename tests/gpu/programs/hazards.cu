@@ -1,12 +1,12 @@
 // What a monitor can break: kernels that wait for the host, captures, overlapping launches, green contexts.
 // No kernel here faults: the suite runs many copies at once, and many faults at once can stall the driver.
 #include <cooperative_groups.h>
-#include <cuda.h>
 #include <unistd.h>
 
 #include <thread>
 #include <vector>
 
+#include "green.h"
 #include "host.h"
 
 constexpr unsigned BLOCKS = 512, BLOCK = 256, COUNT = BLOCKS * BLOCK;
@@ -216,24 +216,10 @@ void full_cooperative_node() {
   buffer.print("full_cooperative_node");
 }
 
-#define DRIVER(name, ...)                                                                            \
-  do {                                                                                               \
-    void* entry;                                                                                     \
-    MUST(cudaGetDriverEntryPointByVersion(#name, &entry, CUDA_VERSION, cudaEnableDefault));          \
-    if (reinterpret_cast<decltype(name)*>(entry)(__VA_ARGS__)) throw std::runtime_error(#name);      \
-  } while (0)
-
 void green_context() {
   Buffer buffer;
-  CUdevResource all, part;
-  CUdevResourceDesc description;
-  CUgreenCtx context;
-  unsigned parts = 1;
-  DRIVER(cuDeviceGetDevResource, 0, &all, CU_DEV_RESOURCE_TYPE_SM);
-  DRIVER(cuDevSmResourceSplitByCount, &part, &parts, &all, nullptr, 0, 16);
-  DRIVER(cuDevResourceGenerateDesc, &description, &part, 1);
-  DRIVER(cuGreenCtxCreate, &context, description, 0, CU_GREEN_CTX_DEFAULT_STREAM);
-  DRIVER(cuGreenCtxStreamCreate, &buffer.stream, context, CU_STREAM_NON_BLOCKING, 0);
+  const auto [context, stream] = new_green_stream();
+  buffer.stream = stream;
   for (int round = 0; round < 20; round++) advance<4><<<BLOCKS, BLOCK, 0, buffer.stream>>>(buffer.data);
   MUST(cudaGetLastError());
   buffer.print("green_context");

@@ -4,7 +4,8 @@
 //
 // NEIGHBOUR is none, copies, resident, long (300 ms kernels, each awaited) or queued (the same, two in the queue).
 // Unless `lazy`, all kernels are loaded beforehand, as they must be beside a resident one.
-#include <algorithm>
+#include <sched.h>
+
 #include <atomic>
 #include <thread>
 #include <utility>
@@ -66,6 +67,12 @@ int main(int count, char** arguments) {
     other = keep_busy(3, [=](cudaStream_t own) { MUST(cudaMemcpyAsync(host, device, COPY_BYTES, cudaMemcpyDefault, own)); });
   std::this_thread::sleep_for(std::chrono::milliseconds(20));
 
+  // The other threads, the library's included, keep their own processors.
+  if (const char* processor = getenv("SERVER_CPU")) {
+    cpu_set_t only = {};
+    CPU_SET(atoi(processor), &only);
+    sched_setaffinity(0, sizeof only, &only);
+  }
   long served = 0;
   double slowest = 0, when = 0;
   for (double start = now(), before = start, after; before - start < seconds; before = after, served++) {

@@ -134,3 +134,29 @@ SCENARIO(many_rejected) {
     }
     finish(gpu.sum);
 }
+
+SCENARIO(declared_block_size) {
+    Gpu gpu = start();
+    CUmodule module;
+    CHECK(cuModuleLoad(&module, built("declared.cubin")));
+    CUfunction function = function_named(module, "declared");
+    for (unsigned amount = 1; amount <= 3; amount++)
+        CHECK(cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, NULL, (void *[]){&gpu.sum, &amount}, NULL));
+    finish(gpu.sum);
+}
+
+extern _Atomic long fake_occupancy_queries;
+
+/* It has more shapes than a region holds, and then launches the last one again and again. */
+SCENARIO(too_many_shapes) {
+    Gpu gpu = start();
+    void *parameters[] = {&gpu.sum, &(unsigned){1}};
+    for (unsigned threads = 1; threads <= 1024; threads++) {
+        for (unsigned size = 0; size < 36; size++)
+            CHECK(cuLaunchKernel(gpu.add, 1 + size % 6, 1, 1, threads, 1, 1, size / 6, NULL, parameters, NULL));
+    }
+    long before = fake_occupancy_queries;
+    for (int i = 0; i < 100; i++) CHECK(cuLaunchKernel(gpu.add, 6, 1, 1, 1024, 1, 1, 5, NULL, parameters, NULL));
+    EXPECT(fake_occupancy_queries == before);
+    finish(gpu.sum);
+}
