@@ -41,7 +41,7 @@ impl Due {
     /// `None` if nothing is. It neither calls the driver nor takes a lock.
     #[inline]
     pub fn now(monitor: &Monitor, awaited: Awaited, waited: Option<Duration>) -> Option<Self> {
-        let is_load_due = |waited| monitor.workshop.has_unloaded() && monitor.loads.is_due(waited >= loads::LONG_WAIT);
+        let is_load_due = |waited| monitor.workshop.has_unloaded() && monitor.loads.is_due_after(waited);
         let has_ended_a_sample = || match awaited {
             Awaited::Context => launch::has_unread_samples(None),
             Awaited::Stream(stream) => launch::has_unread_samples(Some(stream)),

@@ -22,7 +22,7 @@ const USUAL_LIMIT: Duration = Duration::from_millis(1);
 const LIMIT_AFTER_LONG_WAIT: Duration = Duration::from_millis(2);
 const LIMIT_AFTER_DRAIN: Duration = Duration::from_millis(20);
 /// A wait that took this long has probably ended some long work.
-pub const LONG_WAIT: Duration = Duration::from_millis(1);
+const LONG_WAIT: Duration = Duration::from_millis(1);
 /// A process that has not been found idle for this long is taken to be always busy.
 const ALWAYS_BUSY: Duration = Duration::from_millis(500);
 /// The pause after a failed drain doubles up to this.
@@ -30,11 +30,26 @@ const MAX_DRAIN_PAUSE: Duration = Duration::from_secs(60);
 /// What is charged for a try that the budget does not allow, so that it is not asked at every call.
 const REFUSAL_COST: Duration = Duration::from_micros(5);
 
+#[derive(Clone, Copy)]
+enum Moment {
+    LongWait,
+    ShortWait,
+    /// The launch of a new kernel, or one into the stream that was last in the way.
+    LikelyLaunch,
+    OtherLaunch,
+}
+
+impl Moment {
+    #[inline]
+    fn after(waited: Duration) -> Self {
+        if waited >= LONG_WAIT { Self::LongWait } else { Self::ShortWait }
+    }
+}
+
 #[derive(Default)]
 pub struct Loads {
-    /// The likely moments have their own, which the others cannot use up.
-    likely: Throttle,
-    others: Throttle,
+    /// One for each kind of moment, since a frequent kind would otherwise leave nothing for a rare one.
+    throttles: [Throttle; 4],
     busy: Mutex<Option<Busy>>,
     /// Counts the times that an always-busy process was idle after all.
     recoveries: AtomicU64,
@@ -64,13 +79,8 @@ impl Loads {
     }
 
     #[inline]
-    pub fn is_due(&self, is_likely: bool) -> bool {
-        self.throttle(is_likely).is_due()
-    }
-
-    #[inline]
-    fn throttle(&self, is_likely: bool) -> &Throttle {
-        if is_likely { &self.likely } else { &self.others }
+    pub fn is_due_after(&self, waited: Duration) -> bool {
+        self.throttles[Moment::after(waited) as usize].is_due()
     }
 
     fn note_try(&self, has_succeeded: bool) {
@@ -126,8 +136,8 @@ pub fn wait_and_load(monitor: &'static Monitor) -> bool {
 }
 
 /// Runs `attempt` if the throttle and the budget allow, and pays for it.
-fn throttled(monitor: &'static Monitor, is_likely: bool, attempt: impl FnOnce() -> bool) {
-    let (throttle, started) = (monitor.loads.throttle(is_likely), Instant::now());
+fn throttled(monitor: &'static Monitor, moment: Moment, attempt: impl FnOnce() -> bool) {
+    let (throttle, started) = (&monitor.loads.throttles[moment as usize], Instant::now());
     if !throttle.is_due() {
         return;
     }
@@ -147,7 +157,7 @@ fn throttled(monitor: &'static Monitor, is_likely: bool, attempt: impl FnOnce() 
 pub fn after_wait(monitor: &'static Monitor, waited: Duration) {
     if monitor.exact.is_none() && monitor.workshop.has_unloaded() {
         let limit = if waited >= 100 * LIMIT_AFTER_LONG_WAIT { LIMIT_AFTER_LONG_WAIT } else { USUAL_LIMIT };
-        throttled(monitor, waited >= LONG_WAIT, || try_within(monitor, limit));
+        throttled(monitor, Moment::after(waited), || try_within(monitor, limit));
     }
 }
 
@@ -157,7 +167,8 @@ pub fn before_launch(monitor: &'static Monitor, lane: &Lane, is_first: bool, is_
         return;
     }
     if monitor.workshop.has_unloaded() {
-        throttled(monitor, is_first || monitor.streams.was_last_busy(lane.stream), || {
+        let is_likely = is_first || monitor.streams.was_last_busy(lane.stream);
+        throttled(monitor, if is_likely { Moment::LikelyLaunch } else { Moment::OtherLaunch }, || {
             let has_loaded = try_now(monitor);
             let may_drain = is_only_stream && monitor.hazards.why_untracked().is_none();
             if !has_loaded && may_drain && monitor.loads.is_drain_due() {

@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 /// Such checks take one part in this many of the time, after a burst of what `BURST` allows.
-const RATIO: u32 = 1000;
-const BURST: Duration = Duration::from_millis(50);
+const RATIO: u32 = 2000;
+const BURST: Duration = Duration::from_millis(100);
 /// A thread that lost its core during a check must not put the next one off for long.
 const MAX_PAUSE: Duration = Duration::from_millis(250);
 

@@ -9,13 +9,22 @@ import triton.language as tl
 
 from .remote import serve
 
-CONFIGURATIONS = [triton.Config({"BLOCK": block}, num_warps=warps) for block, warps in ((128, 4), (512, 2), (1024, 4), (4096, 8))]
+CONFIGURATIONS = [
+    triton.Config({"BLOCK": block}, num_warps=warps) for block, warps in ((128, 4), (512, 2), (1024, 4), (4096, 8))
+]
 LENGTHS = [2**14, 2**16, 2**18, 2**20, 2**22, 2**24]
 # Batch, channels in and out, height and width, and the filter's size.
 CONVOLUTIONS = [
     (batch, *layer)
     for batch in (4, 32)
-    for layer in ((3, 64, 224, 7), (64, 64, 56, 3), (64, 256, 56, 1), (128, 128, 28, 3), (512, 512, 7, 3), (96, 192, 35, 5))
+    for layer in (
+        (3, 64, 224, 7),
+        (64, 64, 56, 3),
+        (64, 256, 56, 1),
+        (128, 128, 28, 3),
+        (512, 512, 7, 3),
+        (96, 192, 35, 5),
+    )
 ]
 
 

@@ -181,14 +181,12 @@ impl State {
                 self.close(monitor, region);
             }
             Some(_) => self.release(monitor, region),
-            None if now >= self.next() => {
-                if self.schedule.opens(now, throw, launches)
-                    && (now > self.schedule.due + LATE || self.is_turn_of(monitor, context))
-                {
+            None => {
+                let is_due = now >= self.next() && self.schedule.opens(now, throw, launches);
+                if is_due && (now > self.schedule.due + LATE || self.is_turn_of(monitor, context)) {
                     self.open(monitor, region, context);
                 }
             }
-            None => {}
         }
         self.next()
     }
