@@ -143,8 +143,11 @@ impl Thread {
         };
         let key = LaunchKey(launch.function, lane.context.handle, ShapeKey::of(&launch.size, launch.attributes));
         let is_unlisted = self.unlisted.known(key).is_some();
+        let is_new = !is_unlisted && self.shapes.known(key).is_none();
+        let first_use = if is_new { monitor.lazy_loads.begin(lane.context.handle) } else { None };
         let Some(known) = self.shapes.get(key, || if is_unlisted { None } else { look_up(monitor, lane, launch) })
         else {
+            drop(first_use);
             let accepted = submit(monitor, lane, true, || call.original());
             if accepted && self.unlisted.len() < MAX_UNLISTED {
                 self.unlisted.get(key, || Some(()));
@@ -155,7 +158,7 @@ impl Thread {
         monitor.budget.spend_on_hooks(region, known.index - std::mem::replace(looked_at, known.index));
         let launch = &Launch { size: shape.true_size(&launch.size), ..*launch };
         let target = Target { monitor, region, lane, kernel, shape, launch, in_window: false };
-        sampling::launch(&target, call, throw, plan, self.lanes.has_kept_to_one());
+        sampling::launch(&target, call, throw, plan, self.lanes.has_kept_to_one(), first_use);
         known.limit = Throw::limit(plan.map_or(1.0, |plan| plan.look));
         *quiet = plan.map_or(*quiet, |plan| (Duration::from_secs_f64(plan.opens), Throw::limit(plan.review)));
         known.may_wait = !kernel.never_waits.load(Relaxed);

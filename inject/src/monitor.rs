@@ -10,7 +10,7 @@ use crate::quiesce::gate::Gate;
 use crate::quiesce::{Hazards, Streams};
 use crate::region::Region;
 use crate::registry::{Contexts, Graphs, Modules};
-use crate::sampling::{Budget, Counters, Faults, Loads, Preloads, Throttle, Workshop};
+use crate::sampling::{Budget, Counters, Faults, LazyLoads, Loads, Preloads, Throttle, Workshop};
 use crate::system::fork::{self, ResettableOnce};
 use crate::system::process::say;
 use crate::system::{headroom, loader, reserve};
@@ -35,6 +35,7 @@ pub struct Monitor {
     pub hazards: Hazards,
     pub gate: Gate,
     pub loads: Loads,
+    pub lazy_loads: LazyLoads,
     pub preloads: Preloads,
     /// Limits the looks for results that the program's waits and queries bring about.
     pub polls: Throttle,
@@ -146,6 +147,7 @@ impl Monitor {
             hazards: Hazards::default(),
             gate: Gate::default(),
             loads: Loads::default(),
+            lazy_loads: LazyLoads::default(),
             preloads: Preloads::default(),
             polls: Throttle::default(),
             budget: Budget::new(Settings {

@@ -275,11 +275,6 @@ impl Function {
         name.map(|name| name.to_string_lossy().into_owned()).ok_or(Status::NOT_FOUND)
     }
 
-    /// Whether lazy loading has yet to load it. It takes CUDA 12.4 to tell.
-    pub fn needs_loading(self) -> bool {
-        call!(out => cuFuncIsLoaded(out, self)) == Ok(0)
-    }
-
     /// Does now the loading that the first launch would do. Older drivers have done it already.
     pub fn finish_loading(self) {
         let _ = call!(cuFuncLoad(self));

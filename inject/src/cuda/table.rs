@@ -56,7 +56,6 @@ table! {
     cuFuncGetModule(*mut Module, Function);
     cuFuncGetName(*mut *const c_char, Function);
     cuFuncGetParamInfo(Function, usize, *mut usize, *mut usize);
-    cuFuncIsLoaded(*mut i32, Function);
     cuFuncLoad(Function);
     cuFuncSetAttribute(Function, FunctionAttribute, i32);
     cuFuncSetCacheConfig(Function, i32);

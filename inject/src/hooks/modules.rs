@@ -1,5 +1,6 @@
 //! The calls that load code and find functions in it.
 
+use std::cell::Cell;
 use std::ffi::{CStr, OsStr, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::time::{Duration, Instant};
@@ -7,7 +8,7 @@ use std::time::{Duration, Instant};
 use warpmeter_sass::image;
 
 use super::call::Call;
-use crate::cuda::{Function, JitOption, Module};
+use crate::cuda::{Context, Function, JitOption, Module};
 use crate::registry::Loaded;
 use crate::sampling;
 
@@ -73,21 +74,22 @@ pub unsafe fn load(call: &Call<'_>, handle: *mut Module, is_library: bool, sourc
 }
 
 pub unsafe fn by_name(call: &Call<'_>, handle: *mut Function, from: Module, name: *const c_char, is_kernel: bool) {
-    let Some(waited) = forward_load(call) else { return };
-    // SAFETY: the call succeeded, so it read the name and wrote the handle.
-    let (handle, name) = unsafe { (*handle, CStr::from_ptr(name)) };
-    call.monitor.modules.got_by_name(handle, from, &name.to_string_lossy(), is_kernel);
-    if !is_kernel {
-        sampling::preload::after_program_load(call.monitor, Some(handle), waited);
-    }
+    load_function(call, || {
+        // SAFETY: the call succeeded, so it read the name and wrote the handle.
+        let (handle, name) = unsafe { (*handle, CStr::from_ptr(name)) };
+        call.monitor.modules.got_by_name(handle, from, &name.to_string_lossy(), is_kernel);
+        // Naming a library's kernel loads nothing.
+        (!is_kernel).then_some(handle)
+    });
 }
 
 pub unsafe fn from_kernel(call: &Call<'_>, handle: *mut Function, kernel: Function) {
-    let Some(waited) = forward_load(call) else { return };
-    // SAFETY: the call succeeded, so it wrote the handle.
-    let handle = unsafe { *handle };
-    call.monitor.modules.got_from_kernel(handle, kernel);
-    sampling::preload::after_program_load(call.monitor, Some(handle), waited);
+    load_function(call, || {
+        // SAFETY: the call succeeded, so it wrote the handle.
+        let handle = unsafe { *handle };
+        call.monitor.modules.got_from_kernel(handle, kernel);
+        Some(handle)
+    });
 }
 
 /// The program may have the address of a variable from now on.
@@ -98,10 +100,19 @@ pub unsafe fn expose(call: &Call<'_>, module: Module, name: *const c_char) {
     }
 }
 
-/// A call that makes lazy loading load a function.
+/// A call about a function, which makes lazy loading load it. Programs make many in a row for the same one.
 pub fn prepare(call: &Call<'_>, function: Function) {
+    thread_local!(static LATEST: Cell<Function> = const { Cell::new(Function(0)) });
+    if LATEST.replace(function) != function {
+        load_function(call, || Some(function));
+    }
+}
+
+/// Makes a call in which the driver may load a function. If it succeeded, `loaded` says which.
+fn load_function(call: &Call<'_>, loaded: impl FnOnce() -> Option<Function>) {
+    let _first_use = Context::current().and_then(|context| call.monitor.lazy_loads.begin(context));
     if let Some(waited) = forward_load(call) {
-        sampling::preload::after_program_load(call.monitor, Some(function), waited);
+        sampling::preload::after_program_load(call.monitor, loaded(), waited);
     }
 }
 

@@ -106,6 +106,9 @@ hooks! {
     load_function(function: Function)
         |call| modules::prepare(call, function);
         [cuFuncLoad] [cuFuncLoad at 0..LATEST]
+    function_attribute(value: Any, attribute: i32, function: Function)
+        |call| modules::prepare(call, function);
+        [cuFuncGetAttribute] [cuFuncGetAttribute at 0..LATEST]
     kernel_attribute(value: Any, attribute: i32, kernel: Function, device: Device)
         |call| modules::prepare(call, kernel);
         [cuKernelGetAttribute] [cuKernelGetAttribute at 0..LATEST]

@@ -81,7 +81,10 @@ impl Backlog {
 pub fn begin(monitor: &Monitor, lane: &Lane) {
     let (backlog, Some(current)) = (&lane.backlog, lane.enter_to_measure()) else { return };
     let Ok(mut watch) = backlog.watch.try_lock() else { return };
-    if watch.is_some() || lane.stream.is_idle() != Ok(false) || !are_others_idle(monitor, lane) {
+    if watch.is_some() || monitor.hazards.is_program_loading() {
+        return;
+    }
+    if lane.stream.is_idle() != Ok(false) || !are_others_idle(monitor, lane) {
         return;
     }
     // No launch may come between the event and the flag.
@@ -112,10 +115,10 @@ pub fn end(lane: &Lane) {
     }
 }
 
-fn are_others_idle(monitor: &Monitor, lane: &Lane) -> bool {
+pub fn are_others_idle(monitor: &Monitor, lane: &Lane) -> bool {
     let Some(_alive) = monitor.contexts.keep_alive() else { return false };
     let own = Some((lane.stream, lane.context.handle));
-    !monitor.hazards.is_program_loading() && spin(GRACE, || monitor.streams.poll_all(own))
+    spin(GRACE, || monitor.streams.poll_all(own))
 }
 
 /// Makes a launch that may poll, in a watched lane and inside the gate. Says whether the driver accepted it.
@@ -156,7 +159,7 @@ pub fn advance(monitor: &Monitor, lane: &Lane) -> Progress {
     if backlog.is_shared.load(Relaxed) && watch.lead < MIN_SHARED_LEAD {
         return Progress::GaveUp;
     }
-    if !are_others_idle(monitor, lane) {
+    if monitor.hazards.is_program_loading() || !are_others_idle(monitor, lane) {
         return Progress::NotYet;
     }
 

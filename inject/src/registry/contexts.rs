@@ -60,7 +60,7 @@ pub struct Context {
     /// The primary context behind a green one.
     primary: Option<Arc<Context>>,
     pub flights: Mutex<Flights>,
-    /// These and the kernels are used only in a context that is its own [`Context::home`].
+    /// These two are used only in a context that is its own [`Context::home`].
     pub results: Mutex<Results>,
     pub dock: Mutex<Dock>,
     pub fences: Mutex<Fences>,
@@ -82,13 +82,10 @@ impl Context {
     }
 
     pub fn kernel(&self, monitor: &'static Monitor, handle: Function, current: &Current) -> Option<Arc<Kernel>> {
-        if let Some(primary) = &self.primary {
-            return primary.kernel(monitor, handle, current);
-        }
         let generation = super::generation(Handles::Functions);
         if std::mem::replace(&mut *lock(&self.swept), generation) != generation {
             let stale: Vec<_> = lock(&self.kernels).extract_if(|_, kernel| !kernel.is_current()).collect();
-            stale.iter().for_each(|(_, kernel)| lock(&self.dock).retire(lock(&kernel.twins).take_modules()));
+            stale.iter().for_each(|(_, kernel)| self.retire_twins(kernel));
         }
         if let Some(kernel) = lock(&self.kernels).get(&handle).filter(|it| it.module.is_none() || it.is_current()) {
             return Some(Arc::clone(kernel));
@@ -106,6 +103,11 @@ impl Context {
         // What is launched as a `CUkernel` shows in graphs as its `CUfunction`.
         let kernel = settle(kernel.function, kernel);
         Some(settle(handle, kernel))
+    }
+
+    fn retire_twins(&self, kernel: &Kernel) {
+        let modules = lock(&kernel.twins).take_modules();
+        lock(&self.primary.as_deref().unwrap_or(self).dock).retire(modules);
     }
 
     pub fn take_event(&self, current: &Current) -> cuda::Result<Event> {
@@ -221,6 +223,10 @@ impl Contexts {
             monitor.modules.context_ended(handle);
         }
         lock(&self.lanes).retain(|_, lane| lane.context.handle != handle);
+        if context.primary.is_some() {
+            let kernels = std::mem::take(&mut *lock(&context.kernels));
+            kernels.values().for_each(|kernel| context.retire_twins(kernel));
+        }
         // These hold the context in turn.
         lock(&context.flights).abandon(monitor);
         lock(&context.results).abandon(monitor);

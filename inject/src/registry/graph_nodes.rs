@@ -10,7 +10,7 @@ use warpmeter_proto::KernelId;
 
 use super::{Context, Kernel, Shape};
 use crate::cuda::arguments::SavedNode;
-use crate::cuda::{self, Graph, GraphNode, KernelNode, LaunchAttributes, node};
+use crate::cuda::{self, FunctionAttribute, Graph, GraphNode, KernelNode, LaunchAttributes, node};
 use crate::monitor::Monitor;
 
 /// Child graphs are followed this deep.
@@ -39,7 +39,9 @@ pub struct Placement {
 
 impl Site {
     pub fn is_usable_in(&self, context: &Arc<Context>) -> bool {
-        Arc::ptr_eq(context.home(), self.context.home()) && self.kernel.is_current() && !self.given_up.load(Relaxed)
+        (Arc::ptr_eq(context, &self.context) || Arc::ptr_eq(context.home(), &self.context))
+            && self.kernel.is_current()
+            && !self.given_up.load(Relaxed)
     }
 
     pub fn give_up(&self) {
@@ -88,6 +90,10 @@ pub fn kernel_work(monitor: &'static Monitor, handle: GraphNode, node: &KernelNo
         let (region, current) = (monitor.region()?, context.enter().ok()?);
         let context = monitor.contexts.get(monitor, context, &current)?;
         let kernel = context.kernel(monitor, function, &current)?;
+        // A node may report its function's preference as its own.
+        let preferred = || kernel.function.attribute(FunctionAttribute::SharedCarveout);
+        let carveout = placement.attributes.carveout.filter(|percent| preferred() != Ok(i32::from(*percent)));
+        let placement = Placement { attributes: LaunchAttributes { carveout, ..placement.attributes }, ..placement };
         let shape = kernel.shape(region, &context.gpu, &node.size, placement.attributes, &current)?;
 
         let saved = kernel.arch.and_then(|_| SavedNode::new(*node, kernel.function.parameter_layout().ok()?));

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
 use super::throttle::Throttle;
-use super::{dock, exact};
+use super::{dock, exact, lazy_loading};
 use crate::cuda::Relaxed as RelaxedCapture;
 use crate::lock;
 use crate::monitor::{Monitor, log};
@@ -76,6 +76,10 @@ impl Loads {
     /// True for the process's first kernel, whose launch bears the cost of starting the library.
     pub fn begin(&self) -> bool {
         !self.has_begun.swap(true, Relaxed)
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.has_begun.load(Relaxed)
     }
 
     #[inline]
@@ -165,6 +169,9 @@ pub fn after_wait(monitor: &'static Monitor, waited: Duration) {
 pub fn before_launch(monitor: &'static Monitor, lane: &Lane, is_first: bool, is_only_stream: bool) {
     if monitor.exact.is_some() {
         return;
+    }
+    if is_only_stream {
+        lazy_loading::make_way(monitor, lane);
     }
     if monitor.workshop.has_unloaded() {
         let is_likely = is_first || monitor.streams.was_last_busy(lane.stream);

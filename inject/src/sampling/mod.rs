@@ -12,6 +12,7 @@ mod faults;
 mod flights;
 pub mod graph;
 mod landing;
+pub mod lazy_loading;
 mod loads;
 pub mod preload;
 mod results;
@@ -33,6 +34,7 @@ pub use counters::Counters;
 pub use dock::Dock;
 pub use faults::Faults;
 pub use flights::Flights;
+pub use lazy_loading::{FirstUse, LazyLoads};
 pub use loads::Loads;
 pub use preload::Preloads;
 pub use results::Results;
@@ -67,7 +69,15 @@ pub struct Target<'a> {
 
 /// Looks at a launch, and makes it, measured or not. `plan` is the one that this thread has followed since its last
 /// look at the shape, and is replaced by the next. `is_only_stream` says that the thread has lately used no other.
-pub fn launch(target: &Target<'_>, call: &dyn Submit, throw: Throw, plan: &mut Option<Plan>, is_only_stream: bool) {
+/// `first_use` is given up once the launch has its twin or has to do without.
+pub fn launch(
+    target: &Target<'_>,
+    call: &dyn Submit,
+    throw: Throw,
+    plan: &mut Option<Plan>,
+    is_only_stream: bool,
+    first_use: Option<FirstUse<'_>>,
+) {
     let Target { monitor, region, lane, kernel, shape, .. } = *target;
     monitor.counters.before_launch(monitor, &lane.context, throw, || 1);
     let first = shape.first.as_ref().filter(|_| plan.is_none() && !shape.was_launched.swap(true, Relaxed));
@@ -105,6 +115,8 @@ pub fn launch(target: &Target<'_>, call: &dyn Submit, throw: Throw, plan: &mut O
     let permit = wish.and_then(|_| monitor.counters.permits.take());
     let target = &Target { shape: first.unwrap_or(shape), in_window: permit.is_none(), ..*target };
     let prepared = wish.and_then(|wish| prepare(target, wish));
+
+    drop(first_use);
 
     let may_wait = !target.kernel.never_waits.load(Relaxed);
     launch::submit(monitor, target.lane, may_wait, || {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use warpmeter_proto::{Origin, Tally};
 
-use super::{loads, twins};
+use super::{lazy_loading, loads, twins};
 use crate::cuda::{self, Function, Relaxed};
 use crate::monitor::Monitor;
 use crate::quiesce;
@@ -18,8 +18,8 @@ use crate::registry::{Kernel, Module};
 /// The most functions that are considered, and the most time that they may take in all.
 const MAX_FUNCTIONS: usize = 256;
 const MAX_TIME: Duration = Duration::from_millis(50);
-/// A launch begins no further twin after this long.
-const MAX_TIME_IN_A_LAUNCH: Duration = Duration::from_millis(1);
+/// One call of the program's begins no further twin after this long.
+const MAX_TIME_IN_A_CALL: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
 pub struct Preloads(Mutex<State>);
@@ -55,12 +55,12 @@ impl State {
 /// A call has returned in which the driver may have loaded code, having `waited` for the GPU.
 pub fn after_program_load(monitor: &'static Monitor, function: Option<Function>, waited: Duration) {
     if let Some((function, context)) = function.zip(cuda::Context::current()) {
-        note_loaded(monitor, function, context);
+        note_loaded(monitor, function, context, waited);
     }
     loads::after_wait(monitor, waited);
 }
 
-fn note_loaded(monitor: &'static Monitor, function: Function, context: cuda::Context) {
+fn note_loaded(monitor: &'static Monitor, function: Function, context: cuda::Context, waited: Duration) {
     let Some(mut state) = state_if_wanted(monitor) else { return };
     let Some(known) = monitor.modules.known(function) else { return };
     let Some(module) = known.module.filter(|it| it.origin == Origin::Program && twins::is_small(it)) else { return };
@@ -68,7 +68,10 @@ fn note_loaded(monitor: &'static Monitor, function: Function, context: cuda::Con
         monitor.streams.note_current_context();
     }
     let newest = state.entry(&module, &known.symbol, Some((function, context)));
-    make_twins(monitor, &mut state, Some(newest), MAX_TIME);
+    // Its first launch is likely to follow, and can make a better twin. But if the load had to wait for kernels that
+    // were running, other threads may have filled the GPU again by then.
+    let has_stopped_the_gpu = waited >= lazy_loading::STALLED && monitor.loads.has_begun();
+    make_twins(monitor, &mut state, (!has_stopped_the_gpu).then_some(newest), MAX_TIME_IN_A_CALL);
 }
 
 /// A kernel is about to have its first launch, which may keep the GPU busy from now on.
@@ -78,7 +81,7 @@ pub fn before_first_launch(monitor: &'static Monitor, kernel: &Kernel) {
         let index = state.entry(module, &kernel.symbol, None);
         state.functions[index].waiting = None;
     }
-    make_twins(monitor, &mut state, None, MAX_TIME_IN_A_LAUNCH);
+    make_twins(monitor, &mut state, None, MAX_TIME_IN_A_CALL);
 }
 
 fn state_if_wanted(monitor: &'static Monitor) -> Option<std::sync::MutexGuard<'static, State>> {

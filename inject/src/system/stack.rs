@@ -10,7 +10,8 @@ use rustix::mm::{self, MapFlags, MprotectFlags, ProtFlags};
 
 /// Enough to build a twin, and for the driver to load one.
 const MIN_ROOM: usize = 192 << 10;
-const SPARE_BYTES: usize = 1 << 20;
+/// As much as a thread usually has, since the program's own call runs there too. Only what is touched takes memory.
+const SPARE_BYTES: usize = 8 << 20;
 /// A multiple of every page size.
 const GUARD_BYTES: usize = 64 << 10;
 
@@ -23,27 +24,19 @@ thread_local!(static BOUNDS: Cell<Option<(usize, usize)>> = const { Cell::new(No
 #[inline]
 pub fn with_room(work: &mut dyn FnMut()) {
     let here = (&raw const work).addr();
-    match BOUNDS.get() {
-        Some((lowest, highest)) if (lowest + MIN_ROOM..highest).contains(&here) => work(),
-        _ => on_spare_stack(work),
-    }
+    let (lowest, highest) = BOUNDS.get().unwrap_or_else(thread_bounds);
+    BOUNDS.set(Some((lowest, highest)));
+    if (lowest + MIN_ROOM..highest).contains(&here) { work() } else { on_spare_stack(work) }
 }
 
 #[cold]
-fn on_spare_stack(work: &mut dyn FnMut()) {
+fn on_spare_stack(mut work: &mut dyn FnMut()) {
     extern "C" fn run(work: *mut &mut dyn FnMut()) {
         // SAFETY: the pointer is to the caller's reference, which outlives this call.
         unsafe { (*work)() };
     }
 
     let Some(stack) = Some(UNUSED.swap(0, AcqRel)).filter(|stack| *stack != 0).or_else(map_stack) else { return };
-    // Asking for the bounds takes some stack itself, so it is done on the spare one.
-    let mut work: &mut dyn FnMut() = &mut || {
-        if BOUNDS.get().is_none() {
-            BOUNDS.set(Some(thread_bounds()));
-        }
-        work();
-    };
     // SAFETY: nobody else uses the stack, and its end is aligned to a page.
     unsafe { switch(&raw mut work, run, stack + SPARE_BYTES) };
     let displaced = UNUSED.swap(stack, AcqRel);
@@ -54,7 +47,8 @@ fn on_spare_stack(work: &mut dyn FnMut()) {
 }
 
 fn map_stack() -> Option<usize> {
-    let (access, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::STACK);
+    let (access, flags) =
+        (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::STACK | MapFlags::NORESERVE);
     // SAFETY: a new mapping touches no memory that is in use.
     unsafe {
         let stack = mm::mmap_anonymous(ptr::null_mut(), SPARE_BYTES, access, flags).ok()?;
@@ -64,6 +58,7 @@ fn map_stack() -> Option<usize> {
 }
 
 /// The lowest and the highest address of the thread's own stack. Both are 0 if libc cannot say.
+#[cold]
 fn thread_bounds() -> (usize, usize) {
     let (mut attributes, mut lowest, mut bytes) = (MaybeUninit::uninit(), ptr::null_mut(), 0);
     // SAFETY: the attributes are read and destroyed only if they were filled in.

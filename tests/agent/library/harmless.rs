@@ -81,6 +81,14 @@ fn a_twin_is_loaded_when_lazy_loading_has_stopped_the_gpu() {
 }
 
 #[test]
+fn another_thread_leaves_the_gpu_idle_until_a_lazily_loaded_kernel_has_its_twin() {
+    let outcome = unharmed(host("linked first_launches_beside_long_kernels").with("FAKE_CUDA_LAZY", "1"));
+    // The other thread waits for only a few milliseconds, which a loaded machine may now and then miss.
+    let counted = ["add_too", "chain", "bump"].map(|symbol| outcome.kernel(symbol)["counted_launches"] == 1);
+    assert!(counted.contains(&true), "{}", outcome.stderr);
+}
+
+#[test]
 fn a_twin_has_the_originals_cache_preference() {
     for handle in ["function", "kernel"] {
         let outcome = host(&format!("linked cache_preference {handle}")).launches(COUNTS, &[("add", 3)]);

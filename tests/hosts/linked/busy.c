@@ -148,3 +148,34 @@ SCENARIO(first_launch_behind_a_long_kernel) {
     launch(function_named(late, "add_too"), gpu.sum, stream, 1);
     finish(gpu.sum);
 }
+
+static void *keep_two_queued(void *) {
+    CUevent done[2];
+    CHECK(cuCtxSetCurrent(gpu.context));
+    CUstream stream = new_stream();
+    CUfunction busy = function_named(gpu.module, "busy");
+    for (int i = 0; i < 2; i++) CHECK(cuEventCreate(&done[i], CU_EVENT_DISABLE_TIMING));
+    for (int turn = 0; turn < 9; turn++) {
+        CHECK(cuEventSynchronize(done[turn % 2]));
+        CHECK(cuLaunchKernel(busy, 1, 1, 1, 1, 1, 1, 0, stream, (void *[]){&(unsigned){300000}}, NULL));
+        CHECK(cuEventRecord(done[turn % 2], stream));
+    }
+    return NULL;
+}
+
+/* Another thread always has long kernels queued, and each request is the only launch of a kernel that is loaded lazily. */
+SCENARIO(first_launches_beside_long_kernels) {
+    const char *const names[] = {"add_too", "chain", "bump"};
+    pthread_t other;
+    start_with_late_module();
+    CUstream serving = new_stream();
+    serve(gpu.add, serving, 1);
+    CHECK(pthread_create(&other, NULL, keep_two_queued, NULL));
+    for (int i = 0; i < 3; i++) {
+        usleep(100000);
+        launch(function_named(late, names[i]), new_sum(), serving, 1);
+        CHECK(cuStreamSynchronize(serving));
+    }
+    CHECK(pthread_join(other, NULL));
+    finish(gpu.sum);
+}
