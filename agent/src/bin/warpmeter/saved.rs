@@ -48,7 +48,8 @@ pub fn check_writable(path: &Path) -> Result<()> {
         Ok(found) if found.is_dir() => Err(ErrorKind::IsADirectory.into()),
         // Opening a named pipe and closing it would end its reader.
         Ok(_) => rustix::fs::access(path, rustix::fs::Access::WRITE_OK).map_err(io::Error::from),
-        Err(_) => File::create(path).and_then(|_| fs::remove_file(path.canonicalize()?)),
+        // Another run that was given the same file may remove it first.
+        Err(_) => File::create(path).map(|_| _ = path.canonicalize().and_then(fs::remove_file)),
     };
     checked.with_context(|| format!("cannot write {}", path.display()))
 }
