@@ -138,7 +138,7 @@ impl Thread {
     fn look(&mut self, monitor: &'static Monitor, region: &'static Region, launch: &Launch, call: &dyn Submit) {
         let Some(lane) = &lane(monitor, &mut self.lanes, launch.stream).cloned() else {
             let _pass = monitor.gate.enter();
-            monitor.hazards.note_external_wait();
+            note_unplaced_launch(monitor);
             return region.counter.tally(Tally::UnlistedLaunches, call.original().into());
         };
         let key = LaunchKey(launch.function, lane.context.handle, ShapeKey::of(&launch.size, launch.attributes));
@@ -242,14 +242,23 @@ fn look_up(monitor: &'static Monitor, lane: &Lane, launch: &Launch) -> Option<Kn
 /// if that is known never to wait for the host or a peer.
 pub fn submit(monitor: &Monitor, lane: &Lane, may_wait: bool, call: impl FnOnce() -> bool) -> bool {
     let _pass = monitor.gate.enter();
-    if may_wait {
+    let is_watched = lane.backlog.is_watched();
+    if is_watched {
+        lane.backlog.note_launch();
+    } else if may_wait {
         monitor.hazards.note_waiting_kernel();
     }
-    if !lane.backlog.is_watched() {
-        return call();
+    let accepted = if is_watched && may_wait { drain::bracket(monitor, lane, call) } else { call() };
+    if may_wait && monitor.exact.is_some() {
+        monitor.streams.note_waiting(lane.stream);
     }
-    lane.backlog.note_launch();
-    if may_wait { drain::bracket(monitor, lane, call) } else { call() }
+    if accepted && lane.stream == Stream::PER_THREAD {
+        let _relaxed = cuda::Relaxed::new();
+        if monitor.streams.hides_per_thread_work() {
+            monitor.hazards.lose_track("this driver does not show when other threads' default streams have work");
+        }
+    }
+    accepted
 }
 
 /// Calls `work` with a stream's lane, and whether the thread has lately kept to that stream.
@@ -261,7 +270,7 @@ fn in_lane(monitor: &'static Monitor, stream: Stream, call: impl Fn() -> bool, w
         Some(lane) => work(&lane, thread.lanes.has_kept_to_one()),
         None => {
             let _pass = monitor.gate.enter();
-            monitor.hazards.note_external_wait();
+            note_unplaced_launch(monitor);
             call();
         }
     });
@@ -279,11 +288,17 @@ pub fn upload(monitor: &'static Monitor, exec: GraphExec, stream: Stream, call: 
     });
 }
 
+/// A launch of which nothing is known, not even its stream.
+fn note_unplaced_launch(monitor: &Monitor) {
+    monitor.hazards.note_external_wait();
+    monitor.streams.note_waiting_anywhere();
+}
+
 /// Counts a launch that cannot be measured, through a call of an old or a rare kind. Call it inside the gate.
 pub fn count_only(monitor: &'static Monitor, launch: &Launch) {
     let (thread, Some(region)) = (thread_number(), monitor.region()) else { return };
     let lane = monitor.contexts.lane(monitor, launch.stream, thread);
-    monitor.hazards.note_external_wait();
+    note_unplaced_launch(monitor);
     match lane.and_then(|lane| look_up(monitor, &lane, launch)) {
         Some(known) => {
             region.counter.add(known.id, 1);

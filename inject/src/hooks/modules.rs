@@ -73,6 +73,12 @@ pub unsafe fn load(call: &Call<'_>, handle: *mut Module, is_library: bool, sourc
     sampling::preload::after_program_load(call.monitor, None, waited);
 }
 
+/// A twin that is being loaded uses its original's handles, and does so with the gate closed.
+pub fn unload(call: &Call<'_>, module: Module) {
+    let _pass = call.monitor.gate.enter();
+    call.monitor.modules.unloading(module);
+}
+
 pub unsafe fn by_name(call: &Call<'_>, handle: *mut Function, from: Module, name: *const c_char, is_kernel: bool) {
     load_function(call, || {
         // SAFETY: the call succeeded, so it read the name and wrote the handle.

@@ -16,7 +16,7 @@ use std::sync::atomic::Ordering::Acquire;
 use super::call::{self, Light};
 use super::define::{claim, hidden};
 use super::{streams, table, waits};
-use crate::cuda::{self, Status, Stream};
+use crate::cuda::{Status, Stream};
 use crate::monitor::Monitor;
 use crate::sampling::Awaited;
 use crate::system::loader;
@@ -30,6 +30,8 @@ pub enum Effect {
     BlockingCopy,
     /// Work that ends only when the host, another process or another API has done something.
     ExternalWait,
+    /// The same, by a call whose first argument is not the stream.
+    ExternalWaitAnywhere,
     /// An external wait if the event is shared with another process.
     EventWait,
     /// The same for all of a context's streams, where no query is known to show it.
@@ -40,9 +42,9 @@ pub enum Effect {
     Unknown,
 }
 
-const EFFECTS: [Effect; 7] = {
+const EFFECTS: [Effect; 8] = {
     use Effect::*;
-    [Work, BlockingCopy, ExternalWait, EventWait, ContextWait, SharesEvent, Unknown]
+    [Work, BlockingCopy, ExternalWait, ExternalWaitAnywhere, EventWait, ContextWait, SharesEvent, Unknown]
 };
 
 /// The starts of the names of calls that take a stream and give it no work.
@@ -85,9 +87,10 @@ unsafe fn enter(target: usize, effect: Effect, per_thread: bool, words: &Words) 
     let original =
         || unsafe { std::mem::transmute::<usize, Untyped>(target)(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p) };
     match effect {
-        Effect::Work | Effect::ExternalWait | Effect::EventWait => submit(effect, original),
+        Effect::Work | Effect::ExternalWait | Effect::EventWait => submit(effect, Stream(a), original),
+        Effect::ExternalWaitAnywhere => submit(Effect::ExternalWait, Stream(usize::MAX), original),
         Effect::BlockingCopy => {
-            waits::wait(Light { original: || submit(Effect::Work, original), per_thread }, Awaited::Other)
+            waits::wait(Light { original: || submit(Effect::Work, Stream(a), original), per_thread }, Awaited::Other)
         }
         Effect::ContextWait => call::intercept(target, per_thread, &original, streams::context_wait),
         Effect::SharesEvent => {
@@ -97,20 +100,26 @@ unsafe fn enter(target: usize, effect: Effect, per_thread: bool, words: &Words) 
     }
 }
 
+/// `stream` is the one that a wait is for, or no stream's handle if that is not known.
 #[inline]
-fn submit(effect: Effect, original: impl Fn() -> Status) -> Status {
+fn submit(effect: Effect, stream: Stream, original: impl Fn() -> Status) -> Status {
     if Monitor::started().is_none() && !Monitor::is_off() {
         call::guard(|_| _ = Monitor::get());
     }
     let inside_gate = call::if_active(|monitor| {
         // A thread that is cancelled in the call stays inside, and nothing is loaded from then on.
         let pass = ManuallyDrop::new(monitor.gate.enter());
-        if effect == Effect::ExternalWait || effect == Effect::EventWait && monitor.hazards.has_shared_events() {
+        let may_wait =
+            effect == Effect::ExternalWait || effect == Effect::EventWait && monitor.hazards.has_shared_events();
+        if may_wait {
             monitor.hazards.note_external_wait();
         }
         let status = original();
         if status == Status::SUCCESS && !monitor.streams.knows_current_context() {
             call::guard(|_| monitor.streams.note_current_context());
+        }
+        if may_wait && monitor.exact.is_some() {
+            call::guard(|_| monitor.streams.note_waiting(stream));
         }
         drop(ManuallyDrop::into_inner(pass));
         Some(status)
@@ -176,12 +185,14 @@ calls! {
     BlockingCopy [_ptds]:
         cuMemcpy cuMemcpyDtoH_v2 cuMemcpyAtoH_v2 cuMemcpy2D_v2 cuMemcpy2DUnaligned_v2 cuMemcpy3D_v2;
     ExternalWait [_ptsz]:
-        cuLaunchHostFunc cuLaunchHostFunc_v2 cuStreamAddCallback cuWaitExternalSemaphoresAsync
+        cuLaunchHostFunc cuLaunchHostFunc_v2 cuStreamAddCallback
         cuStreamWaitValue32 cuStreamWaitValue32_v2 cuStreamWaitValue64 cuStreamWaitValue64_v2
-        cuStreamBatchMemOp cuStreamBatchMemOp_v2 cuGraphicsMapResources cuGraphicsUnmapResources cuFabricCpyBatchAsync
+        cuStreamBatchMemOp cuStreamBatchMemOp_v2;
+    ExternalWaitAnywhere [_ptsz]:
+        cuWaitExternalSemaphoresAsync cuGraphicsMapResources cuGraphicsUnmapResources cuFabricCpyBatchAsync
         cuGLMapBufferObjectAsync_v2;
-    ExternalWait [_ptds]: cuGLMapBufferObject_v2;
-    ExternalWait []:
+    ExternalWaitAnywhere [_ptds]: cuGLMapBufferObject_v2;
+    ExternalWaitAnywhere []:
         cuEGLStreamConsumerAcquireFrame cuEGLStreamConsumerReleaseFrame
         cuEGLStreamProducerPresentFrame cuEGLStreamProducerReturnFrame;
     EventWait [_ptsz]: cuStreamWaitEvent;
@@ -219,7 +230,7 @@ pub fn unknown(symbol: &CStr) -> Option<bool> {
     }
     let (name, per_thread) = split_suffix(name);
     let has_variant =
-        |suffix| CString::new(format!("{name}{suffix}")).is_ok_and(|it| cuda::driver_symbol(&it).is_some());
+        |suffix| CString::new(format!("{name}{suffix}")).is_ok_and(|it| loader::is_defined(b"libcuda.so", &it));
     PER_THREAD_SUFFIXES.into_iter().any(has_variant).then_some(per_thread)
 }
 

@@ -34,6 +34,7 @@ pub fn capture(call: &Call<'_>, stream: Stream) {
 pub fn unknown(call: &Call<'_>, first: Stream) {
     let (monitor, _pass) = (call.monitor, call.monitor.gate.enter());
     monitor.hazards.note_external_wait();
+    monitor.streams.note_waiting_anywhere();
     if first.is_default() || monitor.streams.contains(first) {
         monitor.streams.change_capture(first.explicit(call.per_thread), thread_number(), || _ = call.forward());
     } else {

@@ -89,7 +89,7 @@ hooks! {
         |call| modules::load(call, library, true, modules::Source::File(path), modules::Options { count, keys, values });
         [cuLibraryLoadFromFile] [cuLibraryLoadFromFile at 0..LATEST]
     unload(module: Module)
-        |call| call.monitor.modules.unloading(module);
+        |call| modules::unload(call, module);
         [cuModuleUnload, cuLibraryUnload] [cuModuleUnload at 0..LATEST, cuLibraryUnload at 0..LATEST]
     module_function(function: Out<Function>, module: Module, name: Text)
         |call| modules::by_name(call, function, module, name, false);

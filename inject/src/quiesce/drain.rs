@@ -87,6 +87,7 @@ pub fn begin(monitor: &Monitor, lane: &Lane) {
     if lane.stream.is_idle() != Ok(false) || !are_others_idle(monitor, lane) {
         return;
     }
+    let is_blocking = lane.stream.is_blocking();
     // No launch may come between the event and the flag.
     let Some(gate) = monitor.gate.close() else { return };
     if !spin(GRACE, || Activity::idle_if(gate.is_empty())) {
@@ -96,6 +97,9 @@ pub fn begin(monitor: &Monitor, lane: &Lane) {
     backlog.is_shared.store(false, Relaxed);
     backlog.launches.store(0, Relaxed);
     backlog.is_watched.store(true, Relaxed);
+    if is_blocking {
+        monitor.hazards.count_next_waiting_kernel();
+    }
     let external_waits = monitor.hazards.external_waits();
     // Recording waits if the stream's queue is full, and must not hold other threads up then.
     drop(gate);
@@ -108,6 +112,7 @@ pub fn begin(monitor: &Monitor, lane: &Lane) {
     }
 }
 
+/// A thread that is waiting with the watch sees this, and stops.
 pub fn end(lane: &Lane) {
     lane.backlog.is_watched.store(false, Relaxed);
     if let Some(watch) = lock(&lane.backlog.watch).take() {
@@ -123,6 +128,7 @@ pub fn are_others_idle(monitor: &Monitor, lane: &Lane) -> bool {
 
 /// Makes a launch that may poll, in a watched lane and inside the gate. Says whether the driver accepted it.
 pub fn bracket(monitor: &Monitor, lane: &Lane, launch: impl FnOnce() -> bool) -> bool {
+    monitor.hazards.note_waiting_work();
     let current = lane.enter_to_measure();
     let record = || lane.context.record_event(lane.stream, current.as_ref()?).ok();
     // Another thread may be waiting with the watch. It then sees this launch as an external wait.
@@ -145,7 +151,7 @@ pub fn advance(monitor: &Monitor, lane: &Lane) -> Progress {
     let Ok(mut watch) = backlog.watch.try_lock() else { return Progress::NotYet };
     let Some(watch) = watch.as_mut() else { return Progress::GaveUp };
     let external_waits = watch.external_waits;
-    let is_still_safe = || monitor.hazards.external_waits() == external_waits;
+    let is_still_safe = || backlog.is_watched() && monitor.hazards.external_waits() == external_waits;
     if !is_still_safe() || watch.began.elapsed() > WATCH_TIMEOUT {
         return Progress::GaveUp;
     }

@@ -16,6 +16,7 @@ pub struct Hazards {
     external_waits: AtomicU64,
     /// Whether any such work, or any such kernel, has been submitted since the process was last idle.
     may_be_waiting: AtomicBool,
+    counts_next_kernel: AtomicBool,
     /// The threads that are in a call of the program's that may load code.
     program_loads: AtomicU32,
 }
@@ -46,12 +47,26 @@ impl Hazards {
     #[inline]
     pub fn note_external_wait(&self) {
         self.external_waits.fetch_add(1, SeqCst);
-        self.note_waiting_kernel();
+        self.note_waiting_work();
     }
 
-    /// A kernel is launched that may poll for the host or a peer.
+    /// A kernel that may poll for the host or a peer is launched, into a stream that is not watched.
     #[inline]
     pub fn note_waiting_kernel(&self) {
+        if self.counts_next_kernel.load(Relaxed) {
+            self.counts_next_kernel.store(false, Relaxed);
+            self.external_waits.fetch_add(1, SeqCst);
+        }
+        self.note_waiting_work();
+    }
+
+    /// A watched stream synchronises with others through the legacy one, so it may come to wait for their kernels.
+    pub(super) fn count_next_waiting_kernel(&self) {
+        self.counts_next_kernel.store(true, Relaxed);
+    }
+
+    #[inline]
+    pub fn note_waiting_work(&self) {
         // Reading first keeps the cache line shared between threads.
         if !self.may_be_waiting() {
             self.may_be_waiting.store(true, Relaxed);

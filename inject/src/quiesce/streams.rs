@@ -32,6 +32,9 @@ struct Inventory {
     /// The calls in progress that may begin one.
     beginning: usize,
     last_busy: Option<Queue>,
+    /// Those whose work may be waiting for the host or a peer, and whether some other may be. Only `--exact` asks.
+    waiting: Vec<Queue>,
+    is_any_other_waiting: bool,
 }
 
 #[derive(Default)]
@@ -74,8 +77,8 @@ impl Streams {
         NOTED.set(Context::current().map(|context| (context, generation)));
     }
 
-    pub fn has_context(&self, context: Context) -> bool {
-        lock(&self.inventory).contexts.contains_key(&context)
+    pub fn has_context(&self, context: Context, id: u64) -> bool {
+        lock(&self.inventory).contexts.get(&context) == Some(&id)
     }
 
     pub fn contains(&self, stream: Stream) -> bool {
@@ -87,6 +90,8 @@ impl Streams {
         let context = self.change(|inventory| {
             inventory.set_capturing(stream, thread, false);
             inventory.last_busy.take_if(|queue| matches!(queue, Queue::Stream(it, _) if *it == stream));
+            let is_it = |queue: &mut Queue| matches!(queue, Queue::Stream(it, _) if *it == stream);
+            inventory.is_any_other_waiting |= inventory.waiting.extract_if(.., is_it).count() > 0;
             inventory.created.remove(&stream)
         });
         let Some(context) = context else { return true };
@@ -138,6 +143,34 @@ impl Streams {
         result
     }
 
+    /// Work has been submitted that may wait for the host or a peer. `stream` need not be one: it is then anywhere.
+    pub fn note_waiting(&self, stream: Stream) {
+        let mut inventory = lock(&self.inventory);
+        let queue = match inventory.created.get(&stream) {
+            Some(context) => Some(Queue::Stream(stream, *context)),
+            None if stream.is_default() => Context::current().map(|context| Queue::Stream(Stream::LEGACY, context)),
+            None => None,
+        };
+        match queue {
+            Some(queue) if !inventory.waiting.contains(&queue) => inventory.waiting.push(queue),
+            Some(_) => {}
+            None => inventory.is_any_other_waiting = true,
+        }
+    }
+
+    pub fn note_waiting_anywhere(&self) {
+        lock(&self.inventory).is_any_other_waiting = true;
+    }
+
+    /// False only if all such work has ended. No context may end meanwhile.
+    pub fn is_any_waiting(&self) -> bool {
+        let activity = self.poll(|inventory| {
+            inventory.waiting.retain(|queue| queue.poll() != Activity::Idle);
+            Activity::idle_if(inventory.waiting.is_empty() && !inventory.is_any_other_waiting)
+        });
+        activity != Activity::Idle
+    }
+
     /// Whether this is the stream that was last found busy. The legacy one stands for the other default streams.
     pub fn was_last_busy(&self, stream: Stream) -> bool {
         let is_it = |last: Stream| last == stream || last.is_default() && stream.is_default();
@@ -163,11 +196,21 @@ impl Streams {
             let all = inventory.last_busy.into_iter().chain(destroyed).chain(created).chain(legacy);
             let mut answers = all.filter(|queue| !skipped.contains(&Some(*queue))).map(|queue| (queue, queue.poll()));
             let Some((queue, activity)) = answers.find(|(_, activity)| *activity != Activity::Idle) else {
+                inventory.is_any_other_waiting &= except.is_some();
                 return Activity::Idle;
             };
             inventory.last_busy = Some(queue);
             activity
         })
+    }
+
+    /// True if this thread's default stream has work that the legacy stream's query does not show. CUDA's rules imply
+    /// that it does, but do not promise it, so it is checked after launches. The context must be current.
+    pub fn hides_per_thread_work(&self) -> bool {
+        let is_hidden = || Stream::LEGACY.is_idle() == Ok(true) && Stream::PER_THREAD.is_idle() == Ok(false);
+        let is_safe_to_ask = || !Stream::LEGACY.is_capturing() && !Stream::PER_THREAD.is_capturing();
+        let _inventory = lock(&self.inventory);
+        !self.is_capturing() && is_safe_to_ask() && is_hidden()
     }
 
     fn poll(&self, poll: impl FnOnce(&mut Inventory) -> Activity) -> Activity {
@@ -202,6 +245,7 @@ impl Inventory {
         self.captures.retain(|(stream, _)| self.created.get(stream) != Some(&context));
         self.created.retain(|_, it| *it != context);
         self.destroyed.retain(|(_, it)| *it != context);
+        self.waiting.retain(|queue| !matches!(queue, Queue::Stream(_, it) if *it == context));
         self.last_busy = None;
     }
 }

@@ -26,7 +26,8 @@ pub fn wait(monitor: &'static Monitor, mut poll: impl FnMut() -> Activity) -> bo
             progress = Instant::now();
         }
         let activity = poll();
-        let timeout = match monitor.hazards.may_be_waiting() {
+        let is_any_waiting = || monitor.contexts.keep_alive().is_none_or(|_alive| monitor.streams.is_any_waiting());
+        let timeout = match activity == Activity::Busy && is_any_waiting() {
             true if STUCK.load(Relaxed) => Duration::ZERO,
             true => WARY_TIMEOUT,
             false => TIMEOUT,

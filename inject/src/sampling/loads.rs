@@ -125,13 +125,14 @@ fn try_within(monitor: &'static Monitor, limit: Duration) -> bool {
 /// For `--exact`: holds all threads back until the process is idle, and loads everything.
 pub fn wait_and_load(monitor: &'static Monitor) -> bool {
     let mut gate = None;
-    let is_idle = exact::wait(monitor, || match (&gate, quiesce::may_load(monitor)) {
-        (Some(gate), Activity::Idle) => quiesce::activity(monitor, gate),
-        (None, Activity::Idle) => {
-            gate = monitor.gate.close();
-            gate.as_ref().map_or(Activity::Busy, |gate| quiesce::activity(monitor, gate))
+    let is_idle = exact::wait(monitor, || {
+        if gate.is_none() {
+            match quiesce::may_load(monitor) {
+                Activity::Idle => gate = monitor.gate.close(),
+                other => return other,
+            }
         }
-        (_, other) => other,
+        gate.as_ref().map_or(Activity::Busy, |gate| quiesce::activity(monitor, gate))
     });
     if is_idle && let Some(gate) = &gate {
         dock::load_all(monitor, gate, || false);

@@ -34,7 +34,15 @@ struct State {
 struct Entry {
     module: Arc<Module>,
     symbol: Arc<str>,
-    waiting: Option<(Function, cuda::Context)>,
+    waiting: Option<Handle>,
+}
+
+/// A function's handle ends with its context, though a reset leaves the library and the context's own handle.
+#[derive(Clone, Copy)]
+struct Handle {
+    function: Function,
+    context: cuda::Context,
+    context_id: u64,
 }
 
 impl State {
@@ -43,7 +51,7 @@ impl State {
     }
 
     /// The index of a function's entry, which is added with this handle if it is new.
-    fn entry(&mut self, module: &Arc<Module>, symbol: &Arc<str>, waiting: Option<(Function, cuda::Context)>) -> usize {
+    fn entry(&mut self, module: &Arc<Module>, symbol: &Arc<str>, waiting: Option<Handle>) -> usize {
         let known = self.functions.iter().position(|it| Arc::ptr_eq(&it.module, module) && it.symbol == *symbol);
         known.unwrap_or_else(|| {
             self.functions.push(Entry { module: Arc::clone(module), symbol: Arc::clone(symbol), waiting });
@@ -67,7 +75,8 @@ fn note_loaded(monitor: &'static Monitor, function: Function, context: cuda::Con
     if !monitor.streams.knows_current_context() {
         monitor.streams.note_current_context();
     }
-    let newest = state.entry(&module, &known.symbol, Some((function, context)));
+    let Ok(context_id) = context.id() else { return };
+    let newest = state.entry(&module, &known.symbol, Some(Handle { function, context, context_id }));
     // Its first launch is likely to follow, and can make a better twin. But if the load had to wait for kernels that
     // were running, other threads may have filled the GPU again by then.
     let has_stopped_the_gpu = waited >= lazy_loading::STALLED && monitor.loads.has_begun();
@@ -101,8 +110,8 @@ fn make_twins(monitor: &'static Monitor, state: &mut State, except: Option<usize
     let (started, limit) = (Instant::now(), limit.min(MAX_TIME - state.spent));
     let mut has_made_any = false;
     for (_, entry) in state.functions.iter_mut().enumerate().filter(|(index, _)| Some(*index) != except) {
-        let Some((function, context)) = entry.waiting else { continue };
-        if started.elapsed() >= limit || make_twin(monitor, function, context).is_none() {
+        let Some(handle) = entry.waiting else { continue };
+        if started.elapsed() >= limit || make_twin(monitor, &entry.module, handle).is_none() {
             break;
         }
         (entry.waiting, has_made_any) = (None, true);
@@ -114,13 +123,17 @@ fn make_twins(monitor: &'static Monitor, state: &mut State, except: Option<usize
 }
 
 /// `None` if the process is not idle.
-fn make_twin(monitor: &'static Monitor, function: Function, context: cuda::Context) -> Option<()> {
+fn make_twin(monitor: &'static Monitor, module: &Module, handle: Handle) -> Option<()> {
+    let Handle { function, context, context_id } = handle;
     let _relaxed = Relaxed::new();
     // Looking a kernel up finishes its loading, which could wait for the GPU.
     let gate = quiesce::try_stop(monitor)?;
     let alive = monitor.contexts.keep_alive()?;
     let look_up = || {
-        let current = monitor.streams.has_context(context).then(|| context.enter().ok())??;
+        if !module.is_loaded() || !monitor.streams.has_context(context, context_id) {
+            return None;
+        }
+        let current = context.enter().ok()?;
         let context = monitor.contexts.get(monitor, context, &current)?;
         Some((context.kernel(monitor, function, &current)?, context))
     };

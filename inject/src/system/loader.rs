@@ -12,6 +12,6 @@ pub use backtrace::callers;
 pub(super) use backtrace::find_object;
 pub use linkage::missing_import;
 pub use musl::is_musl;
-pub use objects::{Object, ObjectId, imports, load_count};
+pub use objects::{Object, ObjectId, imports, is_defined, load_count};
 pub use symbols::{Dlsym, next_dlsym, next_symbol, symbol_from, symbol_in};
 pub(super) use weak::unbind_weak_references;

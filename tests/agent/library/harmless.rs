@@ -23,7 +23,7 @@ fn assert_counted(outcome: &Outcome, symbol: &str) {
 
 #[test]
 fn nothing_is_loaded_while_a_stream_waits_in_any_way() {
-    for way in ["other-process", "other-gpu", "newer-by-version", "newer-by-name"] {
+    for way in ["other-process", "other-gpu", "per-thread", "newer-by-version", "newer-by-name"] {
         let host = |later| host(&format!("linked serve_beside_a_wait {way} {later}")).with("FAKE_CUDA_GPUS", "90,90");
         let outcome = unharmed(host(0));
         outcome.assert_not_counted("add_too", NEVER_IDLE);
@@ -38,6 +38,12 @@ fn nothing_is_loaded_if_a_newer_call_cannot_be_hooked() {
         let outcome = unharmed(host(&format!("linked serve_beside_a_wait {way} 100")));
         outcome.assert_not_counted("add_too", "a call of a newer driver");
     }
+}
+
+#[test]
+fn nothing_is_loaded_if_the_driver_hides_a_threads_default_stream() {
+    let outcome = unharmed(host("linked serve_beside_a_wait per-thread 100").with("FAKE_CUDA_NARROW_QUERY", "1"));
+    outcome.assert_not_counted("add_too", "other threads' default streams");
 }
 
 #[test]
@@ -86,6 +92,17 @@ fn another_thread_leaves_the_gpu_idle_until_a_lazily_loaded_kernel_has_its_twin(
     // The other thread waits for only a few milliseconds, which a loaded machine may now and then miss.
     let counted = ["add_too", "chain", "bump"].map(|symbol| outcome.kernel(symbol)["counted_launches"] == 1);
     assert!(counted.contains(&true), "{}", outcome.stderr);
+}
+
+#[test]
+fn exact_waits_for_a_long_kernel_once_other_streams_have_stopped_waiting() {
+    let outcome = host("linked new_kernel_behind_a_long_one").launches(COUNTS, &[("busy", 2), ("add_too", 1)]);
+    assert_eq!(outcome.roles(), ["counting"]);
+}
+
+#[test]
+fn a_preloaded_function_is_forgotten_with_its_context() {
+    host("linked preloaded_before_a_reset").launches(SAMPLING, &[("add", 2)]);
 }
 
 #[test]

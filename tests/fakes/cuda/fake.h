@@ -9,6 +9,7 @@
  *   FAKE_CUDA_CUBIN  the cubin that every fatbin unpacks to and all PTX compiles to
  *   FAKE_CUDA_MICROS each kernel takes this long, by the wall clock too
  *   FAKE_CUDA_LAZY   a function is loaded at its first use, which waits for the GPU as a module's load does
+ *   FAKE_CUDA_NARROW_QUERY  the legacy stream answers only for itself
  *   FAKE_CUDA_LOG    a file that gets a line for each launch: see launches.c
  *   FAKE_CUDA_TWINS  what goes wrong with twins: "unloadable", "unlaunchable", "spoiled" or "faulty",
  *                    and for the kernels of `doctor`, "miscounting" or "harmful", or for one of them alone,

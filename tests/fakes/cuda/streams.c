@@ -88,6 +88,7 @@ bool any_lasting_work(void) {
 }
 
 static bool has_work(const Stream *stream) {
+    if (getenv("FAKE_CUDA_NARROW_QUERY")) return stream->first;
     EACH(Stream, it, streams)
         if (stream->kind == LEGACY && it->context == stream->context && it->blocking && it->first) return true;
     return stream->first;

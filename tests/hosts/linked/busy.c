@@ -42,7 +42,7 @@ static Future *future_call(void) {
     return found;
 }
 
-/* One stream waits for a flag in a way that launches nothing, while another serves requests with a new kernel. */
+/* One stream waits for a flag in one of several ways, while another serves requests with a new kernel. */
 SCENARIO(serve_beside_a_wait) {
     start_with_late_module();
     CUstream waiting = new_stream(), serving = new_stream();
@@ -52,6 +52,9 @@ SCENARIO(serve_beside_a_wait) {
         CUipcEventHandle handle = {};
         memcpy(&handle, &flag, sizeof flag);
         CHECK(cuIpcOpenEventHandle(&event, handle) || cuStreamWaitEvent(waiting, event, 0));
+    } else if (variant_is("per-thread")) {
+        waiting = CU_STREAM_PER_THREAD;
+        launch(function_named(gpu.module, "await_sum"), flag, waiting, 1);
     } else if (variant_is("other-gpu")) {
         enter_primary(1);
         CHECK(cuStreamWaitValue32(NULL, (CUdeviceptr)flag, 1, CU_STREAM_WAIT_VALUE_GEQ));
@@ -177,5 +180,18 @@ SCENARIO(first_launches_beside_long_kernels) {
         CHECK(cuStreamSynchronize(serving));
     }
     CHECK(pthread_join(other, NULL));
+    finish(gpu.sum);
+}
+
+static void do_nothing(void *) {}
+
+/* A host function has come and gone in another stream, so the long kernel is known to end by itself. */
+SCENARIO(new_kernel_behind_a_long_one) {
+    start_with_late_module();
+    CUstream stream = new_stream();
+    launch_busy(stream, 1000);
+    CHECK(cuLaunchHostFunc(new_stream(), do_nothing, NULL));
+    launch_busy(stream, 300000);
+    launch(function_named(late, "add_too"), gpu.sum, stream, 1);
     finish(gpu.sum);
 }

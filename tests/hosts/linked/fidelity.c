@@ -160,3 +160,20 @@ SCENARIO(too_many_shapes) {
     EXPECT(fake_occupancy_queries == before);
     finish(gpu.sum);
 }
+
+/* A library outlives a reset, and the function that was taken from it does not. */
+SCENARIO(preloaded_before_a_reset) {
+    CUlibrary library;
+    CUkernel unused, used;
+    CUfunction function;
+    enter_primary(0);
+    CHECK(cuLibraryLoadFromFile(&library, built("kernels.cubin"), NULL, NULL, 0, NULL, NULL, 0));
+    CHECK(cuLibraryGetKernel(&used, library, "add") || cuKernelGetFunction(&function, used));
+    launch(function, new_sum(), NULL, 1);
+    CHECK(cuLibraryGetKernel(&unused, library, "add_too") || cuKernelGetFunction(&function, unused));
+    CHECK(cuDevicePrimaryCtxReset(0));
+    enter_primary(0);
+    Sum *sum = new_sum();
+    launch((CUfunction)used, sum, NULL, 1);
+    finish(sum);
+}

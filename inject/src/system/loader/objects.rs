@@ -1,7 +1,7 @@
 //! The objects that are loaded, which the program may unload at any time.
 
 use std::collections::HashSet;
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
 use std::ops::{ControlFlow, Range};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -102,6 +102,21 @@ pub fn imports(prefix: &[u8], seen: &mut HashSet<ObjectId>) -> Vec<CString> {
     names.sort_unstable();
     names.dedup();
     names
+}
+
+/// Whether a loaded library whose file's name starts so exports this symbol. Unlike `dlsym`, it does not wait for
+/// another thread's `dlopen`.
+pub fn is_defined(file: &[u8], name: &CStr) -> bool {
+    if super::missing_import().is_some() {
+        return false;
+    }
+    let (_section, mut is_found) = (CriticalSection::enter(), false);
+    elf::for_each_loaded(|object| {
+        let is_it = object.path.to_bytes().rsplit(|byte| *byte == b'/').next().is_some_and(|it| it.starts_with(file));
+        is_found = is_it && object.definition(name).is_some();
+        if is_found { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    });
+    is_found
 }
 
 /// How many objects have been loaded so far, those that were unloaded again included. It makes no system call.
