@@ -52,11 +52,14 @@ impl Call<'_> {
 #[inline(always)]
 pub fn if_active<T>(hook: impl FnOnce(&'static Monitor) -> Option<T>) -> Option<T> {
     let monitor = Monitor::started()?;
-    if INSIDE.replace(true) {
+    // Finding a thread-local variable is a call in a shared library, so it is done once.
+    // SAFETY: the variable has no destructor, and so lives as long as this thread.
+    let inside = unsafe { &*INSIDE.with(std::ptr::from_ref) };
+    if inside.replace(true) {
         return None;
     }
     let result = hook(monitor);
-    INSIDE.set(false);
+    inside.set(false);
     result
 }
 
