@@ -1,5 +1,8 @@
 """Checks that programs which a monitor could deadlock, stall or change say what they say without warpmeter."""
 
+import ctypes
+from pathlib import Path
+
 import report
 from catalogue import HERE, NVCC, SM_90, Program, target, toolkit
 from outputs import differences
@@ -89,17 +92,22 @@ def check_exit_during_a_compile(verdicts, stages):
     verdicts.check(SUBJECT, "an exit while PTX is compiled", problems)
 
 
+def drivers_library():
+    """The file that the loader finds, whose folder the linker may not know."""
+    ctypes.CDLL("libcuda.so.1")
+    return next(word for word in Path("/proc/self/maps").read_text().split() if "/libcuda.so" in word)
+
+
 def check_generated(verdicts, stages):
     """The seeded programs of the tests without a GPU, on the real driver."""
     runner, program = stages.runner, stages.runner.work / "generated"
     sources = [HOSTS / "scenario.c", HOSTS / "linked/gpu.c", HOSTS / "linked/generated.c"]
     includes = [f"-I{toolkit() / 'include'}", "-std=gnu2x", "-D_GNU_SOURCE", "-pthread"]
     cubin = [NVCC, "-cubin", SM_90, HOSTS / "kernels.cu", "-o", runner.work / "kernels.cubin"]
-    # The driver's library is found when the program starts, and its folder need not be known to the linker.
-    link = ["cc", *includes, *sources, "-Wl,--unresolved-symbols=ignore-all,-z,lazy", "-o", program]
+    link = ["cc", *includes, *sources, drivers_library(), "-o", program]
     problems = runner.run("generated.cubin", cubin, 60).problems() + runner.run("generated.build", link, 60).problems()
     # Streams that share a hardware queue with a blocked one are blocked too.
-    variables = {"BUILT": runner.work, "LD_PRELOAD": "libcuda.so.1", "CUDA_DEVICE_MAX_CONNECTIONS": "32"}
+    variables = {"BUILT": runner.work, "CUDA_DEVICE_MAX_CONNECTIONS": "32"}
     for seed in () if problems else SEEDS:
         command = [program, "generated", str(seed)]
         plain = runner.run(f"generated.{seed}.plain", command, 40, variables)
