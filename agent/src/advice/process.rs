@@ -49,7 +49,7 @@ pub fn communication(process: &Process) -> Option<Finding> {
         seconds_at_stake: Some(exposed),
         share_at_stake: share(exposed, busy),
         evidence: format!(
-            "NCCL's and NVSHMEM's kernels take {} of its {} on the GPU, waits for other ranks included.",
+            "Communication libraries' kernels take {} of its {} on the GPU, waits for other ranks included.",
             duration(talking),
             duration(busy)
         ),

@@ -53,7 +53,7 @@ const SUMS: (Sums, Sums) = sums! {
     LaunchesWithTime = "launches_with_time", "{launch}", "Launches that GPU time includes.";
     AllowanceTime = "allowance_time", "s", "GPU time for which theoretical occupancy is known.";
     AllowedTime = "allowed_time", "s", "That time, multiplied by theoretical occupancy.";
-    CommunicationTime = "communication_time", "s", "GPU time of NCCL's and NVSHMEM's kernels. Absent without any.";
+    CommunicationTime = "communication_time", "s", "GPU time of communication libraries, such as NCCL. Absent without any.";
 };
 pub const PROCESS_SUMS: Sums = SUMS.0;
 /// The last five say nothing of one kernel that its report does not.

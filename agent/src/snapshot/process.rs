@@ -27,7 +27,7 @@ pub struct Process {
     pub totals: Totals,
     pub instructions_per_second: Option<f64>,
     pub coverage: Option<f64>,
-    /// The part of the GPU time in NCCL's and NVSHMEM's kernels.
+    /// The part of the GPU time in the kernels of NCCL, NVSHMEM and NVIDIA's multi-process libraries.
     pub communication_seconds: Option<f64>,
     pub overhead: Option<f64>,
     /// The part of `launches` that the GPU time leaves out.
