@@ -13,7 +13,7 @@ pub fn wait(call: Light<impl Fn() -> Status>, awaited: Awaited) -> Status {
     let started = Monitor::started().is_some_and(sampling::has_work_after_waits).then(Instant::now);
     let status = (call.original)();
     stopwatch::note_wait();
-    follow(status, awaited, || Some(started.map_or(Duration::ZERO, |started| started.elapsed())));
+    follow(status, awaited, |now| Some(started.map_or(Duration::ZERO, |started| now - started)));
     status
 }
 
@@ -21,17 +21,19 @@ pub fn wait(call: Light<impl Fn() -> Status>, awaited: Awaited) -> Status {
 #[inline]
 pub fn query(call: Light<impl Fn() -> Status>, awaited: Awaited) -> Status {
     let status = (call.original)();
-    follow(status, awaited, || None);
+    follow(status, awaited, |_| None);
     status
 }
 
 #[inline]
-fn follow(status: Status, awaited: Awaited, waited: impl FnOnce() -> Option<Duration>) {
+fn follow(status: Status, awaited: Awaited, waited: impl FnOnce(Instant) -> Option<Duration>) {
     call::if_active(|monitor| {
         if status.is_fault() {
             call::guard(|_| sampling::report_fault(monitor, status));
         } else if status == Status::SUCCESS && sampling::has_work_after_waits(monitor) {
-            let due = sampling::Due::now(monitor, awaited, waited())?;
+            // The GPU may be idle until the program's next call, so the clock is read only once.
+            let now = Instant::now();
+            let due = sampling::Due::now(monitor, awaited, waited(now), now)?;
             call::guard(|_| due.run(monitor));
         }
         Some(())

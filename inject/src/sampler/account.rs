@@ -86,7 +86,8 @@ impl Account {
             recent_hooks: 0.0,
             stall: (0, 0.0),
             updated: now,
-            busy_until: now,
+            // The time before the first launch must not count, or the first shape would be given all that it earned.
+            busy_until: now - IDLE,
             demand: 0.0,
             busy: 0.0,
         }

@@ -40,8 +40,8 @@ pub struct Due {
 impl Due {
     /// `None` if nothing is. It neither calls the driver nor takes a lock.
     #[inline]
-    pub fn now(monitor: &Monitor, awaited: Awaited, waited: Option<Duration>) -> Option<Self> {
-        let is_load_due = |waited| monitor.workshop.has_unloaded() && monitor.loads.is_due_after(waited);
+    pub fn now(monitor: &Monitor, awaited: Awaited, waited: Option<Duration>, now: Instant) -> Option<Self> {
+        let is_load_due = |waited| monitor.workshop.has_unloaded() && monitor.loads.is_due_after(waited, now);
         let has_ended_a_sample = || match awaited {
             Awaited::Context => launch::has_unread_samples(None),
             Awaited::Stream(stream) => launch::has_unread_samples(Some(stream)),
@@ -49,7 +49,7 @@ impl Due {
         };
         let is_likely = || monitor.exact.is_some() || waited > Some(GRACE) || has_ended_a_sample();
         let loads = waited.is_some_and(is_load_due);
-        let collects = flights::any_unread() && (is_likely() || monitor.polls.is_due());
+        let collects = flights::any_unread() && (is_likely() || monitor.polls.is_due(now));
         (loads || collects).then_some(Self { waited, loads, collects })
     }
 

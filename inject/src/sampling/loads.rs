@@ -83,8 +83,8 @@ impl Loads {
     }
 
     #[inline]
-    pub fn is_due_after(&self, waited: Duration) -> bool {
-        self.throttles[Moment::after(waited) as usize].is_due()
+    pub fn is_due_after(&self, waited: Duration, now: Instant) -> bool {
+        self.throttles[Moment::after(waited) as usize].is_due(now)
     }
 
     fn note_try(&self, has_succeeded: bool) {
@@ -143,7 +143,7 @@ pub fn wait_and_load(monitor: &'static Monitor) -> bool {
 /// Runs `attempt` if the throttle and the budget allow, and pays for it.
 fn throttled(monitor: &'static Monitor, moment: Moment, attempt: impl FnOnce() -> bool) {
     let (throttle, started) = (&monitor.loads.throttles[moment as usize], Instant::now());
-    if !throttle.is_due() {
+    if !throttle.is_due(started) {
         return;
     }
     let (true, Some(region)) = (monitor.budget.allows(1.0), monitor.region()) else {

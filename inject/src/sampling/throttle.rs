@@ -26,17 +26,17 @@ impl Default for Throttle {
 impl Throttle {
     /// The bucket starts out full.
     #[inline]
-    fn now(&self) -> Duration {
-        self.start.elapsed() + BURST
+    fn clock(&self, now: Instant) -> Duration {
+        now.saturating_duration_since(self.start) + BURST
     }
 
     #[inline]
-    pub fn is_due(&self) -> bool {
-        self.now() >= Duration::from_nanos(self.due.load(Relaxed))
+    pub fn is_due(&self, now: Instant) -> bool {
+        self.clock(now) >= Duration::from_nanos(self.due.load(Relaxed))
     }
 
     pub fn charge(&self, cost: Duration) {
-        let due = Duration::from_nanos(self.due.load(Relaxed)).max(self.now() - BURST);
+        let due = Duration::from_nanos(self.due.load(Relaxed)).max(self.clock(Instant::now()) - BURST);
         self.due.store((due + (cost * RATIO).min(MAX_PAUSE)).as_nanos() as u64, Relaxed);
     }
 }

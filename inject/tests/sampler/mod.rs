@@ -39,6 +39,19 @@ fn the_budget_is_used_and_kept_whatever_the_kernels() {
 }
 
 #[test]
+fn the_time_before_the_first_launch_is_not_spent_on_the_first_kernel() {
+    let cost = |wait| {
+        let cost_of = |seed| {
+            let mut job = Job::new(seed, &kernels(1, 10e-6));
+            job.now += wait;
+            job.after(1.0).cost
+        };
+        (0..20).map(cost_of).sum::<f64>()
+    };
+    assert!(cost(0.4) < 1.3 * cost(0.0), "{} after a wait, and {} without", cost(0.4), cost(0.0));
+}
+
+#[test]
 fn a_lull_earns_nothing() {
     let mut job = Job::new(0, &kernels(5, 100e-6));
     for _ in 0..20 {

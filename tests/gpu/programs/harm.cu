@@ -178,7 +178,8 @@ __device__ void count_neighbours(unsigned* state) {
   unsigned sm;
   asm volatile("mov.u32 %0, %%smid;" : "=r"(sm));
   if (threadIdx.x == 0) shared[0] = sm, atomicMax(state + 256, atomicAdd(state + sm, 1) + 1);
-  for (const long long start = clock64(); clock64() - start < 80000;) {}
+  // Warps that spin would take the issue slots from a later block, which would then arrive after they have left.
+  for (const long long start = clock64(); clock64() - start < 80000;) __nanosleep(2000);
   __syncthreads();
   if (threadIdx.x == 0) atomicSub(state + shared[0], 1);
 }

@@ -69,7 +69,9 @@ static void change_stream(Worker *it) {
     PROMPT(cuStreamWaitEvent(stream_of(it), it->event, 0));
 }
 
+/* The real driver gives a destroyed stream's hardware queue to the next new one, though that queue is still blocked. */
 static void replace_stream(Worker *it) {
+    if (it->phase == BLOCKED_PHASE && (blocker == EVENT_CHAIN || blocker == DESTROYED_STREAM)) return;
     CUstream *old = &it->streams[it->current];
     change_stream(it);
     PROMPT(cuStreamDestroy(*old));
