@@ -7,8 +7,8 @@ use anyhow::{Context, Result};
 
 use crate::control::{Answer, Change};
 use crate::health::Judge;
+use crate::model::snapshot::{AnomalyLog, Detail, FileOutput, SCHEMA, Snapshot, unix_nanos};
 use crate::self_test::Starter;
-use crate::snapshot::{AnomalyLog, Detail, FileOutput, SCHEMA, Snapshot, unix_nanos};
 use crate::sources::Meter;
 use crate::sources::gpus::Gpus;
 use crate::sources::host::HostSources;

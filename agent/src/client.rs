@@ -10,8 +10,8 @@ use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
 use crate::Snapshot;
 use crate::control::{Answer, Change};
-use crate::ledger::ProcessCounters;
-use crate::snapshot::{Detail, SCHEMA};
+use crate::model::cumulative::ProcessCounters;
+use crate::model::snapshot::{Detail, SCHEMA};
 
 const REQUESTS: [(Detail, &str); 4] = [
     (Detail::Host, "snapshot host"),

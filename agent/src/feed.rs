@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 
 use crate::control::{Answer, Change};
-use crate::snapshot::Detail;
+use crate::model::snapshot::Detail;
 use crate::sources::socket::{Access, InUse, Listener};
 use crate::watch::Watch;
 use crate::{Aggregator, Host, Snapshot, client, places};

@@ -94,7 +94,7 @@ impl Region {
     pub fn times_of(&self, shape: ShapeId) -> [f64; 2] {
         let samples = lock(&self.records).writer.samples(shape).unwrap_or_default();
         let mean = samples.nanos as f64 / samples.timed.max(1) as f64;
-        [mean, samples.time_weighting.map_or(mean, |it| it.recent[0].into())].map(|nanos| nanos * 1e-9)
+        [mean, samples.time_weighting.map_or(mean, |it| it.recent.nanos.into())].map(|nanos| nanos * 1e-9)
     }
 
     pub fn set_windows(&self, device: DeviceId, windows: &Windows) {

@@ -1,7 +1,7 @@
 //! The socket between a process and an aggregator: a Unix stream of text lines.
 //!
 //! The process sends one [`Offer`] with its region's file attached, and keeps the connection open
-//! for as long as it lives. The aggregator may then send [`Settings`](crate::Settings), a line at
+//! for as long as it lives. The aggregator may then send [`Settings`](crate::settings::Settings), a line at
 //! a time, each replacing its last. A first line that is no offer comes from another kind of
 //! client, such as `warpmeter snapshot`.
 //!
@@ -24,7 +24,7 @@ use rustix::net::{
 };
 use rustix::process::{Resource, getrlimit};
 
-use crate::Job;
+use crate::job::Job;
 
 /// The longest line in either direction, in bytes.
 pub const MAX_LINE: usize = 4096;

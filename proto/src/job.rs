@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::text::{percent_decode, percent_encode};
+
 /// The longest value, in bytes. Three of them, all escapes, fit in a line of the handshake.
 const MAX_VALUE: usize = 253;
 /// Variables that give a process's rank, the most specific launcher's first.
@@ -32,7 +34,7 @@ impl Job {
     pub(crate) fn from_words(line: &str) -> Self {
         let value = |key| {
             let escaped = line.split_whitespace().find_map(|word| word.strip_prefix(key))?;
-            bounded(&unescaped(escaped)?)
+            bounded(&percent_decode(escaped)?)
         };
         Self {
             id: value("job="),
@@ -48,14 +50,7 @@ impl fmt::Display for Job {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (key, value) in [("job", &self.id), ("account", &self.account), ("partition", &self.partition)] {
             let Some(value) = value else { continue };
-            write!(f, " {key}=")?;
-            for byte in value.bytes().take(MAX_VALUE) {
-                if byte.is_ascii_alphanumeric() {
-                    write!(f, "{}", char::from(byte))
-                } else {
-                    write!(f, "%{byte:02x}")
-                }?;
-            }
+            write!(f, " {key}={}", percent_encode(value.bytes().take(MAX_VALUE), u8::is_ascii_alphanumeric))?;
         }
         self.rank.map_or(Ok(()), |rank| write!(f, " rank={rank}"))
     }
@@ -66,16 +61,4 @@ fn bounded(bytes: &[u8]) -> Option<String> {
     let text = String::from_utf8_lossy(bytes);
     let end = (1..=text.len().min(MAX_VALUE)).rfind(|end| text.is_char_boundary(*end))?;
     Some(text[..end].to_owned())
-}
-
-/// `None` if an escape is broken.
-fn unescaped(text: &str) -> Option<Vec<u8>> {
-    let mut parts = text.split('%');
-    let mut bytes = Vec::from(parts.next()?);
-    for part in parts {
-        let (digits, rest) = part.split_at_checked(2)?;
-        bytes.push(u8::from_str_radix(digits, 16).ok()?);
-        bytes.extend(rest.bytes());
-    }
-    Some(bytes)
 }

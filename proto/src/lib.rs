@@ -6,31 +6,34 @@
 //! socket.
 //!
 //! A region holds devices, kernels (one for each symbol and device) and *shapes*: the launches of
-//! one kernel with a like grid, block and shared-memory size. A shape has an exact launch count
-//! and the sums of its sampled launches. Turning those into totals is the reader's job. A device may also
-//! have [`Windows`] of hardware counters.
+//! one kernel with a similar grid, block and shared-memory size. A shape has an exact launch count
+//! and the sums of each [`Counter`] over its sampled launches. Turning those into totals is the reader's job.
+//! A device may also have [`Windows`] of hardware counters.
 
-mod counter;
+mod counters;
 pub mod env;
 pub mod handshake;
 mod job;
+mod launch_counter;
 mod layout;
 mod mapping;
 mod reader;
 mod records;
 mod samples;
 mod settings;
+pub mod text;
 mod verdicts;
 mod windows;
 mod writer;
 
-pub use counter::{LaunchCounter, Stripe};
+pub use counters::{Counter, CounterInfo, Counts, PerCounter};
 pub use job::Job;
+pub use launch_counter::{LaunchCounter, Stripe};
 pub use layout::{MAX_DEVICES, MAX_KERNELS, MAX_SHAPES, MAX_TEXT, VERSION};
 pub use reader::{OpenError, Reader};
-pub use records::{Device, Kernel, Limiter, Origin, Process, Shape, Tally};
-pub use samples::{Counts, Samples, Weighting};
+pub use records::{Device, DeviceId, Kernel, KernelId, Limiter, Origin, Process, Shape, ShapeId, Tally};
+pub use samples::{Samples, TimeMeans, Weighting};
 pub use settings::{Exact, Metrics, Settings};
 pub use verdicts::{DriverFile, Subject, Verdicts};
 pub use windows::{Rates, Windows};
-pub use writer::{DeviceId, KernelId, ShapeId, Writer};
+pub use writer::Writer;

@@ -8,13 +8,16 @@ use std::{fmt, io};
 use rustix::fs::{self, SealFlags};
 use rustix::mm::ProtFlags;
 
-use crate::layout::{self, device, header, kernel, shape};
-use crate::mapping::{BYTES, Mapping};
-use crate::{Device, Exact, Kernel, Limiter, Origin, Process, Samples, Shape, Tally, Windows};
+use crate::layout::{self, DoubleBuffer, Layout, Record, device, header, kernel, shape};
+use crate::mapping::Mapping;
+use crate::records::{Device, Kernel, Limiter, Origin, Process, Shape, Tally};
+use crate::samples::Samples;
+use crate::settings::Exact;
+use crate::windows::Windows;
 
 /// How often a record is read again while the writer keeps changing it.
-const ATTEMPTS: usize = 16;
-/// The type of file system that holds huge pages. Their size is no sign: on aarch64, 64 KiB may be either kind.
+const MAX_ATTEMPTS: usize = 16;
+/// `statfs`'s type for hugetlbfs. The block size cannot tell it: on aarch64, ordinary pages may have 64 KiB too.
 const HUGETLBFS: u32 = 0x9584_58F6;
 
 /// Why an offered file is not read.
@@ -51,7 +54,13 @@ impl std::error::Error for OpenError {}
 /// samples, reasons and tallies change. Read the count of shapes before that of kernels, and that
 /// before the count of devices, and every index that a record holds is in range.
 #[derive(Debug)]
-pub struct Reader(Mapping);
+pub struct Reader {
+    mapping: Mapping,
+    /// The writer's, as read once at the start.
+    layout: Layout,
+}
+
+const HEADER: Record = Record { start: 0, words: header::WORDS };
 
 impl Reader {
     pub fn open(file: impl AsFd) -> Result<Self, OpenError> {
@@ -61,32 +70,36 @@ impl Reader {
         // A hugetlbfs memfd can be sealed too, but a read of it faults when no huge page is free.
         let system = fs::fstatfs(&file).map_err(|error| OpenError::Io(error.into()))?;
         let huge = system.f_type as u32 == HUGETLBFS;
-        let mut start = [[0; 8]; 2];
-        let read = rustix::io::pread(&file, start.as_flattened_mut(), 0);
-        let [magic, version] = start.map(u64::from_ne_bytes);
-        if huge || read != Ok(16) || magic != layout::MAGIC {
+        let mut bytes = [[0; size_of::<u64>()]; header::WORDS];
+        let length = rustix::io::pread(&file, bytes.as_flattened_mut(), 0).unwrap_or(0);
+        let words = bytes.map(u64::from_ne_bytes);
+        let has_version = length >= (header::VERSION + 1) * size_of::<u64>();
+        if huge || !has_version || words[header::MAGIC] != layout::MAGIC {
             return Err(OpenError::NotARegion);
         }
-        if version != layout::VERSION {
-            return Err(OpenError::Version(version));
+        if words[header::VERSION] != layout::VERSION {
+            return Err(OpenError::Version(words[header::VERSION]));
         }
-        if !fs::fstat(&file).is_ok_and(|stat| stat.st_size as u64 == BYTES as u64) {
+        let layout = Layout::from_header(&words).ok_or(OpenError::NotARegion)?;
+        // A newer writer's file may be longer. The rest is not mapped.
+        if !fs::fstat(&file).is_ok_and(|stat| stat.st_size as u64 >= layout.bytes() as u64) {
             return Err(OpenError::NotARegion);
         }
-        Mapping::new(file.as_fd(), ProtFlags::READ).map(Self).map_err(OpenError::Io)
+        let mapping = Mapping::new(file.as_fd(), layout, ProtFlags::READ).map_err(OpenError::Io)?;
+        Ok(Self { mapping, layout })
     }
 
     pub fn process(&self) -> Process {
-        let exact = self.load(header::EXACT);
+        let exact = self.field(HEADER, header::EXACT);
         Process {
-            name: self.text(header::NAME).unwrap_or_default(),
-            started_unix_nanos: self.load(header::STARTED),
+            name: self.text(HEADER, header::NAME).unwrap_or_default(),
+            started_unix_nanos: self.field(HEADER, header::STARTED),
             exact: [Exact::Counts, Exact::Timing].into_iter().find(|mode| *mode as u64 == exact),
         }
     }
 
     pub fn tally(&self, tally: Tally) -> u64 {
-        self.load(header::TALLIES + tally as usize)
+        self.field(HEADER, header::TALLIES + tally as usize)
     }
 
     pub fn device_count(&self) -> usize {
@@ -103,46 +116,47 @@ impl Reader {
 
     /// `None` for an index out of range or a damaged record, as for the other records.
     pub fn device(&self, index: usize) -> Option<Device> {
-        let at = (index < self.device_count()).then(|| layout::device_at(index))?;
-        let halves = [0, 1].map(|half| u128::from(self.load(at + device::UUID + half)));
+        let record = self.device_record(index)?;
+        let [low, high] = [0, 1].map(|half| u128::from(self.field(record, device::UUID + half)));
         Some(Device {
-            uuid: (halves[0] | halves[1] << 64).to_le_bytes(),
-            name: self.text(at + device::NAME).unwrap_or_default(),
-            capability: self.load(at + device::CAPABILITY).try_into().ok()?,
+            uuid: (low | high << 64).to_le_bytes(),
+            name: self.text(record, device::NAME).unwrap_or_default(),
+            capability: self.field(record, device::CAPABILITY).try_into().ok()?,
         })
     }
 
     pub fn kernel(&self, index: usize) -> Option<Kernel> {
-        let at = (index < self.kernel_count()).then(|| layout::kernel_at(index))?;
+        let record = self.kernel_record(index)?;
         Some(Kernel {
-            device: self.index(at + kernel::DEVICE, self.device_count())?,
-            symbol: self.text(at + kernel::SYMBOL)?,
+            device: self.index(record, kernel::DEVICE, self.device_count())?,
+            symbol: self.text(record, kernel::SYMBOL)?,
             origin: self.origin(index)?,
         })
     }
 
-    /// The library may find out later that a kernel is NVIDIA's.
+    /// It can change: the library may find out later that a kernel is NVIDIA's.
     pub fn origin(&self, kernel: usize) -> Option<Origin> {
-        let at = (kernel < self.kernel_count()).then(|| layout::kernel_at(kernel))?;
-        Some(Origin::from_word(self.load(at + kernel::ORIGIN)))
+        Some(Origin::from_word(self.field(self.kernel_record(kernel)?, kernel::ORIGIN)))
     }
 
     /// Why launches of a kernel went uncounted, as a clause in lower case. A kernel that was
     /// counted at another time has a reason and counts.
     pub fn reason(&self, kernel: usize) -> Option<String> {
-        let at = (kernel < self.kernel_count()).then(|| layout::kernel_at(kernel))?;
-        self.text(at + kernel::REASON)
+        self.text(self.kernel_record(kernel)?, kernel::REASON)
     }
 
     pub fn shape(&self, index: usize) -> Option<Shape> {
-        let at = (index < self.shape_count()).then(|| layout::shape_at(index))?;
-        let occupancy = f64::from_bits(self.load(at + shape::THEORETICAL_OCCUPANCY));
+        if index >= self.shape_count() {
+            return None;
+        }
+        let record = self.layout.shape(index);
+        let occupancy = f64::from_bits(self.field(record, shape::THEORETICAL_OCCUPANCY));
         Some(Shape {
-            kernel: self.index(at + shape::KERNEL, self.kernel_count())?,
-            blocks: self.load(at + shape::BLOCKS),
-            threads: self.load(at + shape::THREADS).try_into().ok()?,
+            kernel: self.index(record, shape::KERNEL, self.kernel_count())?,
+            blocks: self.field(record, shape::BLOCKS),
+            threads: self.field(record, shape::THREADS).try_into().ok()?,
             theoretical_occupancy: (occupancy > 0.0 && occupancy <= 1.0).then_some(occupancy),
-            limiter: Limiter::from_word(self.load(at + shape::LIMITER)),
+            limiter: Limiter::from_word(self.field(record, shape::LIMITER)),
         })
     }
 
@@ -151,62 +165,88 @@ impl Reader {
         if shape >= self.shape_count() {
             return 0;
         }
-        (0..layout::STRIPES).map(|stripe| self.load(layout::launches_at(shape, stripe))).fold(0, u64::saturating_add)
+        let stripes = (0..layout::STRIPES).map(|stripe| self.load(self.layout.launches_at(shape, stripe)));
+        stripes.fold(0, u64::saturating_add)
     }
 
-    /// Also `None` if the samples never held still. Keep the previous ones then.
+    /// Also `None` if the writer changed the samples during every attempt. Keep the previous ones then.
     pub fn samples(&self, shape: usize) -> Option<Samples> {
-        let at = (shape < self.shape_count()).then(|| layout::shape_at(shape))?;
-        Samples::from_words(self.current_copy(at + shape::SAMPLES, at + shape::GENERATION)?)
+        if shape >= self.shape_count() {
+            return None;
+        }
+        let word = |copy, offset| self.layout.samples_offset(offset).map_or(0, |offset| self.field(copy, offset));
+        Samples::from_words(&self.current_copy(self.layout.samples(shape), word)?, self.layout)
     }
 
     /// `None` until a window of hardware counters has ended on the device, and as for [`Reader::samples`].
     pub fn windows(&self, device: usize) -> Option<Windows> {
-        let at = (device < self.device_count()).then(|| layout::device_at(device))?;
-        let (first, bytes) = layout::text_span(self.acquire(at + device::WINDOWS));
-        let fits = bytes > 0 && first + 2 * device::WINDOWS_WORDS <= layout::TEXT_WORDS;
-        Windows::from_words(fits.then(|| self.current_copy(layout::TEXT + first, at + device::GENERATION))??)
+        let reference = self.acquire(self.device_record(device)?, device::WINDOWS);
+        let buffer = self.layout.windows(device, reference)?;
+        Windows::from_words(self.current_copy(buffer, |copy, offset| self.field(copy, offset))?)
     }
 
     /// Why the process has no new windows though it was asked for them, as a clause in lower case.
     pub fn windows_note(&self) -> Option<String> {
-        self.text(header::WINDOWS_NOTE)
+        self.text(HEADER, header::WINDOWS_NOTE)
     }
 
-    fn current_copy<const N: usize>(&self, first: usize, generation_at: usize) -> Option<[u64; N]> {
-        (0..ATTEMPTS).find_map(|_| {
-            let generation = self.acquire(generation_at);
-            let words = std::array::from_fn(|i| self.load(layout::copy_at(first, N, generation) + i));
+    fn device_record(&self, index: usize) -> Option<Record> {
+        if index < self.device_count() { Some(self.layout.device(index)) } else { None }
+    }
+
+    fn kernel_record(&self, index: usize) -> Option<Record> {
+        if index < self.kernel_count() { Some(self.layout.kernel(index)) } else { None }
+    }
+
+    /// The reader's half of the seqlock. `word` reads one word of a copy.
+    fn current_copy<const N: usize>(
+        &self,
+        buffer: DoubleBuffer,
+        word: impl Fn(Record, usize) -> u64,
+    ) -> Option<[u64; N]> {
+        for _ in 0..MAX_ATTEMPTS {
+            let generation = self.load(buffer.generation_at);
             fence(Acquire);
-            (self.load(generation_at) == generation).then_some(words)
-        })
+            let words = std::array::from_fn(|offset| word(buffer.copy(generation), offset));
+            fence(Acquire);
+            if self.load(buffer.generation_at) == generation {
+                return Some(words);
+            }
+        }
+        None
     }
 
-    fn count(&self, at: usize, limit: usize) -> usize {
-        self.acquire(at).min(limit as u64) as usize
+    fn count(&self, offset: usize, limit: usize) -> usize {
+        self.acquire(HEADER, offset).min(limit as u64) as usize
     }
 
-    fn index(&self, at: usize, count: usize) -> Option<usize> {
-        usize::try_from(self.load(at)).ok().filter(|index| *index < count)
+    fn index(&self, record: Record, offset: usize, count: usize) -> Option<usize> {
+        usize::try_from(self.field(record, offset)).ok().filter(|index| *index < count)
     }
 
-    fn text(&self, at: usize) -> Option<String> {
-        let (first, length) = layout::text_span(self.acquire(at));
+    fn text(&self, record: Record, offset: usize) -> Option<String> {
+        let (first, length) = layout::text_span(self.acquire(record, offset));
         if length == 0 || length > layout::MAX_TEXT {
             return None;
         }
-        let words = self.0.words()[layout::TEXT..].get(first..first + length.div_ceil(8))?;
+        let words = self.mapping.words()[self.layout.text_start()..].get(first..first + length.div_ceil(8))?;
         let bytes: Vec<u8> = words.iter().flat_map(|word| word.load(Relaxed).to_le_bytes()).take(length).collect();
         Some(String::from_utf8_lossy(&bytes).into_owned())
     }
 
-    fn load(&self, at: usize) -> u64 {
-        self.0.words()[at].load(Relaxed)
+    /// Zero if the writer is too old to have the field.
+    fn field(&self, record: Record, offset: usize) -> u64 {
+        record.field(offset).map_or(0, |at| self.load(at))
     }
 
-    fn acquire(&self, at: usize) -> u64 {
-        let value = self.load(at);
+    /// An acquiring load of a field. A read-only mapping allows only relaxed loads, so a fence follows one.
+    fn acquire(&self, record: Record, offset: usize) -> u64 {
+        let value = self.field(record, offset);
         fence(Acquire);
         value
+    }
+
+    fn load(&self, at: usize) -> u64 {
+        self.mapping.words()[at].load(Relaxed)
     }
 }

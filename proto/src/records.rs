@@ -1,6 +1,13 @@
 //! What a region holds, as plain values.
 
-use crate::Exact;
+use crate::settings::Exact;
+
+/// A device's index in its region.
+pub type DeviceId = usize;
+/// A kernel's index in its region.
+pub type KernelId = usize;
+/// A shape's index in its region.
+pub type ShapeId = usize;
 
 /// What the process says of itself. Its PID and user come from the socket, never from here.
 #[derive(Clone, Debug, PartialEq)]

@@ -1,71 +1,40 @@
-//! What is known of the measured launches of a shape.
+//! The sums over the measured launches of a shape, and their encoding in a region.
 
-use std::ops::AddAssign;
+use crate::counters::{Counter, Counts, PerCounter};
+use crate::layout::samples::{self as field, half};
+use crate::layout::{Layout, appended_counter};
 
-use crate::layout::shape::SAMPLE_WORDS;
+/// One copy of a shape's samples, as this build lays it out.
+pub(crate) type Words = [u64; Layout::CURRENT.samples_copy_words()];
 
-/// What counting twins count.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Counts {
-    pub warp_instructions: u64,
-    pub thread_instructions: u64,
-    pub sectors: u64,
-    pub ideal_sectors: u64,
-    pub branches: u64,
-    pub divergent_branches: u64,
-}
-
-impl From<[u64; 6]> for Counts {
-    fn from(values: [u64; 6]) -> Self {
-        let [warp_instructions, thread_instructions, sectors, ideal_sectors, branches, divergent_branches] = values;
-        Self { warp_instructions, thread_instructions, sectors, ideal_sectors, branches, divergent_branches }
-    }
-}
-
-impl From<Counts> for [u64; 6] {
-    fn from(c: Counts) -> Self {
-        [c.warp_instructions, c.thread_instructions, c.sectors, c.ideal_sectors, c.branches, c.divergent_branches]
-    }
-}
-
-impl AddAssign for Counts {
-    fn add_assign(&mut self, other: Self) {
-        let (ours, theirs) = (<[u64; 6]>::from(*self), <[u64; 6]>::from(other));
-        *self = std::array::from_fn(|i| ours[i].saturating_add(theirs[i])).into();
-    }
-}
-
-/// What comes with samples that were picked with unequal chances.
+/// What inverse-probability weighting adds to samples that were picked with unequal probabilities.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Weighting<const N: usize> {
-    /// The launches that the samples stand for.
+pub struct Weighting<T> {
+    /// The sum of the samples' weights: the number of launches that they stand for.
     pub represented: f32,
-    /// The means for a launch in the last seconds.
-    pub recent: [f32; N],
+    /// The means for one launch, over the last few seconds.
+    pub recent: T,
 }
 
-impl<const N: usize> Weighting<N> {
-    fn write(this: Option<Self>, words: &mut [u64]) {
-        let values = this.into_iter().flat_map(|it| [it.represented].into_iter().chain(it.recent));
-        values.enumerate().for_each(|(i, value)| words[i / 2] |= u64::from(value.to_bits()) << (i % 2 * 32));
-    }
-
-    fn read(words: &[u64]) -> Option<Self> {
-        let value = |i: usize| f32::from_bits((words[i / 2] >> (i % 2 * 32)) as u32);
-        let is_sound = value(0) > 0.0 && (0..=N).all(|i| (0.0..=u64::MAX as f32).contains(&value(i)));
-        is_sound.then(|| Self { represented: value(0), recent: std::array::from_fn(|i| value(i + 1)) })
-    }
+/// Means for one launch of the [`Samples`] fields of the same names.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct TimeMeans {
+    pub nanos: f32,
+    pub occupancy_nanos: f32,
+    pub occupied_nanos: f32,
 }
 
 /// Sums over the sampled launches of a shape.
 ///
-/// With a [`Weighting`], they are the sums that as many launches of equal chance would give for the
-/// same mean and the same error.
+/// With a [`Weighting`], they are rescaled: they are the sums that the same number of equally likely samples would give,
+/// if those had the weighted mean and its standard error.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Samples {
     /// Launches that ran the counting twin.
     pub counted: u64,
     pub counts: Counts,
+    /// The counters that the writer is too old to have. Their `counts` are unknown, and not zero.
+    pub missing: PerCounter<bool>,
     /// The sum of the squares of those launches' warp instructions.
     pub warp_instruction_squares: f64,
     /// Launches whose GPU time was measured. A counted launch is never one of them.
@@ -77,9 +46,8 @@ pub struct Samples {
     pub occupancy_nanos: u64,
     /// The sum of occupancy times nanoseconds over that part.
     pub occupied_nanos: f64,
-    pub counts_weighting: Option<Weighting<6>>,
-    /// Of `nanos`, `occupancy_nanos` and `occupied_nanos`.
-    pub time_weighting: Option<Weighting<3>>,
+    pub counts_weighting: Option<Weighting<PerCounter<f32>>>,
+    pub time_weighting: Option<Weighting<TimeMeans>>,
 }
 
 impl Samples {
@@ -87,7 +55,7 @@ impl Samples {
     pub fn add_counts(&mut self, counts: Counts) {
         self.counted += 1;
         self.counts += counts;
-        self.warp_instruction_squares += (counts.warp_instructions as f64).powi(2);
+        self.warp_instruction_squares += (counts[Counter::PRIMARY] as f64).powi(2);
     }
 
     /// Adds one timed launch, with its achieved occupancy if it ran the timing twin.
@@ -101,46 +69,100 @@ impl Samples {
         }
     }
 
-    pub(crate) fn to_words(self) -> [u64; SAMPLE_WORDS] {
-        let mut words = [0; SAMPLE_WORDS];
-        words[..6].copy_from_slice(&<[u64; 6]>::from(self.counts));
-        words[6..13].copy_from_slice(&[
-            self.counted,
-            self.warp_instruction_squares.to_bits(),
-            self.timed,
-            self.nanos,
-            self.nano_squares.to_bits(),
-            self.occupancy_nanos,
-            self.occupied_nanos.to_bits(),
-        ]);
-        Weighting::write(self.counts_weighting, &mut words[13..17]);
-        Weighting::write(self.time_weighting, &mut words[17..19]);
+    pub(crate) fn to_words(self) -> Words {
+        let mut words = [0; Layout::CURRENT.samples_copy_words()];
+        for counter in Counter::ALL {
+            words[CounterOffsets::of(counter).sum] = self.counts[counter];
+        }
+        words[field::COUNTED] = self.counted;
+        words[field::WARP_INSTRUCTION_SQUARES] = self.warp_instruction_squares.to_bits();
+        words[field::TIMED] = self.timed;
+        words[field::NANOS] = self.nanos;
+        words[field::NANO_SQUARES] = self.nano_squares.to_bits();
+        words[field::OCCUPANCY_NANOS] = self.occupancy_nanos;
+        words[field::OCCUPIED_NANOS] = self.occupied_nanos.to_bits();
+
+        let mut write = |half: usize, value: f32| words[half / 2] |= u64::from(value.to_bits()) << (half % 2 * 32);
+        if let Some(Weighting { represented, recent }) = self.counts_weighting {
+            write(half::COUNTS_REPRESENTED, represented);
+            for counter in Counter::ALL {
+                write(CounterOffsets::of(counter).recent_half, recent[counter]);
+            }
+        }
+        if let Some(Weighting { represented, recent }) = self.time_weighting {
+            write(half::TIME_REPRESENTED, represented);
+            write(half::RECENT_NANOS, recent.nanos);
+            write(half::RECENT_OCCUPANCY_NANOS, recent.occupancy_nanos);
+            write(half::RECENT_OCCUPIED_NANOS, recent.occupied_nanos);
+        }
         words
     }
 
-    /// `None` for sums that no launches could have given.
-    pub(crate) fn from_words(words: [u64; SAMPLE_WORDS]) -> Option<Self> {
-        let sum = |at: usize| Some(f64::from_bits(words[at])).filter(|sum| sum.is_finite() && *sum >= 0.0);
+    /// `None` for sums that no launches could have given. Words that the `writer` lacks must be zero.
+    pub(crate) fn from_words(words: &Words, writer: Layout) -> Option<Self> {
+        let float = |at: usize| Some(f64::from_bits(words[at])).filter(|sum| sum.is_finite() && *sum >= 0.0);
         let samples = Self {
-            counts: std::array::from_fn(|i| words[i]).into(),
-            counted: words[6],
-            warp_instruction_squares: sum(7)?,
-            timed: words[8],
-            nanos: words[9],
-            nano_squares: sum(10)?,
-            occupancy_nanos: words[11],
-            occupied_nanos: sum(12)?,
-            counts_weighting: Weighting::read(&words[13..17]).filter(|it| {
-                let [_, _, sectors, ideal_sectors, branches, divergent_branches] = it.recent;
-                ideal_sectors <= sectors && divergent_branches <= branches
-            }),
-            time_weighting: Weighting::read(&words[17..19]).filter(|it| it.recent.iter().rev().is_sorted()),
+            counts: Counts::from_fn(|counter| words[CounterOffsets::of(counter).sum]),
+            missing: PerCounter::from_fn(|counter| !writer.has(counter)),
+            counted: words[field::COUNTED],
+            warp_instruction_squares: float(field::WARP_INSTRUCTION_SQUARES)?,
+            timed: words[field::TIMED],
+            nanos: words[field::NANOS],
+            nano_squares: float(field::NANO_SQUARES)?,
+            occupancy_nanos: words[field::OCCUPANCY_NANOS],
+            occupied_nanos: float(field::OCCUPIED_NANOS)?,
+            counts_weighting: read_counts_weighting(words),
+            time_weighting: read_time_weighting(words),
         };
-        let counts = samples.counts;
-        let possible = counts.ideal_sectors <= counts.sectors
-            && counts.divergent_branches <= counts.branches
+        let is_possible = samples.counts.is_within_bounds()
             && samples.occupancy_nanos <= samples.nanos
             && samples.occupied_nanos <= samples.occupancy_nanos as f64;
-        possible.then_some(samples)
+        is_possible.then_some(samples)
     }
+}
+
+/// Where a counter is in [`Words`].
+struct CounterOffsets {
+    sum: usize,
+    /// Its recent mean, in half words.
+    recent_half: usize,
+}
+
+impl CounterOffsets {
+    fn of(counter: Counter) -> Self {
+        let number = counter as usize;
+        match number.checked_sub(Counter::IN_FIRST_RELEASE) {
+            None => Self { sum: field::COUNTS + number, recent_half: half::RECENT_COUNTS + number },
+            Some(appended) => {
+                let start = field::WORDS + appended * appended_counter::WORDS;
+                Self { sum: start + appended_counter::SUM, recent_half: 2 * (start + appended_counter::RECENT) }
+            }
+        }
+    }
+}
+
+/// `None` for a value that is no count and no time.
+fn read_half(words: &Words, half: usize) -> Option<f32> {
+    let value = f32::from_bits((words[half / 2] >> (half % 2 * 32)) as u32);
+    (0.0..=u64::MAX as f32).contains(&value).then_some(value)
+}
+
+fn read_counts_weighting(words: &Words) -> Option<Weighting<PerCounter<f32>>> {
+    let represented = read_half(words, half::COUNTS_REPRESENTED)?;
+    let mut recent = PerCounter::default();
+    for counter in Counter::ALL {
+        recent[counter] = read_half(words, CounterOffsets::of(counter).recent_half)?;
+    }
+    (represented > 0.0 && recent.is_within_bounds()).then_some(Weighting { represented, recent })
+}
+
+fn read_time_weighting(words: &Words) -> Option<Weighting<TimeMeans>> {
+    let represented = read_half(words, half::TIME_REPRESENTED)?;
+    let recent = TimeMeans {
+        nanos: read_half(words, half::RECENT_NANOS)?,
+        occupancy_nanos: read_half(words, half::RECENT_OCCUPANCY_NANOS)?,
+        occupied_nanos: read_half(words, half::RECENT_OCCUPIED_NANOS)?,
+    };
+    let is_possible = recent.occupied_nanos <= recent.occupancy_nanos && recent.occupancy_nanos <= recent.nanos;
+    (represented > 0.0 && is_possible).then_some(Weighting { represented, recent })
 }

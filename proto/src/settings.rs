@@ -3,7 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::Verdicts;
+use crate::text::{percent_decode, percent_encode};
+use crate::verdicts::Verdicts;
 
 /// The twin that `--exact` runs for every launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -214,20 +215,10 @@ fn items(list: &str) -> impl Iterator<Item = &str> {
 
 /// Makes one word of a list, with percent escapes, so that no name can start a word or a line.
 fn escape(parts: &[String]) -> String {
-    let spell = |byte: u8| match byte {
-        b'!'..=b'~' if !b"%,".contains(&byte) => char::from(byte).to_string(),
-        _ => format!("%{byte:02X}"),
-    };
-    Vec::from_iter(parts.iter().map(|part| part.bytes().map(spell).collect::<String>())).join(",")
+    let is_plain = |byte: &u8| byte.is_ascii_graphic() && !b"%,".contains(byte);
+    Vec::from_iter(parts.iter().map(|part| percent_encode(part.bytes(), is_plain))).join(",")
 }
 
 fn unescape(part: &str) -> Option<String> {
-    let mut pieces = part.split('%');
-    let mut bytes = Vec::from(pieces.next()?);
-    for piece in pieces {
-        let (digits, rest) = piece.split_at_checked(2)?;
-        bytes.push(u8::from_str_radix(digits, 16).ok()?);
-        bytes.extend(rest.bytes());
-    }
-    String::from_utf8(bytes).ok()
+    String::from_utf8(percent_decode(part)?).ok()
 }

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use crate::text::fnv1a;
+
 /// The file of NVIDIA's driver that a process has loaded.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DriverFile {
@@ -28,11 +30,9 @@ pub struct Subject(u64);
 impl Subject {
     /// A container has the same driver in another folder.
     pub fn new(gpu: &str, capability: u32, driver: &DriverFile) -> Self {
-        const FNV_START: u64 = 0xCBF2_9CE4_8422_2325;
-        const FNV_PRIME: u64 = 0x0100_0000_01B3;
         let file = driver.path.file_name().unwrap_or_default().display();
         let text = format!("{}/{capability}/{file}/{}", Self::model(gpu), driver.bytes);
-        Self(text.bytes().fold(FNV_START, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(FNV_PRIME)))
+        Self(fnv1a(text.bytes()))
     }
 
     /// A GPU's name, without the profile of a MIG instance.
@@ -47,7 +47,7 @@ pub struct Verdicts(Vec<(Subject, bool)>);
 
 impl Verdicts {
     /// So many fit in a line of settings, beside all else.
-    const MOST: usize = 16;
+    const MAX_ENTRIES: usize = 16;
 
     /// Reads what `to_string` wrote, and passes over anything else.
     pub fn from_word(word: &str) -> Self {
@@ -82,7 +82,7 @@ impl FromIterator<(Subject, bool)> for Verdicts {
     fn from_iter<I: IntoIterator<Item = (Subject, bool)>>(all: I) -> Self {
         let mut kept = Self::default();
         for (subject, passed) in all {
-            if kept.0.len() < Self::MOST && kept.passed(subject).is_none() {
+            if kept.0.len() < Self::MAX_ENTRIES && kept.passed(subject).is_none() {
                 kept.0.push((subject, passed));
             }
         }

@@ -1,9 +1,9 @@
 //! What windows of hardware counters have seen of a process on one device.
 //!
-//! A window counts all kernels together, NVIDIA's included. Its counts are set against the GPU time of the launches
-//! in it, so a rate times a stretch's GPU time estimates that stretch's count.
+//! A window counts all kernels together, NVIDIA's included. Its counts are divided by the GPU time of the launches
+//! in it. That is a ratio estimator: the rate, times the GPU time of any period, estimates that period's count.
 
-use crate::layout::device::WINDOWS_WORDS;
+use crate::layout::windows as field;
 
 /// Counts for each second of GPU time, and the achieved occupancy.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -30,39 +30,45 @@ pub struct Windows {
 }
 
 impl Rates {
-    fn to_words(self) -> [u64; 4] {
+    const WORDS: usize = 4;
+
+    fn to_words(self) -> [u64; Self::WORDS] {
         [self.warp_instructions, self.thread_instructions, self.sectors, self.occupancy].map(f64::to_bits)
     }
 
     fn from_words(words: &[u64]) -> Option<Self> {
-        let value = |at: usize, most: f64| Some(f64::from_bits(words[at])).filter(|it| (0.0..=most).contains(it));
-        let rate = |at| value(at, u64::MAX as f64);
+        let [warp_instructions, thread_instructions, sectors, occupancy] = *words.first_chunk::<{ Self::WORDS }>()?;
+        let at_most = |word: u64, max: f64| Some(f64::from_bits(word)).filter(|it| (0.0..=max).contains(it));
+        let rate = |word| at_most(word, u64::MAX as f64);
         Some(Self {
-            warp_instructions: rate(0)?,
-            thread_instructions: rate(1)?,
-            sectors: rate(2)?,
-            occupancy: value(3, 1.0)?,
+            warp_instructions: rate(warp_instructions)?,
+            thread_instructions: rate(thread_instructions)?,
+            sectors: rate(sectors)?,
+            occupancy: at_most(occupancy, 1.0)?,
         })
     }
 }
 
 impl Windows {
-    pub(crate) fn to_words(self) -> [u64; WINDOWS_WORDS] {
-        let mut words = [0; WINDOWS_WORDS];
-        words[..3].copy_from_slice(&[self.count, self.seen_nanos, self.error.unwrap_or(f64::NAN).to_bits()]);
-        words[3..7].copy_from_slice(&self.overall.to_words());
-        words[7..11].copy_from_slice(&self.recent.to_words());
+    pub(crate) fn to_words(self) -> [u64; field::WORDS] {
+        let mut words = [0; field::WORDS];
+        words[field::COUNT] = self.count;
+        words[field::SEEN_NANOS] = self.seen_nanos;
+        words[field::ERROR] = self.error.unwrap_or(f64::NAN).to_bits();
+        for (start, rates) in [(field::OVERALL, self.overall), (field::RECENT, self.recent)] {
+            words[start..][..Rates::WORDS].copy_from_slice(&rates.to_words());
+        }
         words
     }
 
     /// `None` for figures that no windows could have given.
-    pub(crate) fn from_words(words: [u64; WINDOWS_WORDS]) -> Option<Self> {
+    pub(crate) fn from_words(words: [u64; field::WORDS]) -> Option<Self> {
         Some(Self {
-            count: Some(words[0]).filter(|count| *count > 0)?,
-            seen_nanos: words[1],
-            error: Some(f64::from_bits(words[2])).filter(|error| (0.0..=f32::MAX.into()).contains(error)),
-            overall: Rates::from_words(&words[3..7])?,
-            recent: Rates::from_words(&words[7..11])?,
+            count: Some(words[field::COUNT]).filter(|count| *count > 0)?,
+            seen_nanos: words[field::SEEN_NANOS],
+            error: Some(f64::from_bits(words[field::ERROR])).filter(|error| (0.0..=f32::MAX.into()).contains(error)),
+            overall: Rates::from_words(&words[field::OVERALL..])?,
+            recent: Rates::from_words(&words[field::RECENT..])?,
         })
     }
 }

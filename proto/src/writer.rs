@@ -9,39 +9,36 @@ use std::sync::atomic::fence;
 
 use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::io::Errno;
-use rustix::mm::ProtFlags;
 use rustix::process::{Resource, getrlimit};
 
-use crate::layout::{self, device, header, kernel, shape};
-use crate::mapping::{BYTES, Mapping};
-use crate::{Device, LaunchCounter, Origin, Process, Samples, Shape, Windows};
+use crate::launch_counter::LaunchCounter;
+use crate::layout::{self, DoubleBuffer, Layout, device, header, kernel, shape};
+use crate::mapping::WritableMapping;
+use crate::records::{Device, DeviceId, KernelId, Origin, Process, Shape, ShapeId};
+use crate::samples::Samples;
+use crate::windows::Windows;
 
-/// A device's index in its region.
-pub type DeviceId = usize;
-/// A kernel's index in its region.
-pub type KernelId = usize;
-/// A shape's index in its region.
-pub type ShapeId = usize;
+const LAYOUT: Layout = Layout::CURRENT;
 
 /// Adds records and samples to a region. A record is written before the count that shows it.
 #[derive(Debug)]
 pub struct Writer {
-    mapping: Arc<Mapping>,
+    mapping: Arc<WritableMapping>,
     counter: LaunchCounter,
     text_words: usize,
-    reasons: HashMap<String, u64>,
+    phrases: HashMap<String, u64>,
 }
 
 impl Writer {
     /// Makes a region, and the file to offer. Nobody can resize it or map it for writing again.
     pub fn create(process: &Process) -> io::Result<(Self, OwnedFd)> {
         // Growing a file past `ulimit -f` would kill the program with SIGXFSZ.
-        if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < BYTES as u64) {
+        if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < LAYOUT.bytes() as u64) {
             return Err(Errno::FBIG.into());
         }
         let file = fs::memfd_create("warpmeter", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
-        fs::ftruncate(&file, BYTES as u64)?;
-        let mapping = Arc::new(Mapping::new(file.as_fd(), ProtFlags::READ | ProtFlags::WRITE)?);
+        fs::ftruncate(&file, LAYOUT.bytes() as u64)?;
+        let mapping = Arc::new(WritableMapping::new(file.as_fd())?);
         let seals = SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL;
         match fs::fcntl_add_seals(&file, seals | SealFlags::FUTURE_WRITE) {
             // Linux before 5.1 lacks the seal against writing.
@@ -50,10 +47,13 @@ impl Writer {
         }
 
         let counter = LaunchCounter::new(Arc::clone(&mapping));
-        let mut writer = Self { mapping, counter, text_words: 0, reasons: HashMap::new() };
+        let mut writer = Self { mapping, counter, text_words: 0, phrases: HashMap::new() };
         let name = writer.text(&process.name).unwrap_or(0);
         writer.store(header::MAGIC, layout::MAGIC);
         writer.store(header::VERSION, layout::VERSION);
+        for (at, appended) in LAYOUT.to_header() {
+            writer.store(at, appended as u64);
+        }
         writer.store(header::NAME, name);
         writer.store(header::STARTED, process.started_unix_nanos);
         writer.store(header::EXACT, process.exact.map_or(0, |exact| exact as u64));
@@ -67,7 +67,7 @@ impl Writer {
     /// `None` when the region is full, as for the other records.
     pub fn add_device(&mut self, record: &Device) -> Option<DeviceId> {
         let id = self.next(header::DEVICES, layout::MAX_DEVICES)?;
-        let (at, name) = (layout::device_at(id), self.text(&record.name)?);
+        let (at, name) = (LAYOUT.device(id).start, self.text(&record.name)?);
         let uuid = u128::from_le_bytes(record.uuid);
         self.store(at + device::UUID, uuid as u64);
         self.store(at + device::UUID + 1, (uuid >> 64) as u64);
@@ -79,7 +79,7 @@ impl Writer {
 
     pub fn add_kernel(&mut self, device: DeviceId, symbol: &str, origin: Origin) -> Option<KernelId> {
         let id = self.next(header::KERNELS, layout::MAX_KERNELS)?;
-        let (at, symbol) = (layout::kernel_at(id), self.text(symbol)?);
+        let (at, symbol) = (LAYOUT.kernel(id).start, self.text(symbol)?);
         self.store(at + kernel::DEVICE, device as u64);
         self.store(at + kernel::SYMBOL, symbol);
         self.store(at + kernel::ORIGIN, origin as u64);
@@ -89,7 +89,7 @@ impl Writer {
 
     pub fn add_shape(&mut self, record: &Shape) -> Option<ShapeId> {
         let id = self.next(header::SHAPES, layout::MAX_SHAPES)?;
-        let at = layout::shape_at(id);
+        let at = LAYOUT.shape(id).start;
         self.store(at + shape::KERNEL, record.kernel as u64);
         self.store(at + shape::BLOCKS, record.blocks);
         self.store(at + shape::THREADS, record.threads.into());
@@ -99,61 +99,65 @@ impl Writer {
         Some(id)
     }
 
-    /// For a kernel that was taken for the program's own. Readers look again once it has a reason.
+    /// Corrects a kernel that was first taken for the program's own. Readers reread its origin once it has a reason.
     pub fn set_origin(&mut self, id: KernelId, origin: Origin) {
-        self.store(layout::kernel_at(id) + kernel::ORIGIN, origin as u64);
+        self.store(LAYOUT.kernel(id).start + kernel::ORIGIN, origin as u64);
     }
 
     /// Says why a kernel's launches are not counted.
     pub fn set_reason(&mut self, id: KernelId, reason: &str) {
-        self.publish_phrase(layout::kernel_at(id) + kernel::REASON, reason);
+        self.publish_phrase(LAYOUT.kernel(id).start + kernel::REASON, reason);
     }
 
-    /// Says why the process has no new windows of hardware counters. An empty note takes that back.
+    /// Says why the process has no new windows of hardware counters. An empty note clears it.
     pub fn set_windows_note(&mut self, note: &str) {
         self.publish_phrase(header::WINDOWS_NOTE, note);
     }
 
-    /// Each phrase is kept once.
+    /// Phrases are interned, so that repeating one uses up no text area.
     fn publish_phrase(&mut self, at: usize, phrase: &str) {
-        let Some(text) = self.reasons.get(phrase).copied().or_else(|| self.text(phrase)) else {
+        let Some(text) = self.phrases.get(phrase).copied().or_else(|| self.text(phrase)) else {
             return;
         };
-        self.reasons.entry(phrase.to_owned()).or_insert(text);
+        self.phrases.entry(phrase.to_owned()).or_insert(text);
         self.publish(at, text);
     }
 
     /// `None` for a shape whose samples were damaged.
     pub fn samples(&self, id: ShapeId) -> Option<Samples> {
-        let at = layout::shape_at(id);
-        let current = layout::copy_at(at + shape::SAMPLES, shape::SAMPLE_WORDS, self.load(at + shape::GENERATION));
-        Samples::from_words(std::array::from_fn(|i| self.load(current + i)))
+        let buffer = LAYOUT.samples(id);
+        let current = buffer.copy(self.load(buffer.generation_at));
+        Samples::from_words(&std::array::from_fn(|i| self.load(current.start + i)), LAYOUT)
     }
 
     /// Changes a shape's samples. Readers see the whole change or none of it.
     pub fn update_samples(&mut self, id: ShapeId, change: impl FnOnce(&mut Samples)) {
-        let (at, mut samples) = (layout::shape_at(id), self.samples(id).unwrap_or_default());
+        let mut samples = self.samples(id).unwrap_or_default();
         change(&mut samples);
-        self.publish_copy(at + shape::SAMPLES, at + shape::GENERATION, &samples.to_words());
+        self.publish_copy(LAYOUT.samples(id), &samples.to_words());
     }
 
-    /// The same for a device's windows.
+    /// Replaces a device's windows. Readers see the whole change or none of it.
     pub fn set_windows(&mut self, id: DeviceId, windows: &Windows) {
-        let at = layout::device_at(id);
-        let known = Some(self.load(at + device::WINDOWS)).filter(|place| *place != 0);
-        let Some(place) = known.or_else(|| self.text(&"\0".repeat(2 * 8 * device::WINDOWS_WORDS))) else { return };
-        self.publish_copy(layout::TEXT + layout::text_span(place).0, at + device::GENERATION, &windows.to_words());
-        self.publish(at + device::WINDOWS, place);
+        let at = LAYOUT.device(id).start + device::WINDOWS;
+        let mut reference = self.load(at);
+        if reference == 0 {
+            reference = self.text(&"\0".repeat(2 * size_of::<u64>() * layout::windows::WORDS)).unwrap_or(0);
+        }
+        let Some(buffer) = LAYOUT.windows(id, reference) else { return };
+        self.publish_copy(buffer, &windows.to_words());
+        self.publish(at, reference);
     }
 
-    fn publish_copy(&self, first: usize, generation_at: usize, words: &[u64]) {
-        let next = self.load(generation_at) + 1;
+    /// The writer's half of the seqlock.
+    fn publish_copy(&self, buffer: DoubleBuffer, words: &[u64]) {
+        let next = self.load(buffer.generation_at) + 1;
         // A reader that sees one of these stores must also see that its generation has passed.
         fence(Release);
         for (i, word) in words.iter().enumerate() {
-            self.store(layout::copy_at(first, words.len(), next) + i, *word);
+            self.store(buffer.copy(next).start + i, *word);
         }
-        self.publish(generation_at, next);
+        self.publish(buffer.generation_at, next);
     }
 
     fn next(&self, count: usize, limit: usize) -> Option<usize> {
@@ -169,7 +173,7 @@ impl Writer {
         for (i, chunk) in bytes.chunks(8).enumerate() {
             let mut word = [0; 8];
             word[..chunk.len()].copy_from_slice(chunk);
-            self.store(layout::TEXT + first + i, u64::from_le_bytes(word));
+            self.store(LAYOUT.text_start() + first + i, u64::from_le_bytes(word));
         }
         self.text_words += words;
         Some(layout::text_ref(first, bytes.len()))

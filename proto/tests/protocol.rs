@@ -53,11 +53,13 @@ fn what_is_written_is_read_after_the_writer_has_gone() {
     let (mut writer, file) = region();
     let reader = Reader::open(file).unwrap();
     let sample = |samples: &mut Samples| {
-        samples.add_counts([6, 5, 4, 3, 2, 1].into());
+        let counts = Counts::from_fn(|counter| (Counter::COUNT - counter as usize) as u64);
+        samples.add_counts(counts);
         samples.add_time(100, Some(0.5));
         samples.add_time(300, None);
-        samples.counts_weighting = Some(Weighting { represented: 7.5, recent: [6.0, 5.0, 4.0, 3.0, 2.0, 0.5] });
-        samples.time_weighting = Some(Weighting { represented: 9.0, recent: [200.0, 50.0, 25.0] });
+        samples.counts_weighting = Some(Weighting { represented: 7.5, recent: counts.map(|count| count as f32 - 0.5) });
+        let recent = TimeMeans { nanos: 200.0, occupancy_nanos: 50.0, occupied_nanos: 25.0 };
+        samples.time_weighting = Some(Weighting { represented: 9.0, recent });
     };
     let mut wanted = Samples::default();
     for _ in 0..3 {
@@ -151,7 +153,9 @@ fn random_words_give_records_in_range_or_none() {
             records += usize::from(kernel.is_some()) + usize::from(shape.is_some());
             assert!(kernel.is_none_or(|kernel| kernel.device < reader.device_count()));
             assert!(shape.is_none_or(|shape| shape.kernel < reader.kernel_count()));
-            assert!(samples.is_none_or(|s| s.nano_squares.is_finite() && s.counts.ideal_sectors <= s.counts.sectors));
+            assert!(samples.is_none_or(
+                |s| s.nano_squares.is_finite() && s.counts[Counter::IdealSectors] <= s.counts[Counter::Sectors]
+            ));
         }
     }
     assert!(records > 100, "the words were too wild to test anything");
@@ -165,13 +169,14 @@ fn a_reader_never_sees_half_a_sample() {
         scope.spawn(|| {
             while !done.load(Relaxed) {
                 writer.update_samples(0, |samples| {
-                    samples.add_counts([1; 6].into());
+                    samples.add_counts(Counts::from_fn(|_| 1));
                     samples.add_time(1, Some(1.0));
                 });
             }
         });
         let seen = std::iter::repeat_with(|| reader.samples(0)).flatten().take_while(|s| s.counted < 100_000);
-        let torn = seen.filter(|s| s.counts != [s.counted; 6].into() || s.occupied_nanos != s.counted as f64).count();
+        let torn =
+            seen.filter(|s| s.counts != Counts::from_fn(|_| s.counted) || s.occupied_nanos != s.counted as f64).count();
         done.store(true, Relaxed);
         torn
     });

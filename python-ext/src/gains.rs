@@ -1,8 +1,8 @@
 //! What processes have added, with each sum under its metric's name.
 
 use serde_json::{Map, Value, json};
-use warpmeter::catalogue::{COUNTERS_SUMS, PROCESS_SUMS};
-use warpmeter::ledger::{DeviceCounters, ProcessCounters, Sum};
+use warpmeter::model::catalogue::{HW_SUMS, process_sums};
+use warpmeter::model::cumulative::{DeviceCounters, ProcessCounters, Sum};
 
 pub fn to_json(gains: &[ProcessCounters]) -> String {
     let process = |gain: &ProcessCounters| {
@@ -24,10 +24,7 @@ pub fn to_json(gains: &[ProcessCounters]) -> String {
 }
 
 fn device(gain: &DeviceCounters) -> Value {
-    let exported = PROCESS_SUMS
-        .iter()
-        .chain(COUNTERS_SUMS)
-        .map(|(sum, metric)| (*sum, metric.name.trim_start_matches("process.gpu.")));
+    let exported = process_sums().chain(HW_SUMS).map(|row| (row.sum, row.name));
     let sums = exported.chain([(Sum::TimelyInstructions, "timely_instructions")]);
     let sums: Map<_, _> = sums.filter_map(|(sum, name)| Some((name.to_owned(), gain.sums[sum]?.into()))).collect();
     json!({"device": gain.usage.device, "memory_bytes": gain.usage.memory_bytes, "sums": sums})

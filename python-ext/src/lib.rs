@@ -11,10 +11,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
+use warpmeter::accounting::deltas::DeltaTracker;
 use warpmeter::control::Change;
-use warpmeter::increments::Increments;
+use warpmeter::model::snapshot::unix_nanos;
 use warpmeter::report::Interval;
-use warpmeter::snapshot::unix_nanos;
 use warpmeter::{Detail, Feed, Host, Snapshot, places};
 use warpmeter_proto::{Settings, env};
 
@@ -36,7 +36,7 @@ fn lock<T>(value: &Mutex<T>) -> MutexGuard<'_, T> {
 #[pyclass(frozen, module = "warpmeter._native")]
 struct Monitor {
     keeper: Keeper,
-    increments: Arc<Mutex<Increments>>,
+    increments: Arc<Mutex<DeltaTracker>>,
 }
 
 #[pymethods]
@@ -71,7 +71,7 @@ impl Monitor {
         let open = move || if stand_in { Feed::open(host, socket).standing_in() } else { Feed::open(host, socket) };
         Ok(Self {
             keeper: Keeper::start(open).map_err(failure)?,
-            increments: Mutex::new(Increments::new(unix_nanos())).into(),
+            increments: Mutex::new(DeltaTracker::new(unix_nanos())).into(),
         })
     }
 

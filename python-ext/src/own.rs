@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 
-use warpmeter::snapshot::{Process, Snapshot};
+use warpmeter::model::snapshot::{Process, Snapshot};
 use warpmeter_proto::Reader;
 
 const NAME: &str = "/memfd:warpmeter";

@@ -13,6 +13,7 @@ class Totals:
     launches: int
     gpu_time_seconds: float | None
     gpu_time_seconds_error: float | None
+    # Generated from proto/src/counters.rs: WARPMETER_TEST_UPDATE=1 tests/run
     warp_instructions: int | None
     warp_instructions_error: float | None
     thread_instructions: int | None
@@ -20,6 +21,7 @@ class Totals:
     ideal_sectors: int | None
     branches: int | None
     divergent_branches: int | None
+    # End of the generated fields.
     occupancy: float | None
     coalescence: float | None
     branch_divergence: float | None

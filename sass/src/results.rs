@@ -13,7 +13,7 @@ pub const BYTES: usize = WORDS * 8;
 
 /// The words of a counting twin's record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Counter {
+pub enum Counter {
     WarpInstructions,
     ThreadInstructions,
     Sectors,
@@ -93,9 +93,9 @@ fn sum(results: &[u64; WORDS], word: usize) -> u64 {
     results.iter().skip(word).step_by(RECORD_WORDS).fold(0, |sum, n| sum.saturating_add(*n))
 }
 
-/// Warp instructions, thread instructions, sectors, ideal sectors, branches and divergent
-/// branches, or `None` if a thread could not keep count: [`crate::Twin::why_spoiled`] says why.
-pub fn counts(results: &[u64; WORDS]) -> Option<[u64; 6]> {
+/// The counts, indexed by [`Counter`], or `None` if a thread could not keep count:
+/// [`crate::Twin::why_spoiled`] says why.
+pub fn counts(results: &[u64; WORDS]) -> Option<[u64; Counter::Spoiled as usize]> {
     (sum(results, Counter::Spoiled as usize) == 0).then(|| std::array::from_fn(|word| sum(results, word)))
 }
 

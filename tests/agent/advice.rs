@@ -2,8 +2,8 @@
 
 use serde_json::{Value, from_value, json};
 use warpmeter::advice::{self, Finding, Kind};
+use warpmeter::model::snapshot::KernelShape;
 use warpmeter::report::Report;
-use warpmeter::snapshot::KernelShape;
 
 use crate::support::*;
 

@@ -7,8 +7,8 @@ use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 use warpmeter::Snapshot;
+use warpmeter::model::snapshot::{Alarm, AlarmKind, Level};
 use warpmeter::sinks::anomaly::{Limits, Logger};
-use warpmeter::snapshot::{Alarm, AlarmKind, Level};
 
 use crate::support::*;
 

@@ -81,7 +81,7 @@ fn nv_monitors_flags_give_the_stored_scrape_and_the_stored_csv() {
 
     assert_eq!(time.replace(|c: char| c.is_ascii_digit(), "0"), "0000-00-00T00:00:00.000");
     let seconds = stdout_of(sandbox.command("date").args(["+%s", "-d", &format!("{time}+05:00")]));
-    let age = warpmeter::snapshot::unix_nanos() / 1_000_000_000 - seconds.trim().parse::<u64>().unwrap();
+    let age = warpmeter::model::snapshot::unix_nanos() / 1_000_000_000 - seconds.trim().parse::<u64>().unwrap();
     assert!(age < 3000, "{time} is not local time");
 }
 

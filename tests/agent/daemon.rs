@@ -10,7 +10,7 @@ use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 use rustix::process::Signal;
 use serde_json::json;
 use warpmeter_proto::handshake::Offer;
-use warpmeter_proto::{Process, Writer};
+use warpmeter_proto::{Counter, Counts, Process, Writer};
 
 use crate::WORK;
 use crate::support::*;
@@ -104,7 +104,7 @@ fn a_file_that_is_no_region_is_turned_away_and_counted() {
     assert_like(source(&snapshot, "processes"), json!({"up": false, "failures": 1, "last_error": why}));
 }
 
-/// A region with a sound magic number, version and size, and small or wild words where records start.
+/// A region with a sound magic number, version and sizes, and small or wild words where records start.
 fn damaged_region(random: &mut fastrand::Rng) -> OwnedFd {
     let (mut writer, sound) =
         Writer::create(&Process { name: "x".into(), started_unix_nanos: 1, exact: None }).unwrap();
@@ -116,7 +116,8 @@ fn damaged_region(random: &mut fastrand::Rng) -> OwnedFd {
         writer.add_shape(&shape);
         writer.counter().add(index, 5);
         writer.update_samples(index, |samples| {
-            samples.add_counts([9, 9, 9, 3, 9, 3].into());
+            let is_part = |counter: Counter| counter.info().upper_bound.is_some();
+            samples.add_counts(Counts::from_fn(|counter| if is_part(counter) { 3 } else { 9 }));
             samples.add_time(9, Some(0.5));
         });
     }
@@ -129,7 +130,11 @@ fn damaged_region(random: &mut fastrand::Rng) -> OwnedFd {
         if page == empty {
             continue;
         }
-        for word in page.chunks_mut(8).skip(if at == 0 { 2 } else { 0 }) {
+        for (index, word) in page.chunks_mut(8).enumerate() {
+            // The header's magic number, version and sizes of records.
+            if at == 0 && matches!(index, 0 | 1 | 9..=13) {
+                continue;
+            }
             let wild = [random.u64(..30), random.u64(..), u64::MAX, f64::MAX.to_bits(), f64::NAN.to_bits()];
             if random.u8(..10) == 0 {
                 word.copy_from_slice(&random.choice(wild).unwrap().to_ne_bytes());

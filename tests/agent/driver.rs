@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use serde_json::json;
-use warpmeter::catalogue;
+use warpmeter::model::catalogue;
 use warpmeter::sinks::prometheus;
 
 use crate::support::*;

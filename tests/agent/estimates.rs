@@ -1,22 +1,30 @@
 //! Properties of the estimates and of the counters, on seeded random launches.
 
 use fastrand::Rng;
-use warpmeter::estimate::{Estimate, Observed};
-use warpmeter::ledger::{KernelBook, Sum, Sums};
-use warpmeter_proto::{Counts, Samples, Shape, Weighting};
+use warpmeter::accounting::accumulator::Accumulator;
+use warpmeter::accounting::estimate::{Estimate, ShapeSamples};
+use warpmeter::model::cumulative::{Sum, Sums};
+use warpmeter_proto::{Counter, Counts, PerCounter, Samples, Shape, TimeMeans, Weighting};
 
 use crate::support::is_near;
 
-fn shape(blocks: u64, threads: u32) -> Observed {
+fn shape(blocks: u64, threads: u32) -> ShapeSamples {
     let shape = Shape { kernel: 0, blocks, threads, theoretical_occupancy: None, limiter: None };
-    Observed { shape, launches: 0, samples: Samples::default() }
+    ShapeSamples { shape, launches: 0, samples: Samples::default() }
 }
 
 fn counts(instructions: u64) -> Counts {
-    [instructions, instructions * 32, instructions / 2, instructions / 5, instructions / 7, instructions / 30].into()
+    Counts::from_iter([
+        (Counter::WarpInstructions, instructions),
+        (Counter::ThreadInstructions, instructions * 32),
+        (Counter::Sectors, instructions / 2),
+        (Counter::IdealSectors, instructions / 5),
+        (Counter::Branches, instructions / 7),
+        (Counter::DivergentBranches, instructions / 30),
+    ])
 }
 
-fn launch(observed: &mut Observed, instructions: u64, sampled: bool) {
+fn launch(observed: &mut ShapeSamples, instructions: u64, sampled: bool) {
     observed.launches += 1;
     if sampled {
         observed.samples.add_counts(counts(instructions));
@@ -37,7 +45,7 @@ fn totals_are_exact_when_every_launch_is_sampled() {
             truth += counts(instructions);
         }
         let estimate = Estimate::of(&shapes);
-        assert_eq!((estimate.counts(), estimate.totals().warp_instructions_error), (Some(truth), Some(0.0)));
+        assert_eq!((estimate.counts, estimate.totals().warp_instructions_error), (truth.map(Some), Some(0.0)));
     }
 }
 
@@ -52,18 +60,18 @@ fn work_in_proportion_to_threads_needs_one_sample() {
             launch(observed, instructions, index == 0);
             truth += instructions;
         }
-        assert_eq!(Estimate::of(&shapes).totals().warp_instructions, Some(truth));
+        assert_eq!(Estimate::of(&shapes).totals().counts[Counter::WarpInstructions], Some(truth));
     }
 }
 
 #[test]
 fn a_kernel_without_samples_is_unknown_and_adds_only_launches() {
-    let (mut sampled, unsampled) = (shape(1, 1), Observed { launches: 9, ..shape(1, 1) });
+    let (mut sampled, unsampled) = (shape(1, 1), ShapeSamples { launches: 9, ..shape(1, 1) });
     launch(&mut sampled, 100, true);
     let unknown = Estimate::of(&[unsampled]);
-    assert_eq!(unknown.totals(), warpmeter::snapshot::Totals { launches: 9, ..Default::default() });
+    assert_eq!(unknown.totals(), warpmeter::model::totals::Totals { launches: 9, ..Default::default() });
     let both = unknown.plus(Estimate::of(&[sampled])).totals();
-    assert_eq!((both.launches, both.warp_instructions, both.gpu_time_seconds), (10, Some(100), None));
+    assert_eq!((both.launches, both.counts[Counter::WarpInstructions], both.gpu_time_seconds), (10, Some(100), None));
 }
 
 #[test]
@@ -76,7 +84,8 @@ fn the_stated_error_covers_the_truth_as_often_as_it_should() {
             truth += instructions;
         }
         let totals = Estimate::of(&[observed]).totals();
-        (totals.warp_instructions.unwrap() as f64 - truth as f64).abs() / totals.warp_instructions_error.unwrap()
+        (totals.counts[Counter::WarpInstructions].unwrap() as f64 - truth as f64).abs()
+            / totals.warp_instructions_error.unwrap()
     });
     let deviations: Vec<_> = deviations.collect();
     let within = |errors: f64| deviations.iter().filter(|deviation| **deviation <= errors).count();
@@ -90,25 +99,25 @@ fn the_stated_error_covers_the_truth_as_often_as_it_should() {
 
 #[test]
 fn occupancy_is_weighted_by_estimated_time() {
-    let mut shapes = [Observed { launches: 30, ..shape(1, 1) }, Observed { launches: 1, ..shape(2, 1) }];
+    let mut shapes = [ShapeSamples { launches: 30, ..shape(1, 1) }, ShapeSamples { launches: 1, ..shape(2, 1) }];
     shapes[0].samples.add_time(10, Some(0.2));
     shapes[1].samples.add_time(100, Some(1.0));
     assert!(is_near(Estimate::of(&shapes).totals().occupancy.unwrap(), (300.0 * 0.2 + 100.0) / 400.0));
 }
 
-fn weighting<const N: usize>(mut value: impl FnMut() -> u64) -> Weighting<N> {
-    Weighting { represented: value() as f32, recent: std::array::from_fn(|_| value() as f32) }
+fn time_means(nanos: f32, occupancy_nanos: f32, occupied_nanos: f32) -> TimeMeans {
+    TimeMeans { nanos, occupancy_nanos, occupied_nanos }
 }
 
 #[test]
 fn counters_follow_the_recent_mean_and_reports_the_whole() {
-    let (mut shapes, mut book) = ([shape(1, 1)], KernelBook::default());
+    let (mut shapes, mut accumulator) = ([shape(1, 1)], Accumulator::default());
     (0..10).for_each(|_| shapes[0].samples.add_time(100, Some(0.25)));
     shapes[0].launches = 1000;
-    book.advance(&shapes);
-    shapes[0].samples.time_weighting = Some(Weighting { represented: 1000.0, recent: [400.0, 200.0, 150.0] });
+    accumulator.advance(&shapes);
+    shapes[0].samples.time_weighting = Some(Weighting { represented: 1000.0, recent: time_means(400.0, 200.0, 150.0) });
     shapes[0].launches += 10;
-    let added = book.advance(&shapes);
+    let added = accumulator.advance(&shapes);
     assert!(is_near(added[Sum::Time].unwrap(), 4e-6) && is_near(added[Sum::OccupiedTime].unwrap(), 3e-6));
     assert_eq!(Estimate::of(&shapes).nanos(), Some(101_000));
 }
@@ -116,9 +125,9 @@ fn counters_follow_the_recent_mean_and_reports_the_whole() {
 #[test]
 fn launches_for_which_no_sample_stands_are_in_doubt() {
     let error = |represented| {
-        let mut observed = Observed { launches: 10_016, ..shape(1, 1) };
+        let mut observed = ShapeSamples { launches: 10_016, ..shape(1, 1) };
         (0..16).for_each(|_| observed.samples.add_time(1_000_000, None));
-        observed.samples.time_weighting = Some(Weighting { represented, recent: [1e6, 0.0, 0.0] });
+        observed.samples.time_weighting = Some(Weighting { represented, recent: time_means(1e6, 0.0, 0.0) });
         Estimate::of(&[observed]).totals().gpu_time_seconds_error.unwrap()
     };
     assert_eq!(error(9000.0), 0.0);
@@ -128,22 +137,29 @@ fn launches_for_which_no_sample_stands_are_in_doubt() {
 #[test]
 fn hostile_values_give_finite_figures_and_rising_counters() {
     for mut random in seeded(2000) {
-        let mut book = KernelBook::default();
+        let mut accumulator = Accumulator::default();
         for _ in 0..3 {
             let mut wild = || [0, 1, 2, random.u64(..), u64::MAX][random.usize(..5)];
             let mut hostile = || {
-                let mut observed = Observed { launches: wild(), ..shape(wild(), wild() as u32) };
+                let mut observed = ShapeSamples { launches: wild(), ..shape(wild(), wild() as u32) };
                 observed.samples = Samples {
                     counted: wild(),
-                    counts: std::array::from_fn(|_| wild()).into(),
+                    counts: Counts::from_fn(|_| wild()),
+                    missing: PerCounter::default(),
                     warp_instruction_squares: f64::MAX / wild().max(1) as f64,
                     timed: wild(),
                     nanos: wild(),
                     nano_squares: wild() as f64,
                     occupancy_nanos: wild(),
                     occupied_nanos: wild() as f64,
-                    counts_weighting: (wild() > 1).then(|| weighting(&mut wild)),
-                    time_weighting: (wild() > 1).then(|| weighting(&mut wild)),
+                    counts_weighting: (wild() > 1).then(|| Weighting {
+                        represented: wild() as f32,
+                        recent: PerCounter::from_fn(|_| wild() as f32),
+                    }),
+                    time_weighting: (wild() > 1).then(|| Weighting {
+                        represented: wild() as f32,
+                        recent: time_means(wild() as f32, wild() as f32, wild() as f32),
+                    }),
                 };
                 observed
             };
@@ -151,42 +167,60 @@ fn hostile_values_give_finite_figures_and_rising_counters() {
             let totals = Estimate::of(&shapes).plus(Estimate::of(&shapes)).totals();
             let ratios = [totals.occupancy, totals.coalescence, totals.branch_divergence];
             assert!(ratios.into_iter().flatten().all(|ratio| (0.0..=1.0).contains(&ratio)), "{totals:?}");
-            let figures = format!("{totals:?} {:?}", book.advance(&shapes));
+            let figures = format!("{totals:?} {:?}", accumulator.advance(&shapes));
             assert!(["NaN", "inf", "(-"].iter().all(|bad| !figures.contains(bad)), "{figures}");
         }
     }
 }
 
 #[test]
-fn counters_match_exact_totals_however_often_they_are_booked() {
+fn counters_match_exact_totals_however_often_they_are_accumulated() {
     for mut random in seeded(200) {
-        let (mut shapes, mut book, mut sums) = ([shape(1, 1), shape(5, 1)], KernelBook::default(), Sums::default());
+        let (mut shapes, mut accumulator, mut sums) =
+            ([shape(1, 1), shape(5, 1)], Accumulator::default(), Sums::default());
         for _ in 0..60 {
             launch(&mut shapes[random.usize(..2)], random.u64(..100_000), true);
             if random.bool() {
-                sums += book.advance(&shapes);
+                sums += accumulator.advance(&shapes);
             }
         }
-        sums += book.advance(&shapes);
-        let truth = Estimate::of(&shapes).counts().unwrap();
-        assert_eq!(sums[Sum::WarpInstructions], Some(truth.warp_instructions as f64));
-        assert_eq!((sums[Sum::IdealSectors], sums[Sum::Launches]), (Some(truth.ideal_sectors as f64), Some(60.0)));
+        sums += accumulator.advance(&shapes);
+        let truth = Estimate::of(&shapes).counts.map(Option::unwrap);
+        assert_eq!(sums[Sum::Count(Counter::WarpInstructions)], Some(truth[Counter::WarpInstructions] as f64));
+        assert_eq!(
+            (sums[Sum::Count(Counter::IdealSectors)], sums[Sum::Launches]),
+            (Some(truth[Counter::IdealSectors] as f64), Some(60.0))
+        );
     }
 }
 
 #[test]
 fn counters_wait_for_a_first_sample_and_are_never_revised() {
-    let (mut shapes, mut book) = ([Observed { launches: 90, ..shape(1, 1) }], KernelBook::default());
-    let waiting = book.advance(&shapes);
-    assert_eq!((waiting[Sum::Launches], waiting[Sum::WarpInstructions]), (Some(90.0), None));
+    let (mut shapes, mut accumulator) = ([ShapeSamples { launches: 90, ..shape(1, 1) }], Accumulator::default());
+    let waiting = accumulator.advance(&shapes);
+    assert_eq!((waiting[Sum::Launches], waiting[Sum::Count(Counter::WarpInstructions)]), (Some(90.0), None));
 
     shapes[0].launches = 99;
     launch(&mut shapes[0], 1000, true);
-    let caught_up = book.advance(&shapes);
-    assert_eq!((caught_up[Sum::WarpInstructions], caught_up[Sum::TimelyInstructions]), (Some(1e5), Some(1e4)));
+    let caught_up = accumulator.advance(&shapes);
+    assert_eq!(
+        (caught_up[Sum::Count(Counter::WarpInstructions)], caught_up[Sum::TimelyInstructions]),
+        (Some(1e5), Some(1e4))
+    );
 
     // The estimate of the total halves, and the counter still rises.
     launch(&mut shapes[0], 0, true);
     launch(&mut shapes[0], 0, false);
-    assert_eq!(book.advance(&shapes)[Sum::WarpInstructions], Some(500.0));
+    assert_eq!(accumulator.advance(&shapes)[Sum::Count(Counter::WarpInstructions)], Some(500.0));
+}
+
+#[test]
+fn a_counter_that_the_library_lacks_is_unknown_and_the_others_are_not() {
+    let mut shapes = [ShapeSamples { launches: 9, ..shape(1, 1) }];
+    launch(&mut shapes[0], 100, true);
+    shapes[0].samples.missing[Counter::IdealSectors] = true;
+    let (totals, sums) = (Estimate::of(&shapes).totals(), Accumulator::default().advance(&shapes));
+    assert_eq!([Counter::Sectors, Counter::IdealSectors].map(|it| totals.counts[it]), [Some(500), None]);
+    assert_eq!([Counter::Sectors, Counter::IdealSectors].map(|it| sums[Sum::Count(it)]), [Some(500.0), None]);
+    assert_eq!(totals.coalescence, None);
 }

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use warpmeter::Snapshot;
+use warpmeter::model::snapshot::unix_nanos;
 use warpmeter::report::{Interval, Report};
 use warpmeter::sinks::{html, text};
-use warpmeter::snapshot::unix_nanos;
 use warpmeter_proto::handshake::Offer;
 use warpmeter_proto::{Device, Origin, Process, Rates, Shape, Windows, Writer};
 

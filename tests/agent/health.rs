@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use warpmeter::Snapshot;
 use warpmeter::health::{Judge, Thresholds};
-use warpmeter::snapshot::{ClockState, Level};
+use warpmeter::model::snapshot::{ClockState, Level};
 
 use crate::support::*;
 

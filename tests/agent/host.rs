@@ -152,7 +152,10 @@ fn damaged_files_never_stop_the_reading() {
             }
             while !aggregator.step(None, &[]) {}
             let snapshot = aggregator.snapshot();
-            assert!(warpmeter::sinks::points::of(&snapshot, None).iter().all(|point| point.value >= 0.0));
+            let metrics = warpmeter::sinks::prometheus::render(&snapshot);
+            let mut values =
+                metrics.lines().filter(|line| !line.starts_with('#')).filter_map(|it| it.rsplit(' ').next());
+            assert!(values.all(|value| value.parse::<f64>().unwrap() >= 0.0), "{metrics}");
             assert!(
                 snapshot.sources.iter().all(|source| source.name.as_ref() != "cpu" || source.age_seconds.is_some())
             );

@@ -11,7 +11,7 @@ use rustix::net::{self, AddressFamily, SocketType};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::{Value, json};
-use warpmeter::ledger::MAX_ROWS;
+use warpmeter::model::cumulative::MAX_ROWS;
 
 use crate::WORK;
 use crate::daemon::OFFER;

@@ -3,8 +3,8 @@
 use std::fs;
 
 use warpmeter::Snapshot;
+use warpmeter::model::snapshot::{Device, Process};
 use warpmeter::sinks::record::{Reader, Writer};
-use warpmeter::snapshot::{Device, Process};
 
 use crate::WORK;
 use crate::daemon::OFFER;

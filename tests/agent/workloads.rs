@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::os::fd::AsFd;
 
 use serde_json::json;
-use warpmeter::ledger::{HOST_ROWS, MAX_EXPORTED};
+use warpmeter::model::cumulative::{HOST_ROWS, MAX_EXPORTED};
 use warpmeter_proto::handshake::Offer;
 use warpmeter_proto::{Device, Job, Origin, Process, Shape, Writer};
 

@@ -9,7 +9,7 @@ use std::process::{self, Command};
 use std::time::{Duration, SystemTime};
 
 use warpmeter_proto::handshake::Offer;
-use warpmeter_proto::{Device, Limiter, Origin, Process, Shape, Tally, Writer, env};
+use warpmeter_proto::{Counts, Device, Limiter, Origin, Process, Shape, Tally, Writer, env};
 
 struct Job {
     writer: Writer,
@@ -68,8 +68,8 @@ impl Job {
             "again" => self.shape = first() as usize,
             "launch" => self.writer.counter().add(self.shape, first()),
             "count" => {
-                let counts: [u64; 6] = std::array::from_fn(|index| number(index).unwrap_or(0));
-                self.writer.update_samples(self.shape, |samples| samples.add_counts(counts.into()));
+                let counts = Counts::from_fn(|counter| number(counter as usize).unwrap_or(0));
+                self.writer.update_samples(self.shape, |samples| samples.add_counts(counts));
             }
             "time" => {
                 let occupancy = number(1).map(|percent| percent as f64 / 100.0);

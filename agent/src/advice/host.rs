@@ -2,9 +2,9 @@
 
 use super::{Finding, Kind, Subject};
 use crate::Snapshot;
-use crate::estimate::share;
 use crate::figures::{duration, whole_percent};
-use crate::snapshot::{ClockState, Device, Pressure};
+use crate::model::ratios::share;
+use crate::model::snapshot::{ClockState, Device, Pressure};
 
 /// A shorter spell is a program's start, or a spike.
 const LEAST_SECONDS: f64 = 5.0;

@@ -1,10 +1,12 @@
 //! What is wrong inside a kernel. Each size of launch is judged by itself, since one may be fine and another not.
 
+use warpmeter_proto::Counter;
+
 use super::{Finding, Kind, Subject};
 use crate::Snapshot;
-use crate::estimate::{ratio, share};
 use crate::figures::{counted, duration, metric, whole_percent};
-use crate::snapshot::{Kernel, KernelShape, Process};
+use crate::model::ratios::{CounterRatios, ratio, share};
+use crate::model::snapshot::{Kernel, KernelShape, Process};
 
 /// A finding puts at least this share of its process's GPU time at stake, and this many seconds.
 const LEAST_SHARE: f64 = 0.15;
@@ -72,7 +74,7 @@ pub fn examine(snapshot: &Snapshot, process: &Process, kernel: &Kernel) -> Optio
 
 impl Case<'_> {
     fn sectors_per_instruction(&self) -> Option<f64> {
-        ratio(self.shape.totals.sectors? as f64, self.shape.totals.warp_instructions? as f64)
+        self.shape.totals.sectors_per_instruction()
     }
 
     /// For each SM and second.
@@ -137,7 +139,10 @@ fn low_occupancy(case: &Case<'_>) -> Option<Fault> {
         _ => return None,
     };
     let (totals, allowed) = (&case.shape.totals, case.shape.theoretical_occupancy?);
-    let (instructions, bytes) = (case.rate(totals.warp_instructions)?, case.rate(totals.sectors)? * SECTOR_BYTES);
+    let (instructions, bytes) = (
+        case.rate(totals.counts[Counter::WarpInstructions])?,
+        case.rate(totals.counts[Counter::Sectors])? * SECTOR_BYTES,
+    );
     let used = (instructions / BUSY_INSTRUCTIONS).max(bytes / BUSY_BYTES);
     // Tensor cores fed by bulk copies are busy with few instructions and no sectors.
     let waits_for_loads = case.sectors_per_instruction()? >= 0.1;
@@ -163,7 +168,7 @@ fn low_occupancy(case: &Case<'_>) -> Option<Fault> {
 
 fn divergent(case: &Case<'_>) -> Option<Fault> {
     let (totals, threads) = (&case.shape.totals, case.shape.threads);
-    let active = ratio(totals.thread_instructions? as f64, totals.warp_instructions? as f64)?;
+    let active = totals.active_lanes()?;
     // The lanes that a block's size leaves empty are not the branches' doing.
     let launched = ratio(threads.into(), threads.div_ceil(LANES).into()).unwrap_or(LANES.into());
     let divergence = totals.branch_divergence?;

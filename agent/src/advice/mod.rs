@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 pub use self::process::IDLE_SECONDS;
 use crate::Snapshot;
 use crate::figures::{duration, whole_percent};
+use crate::model::snapshot::{Process, Text};
 use crate::names::{cut, short};
-use crate::snapshot::{Process, Text};
 
 /// The findings that a report prints. Its JSON has them all.
 pub const SHOWN: usize = 5;

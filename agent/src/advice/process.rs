@@ -2,9 +2,9 @@
 
 use super::{Finding, Kind, Subject};
 use crate::Snapshot;
-use crate::estimate::{ratio, share};
 use crate::figures::{bytes, duration, metric, whole_percent};
-use crate::snapshot::{DeviceUse, Process, Unmeasured};
+use crate::model::ratios::{ratio, share};
+use crate::model::snapshot::{DeviceUse, Process, Unmeasured};
 
 /// A process is idle after this many seconds without work.
 pub const IDLE_SECONDS: f64 = 10.0;

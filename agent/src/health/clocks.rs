@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Thresholds;
-use crate::snapshot::{ClockState, Device, latest};
+use crate::model::snapshot::{ClockState, Device, latest};
 
 const IDLE: u64 = 0x1;
 /// Application or locked clocks, and the display's clock.

@@ -1,6 +1,6 @@
 //! Changes of health, in words.
 
-use crate::snapshot::{Alarm, AlarmKind, Event, Snapshot, unix_nanos};
+use crate::model::snapshot::{Alarm, AlarmKind, Event, Snapshot, unix_nanos};
 
 /// The most that a snapshot keeps.
 const MAX_EVENTS: usize = 128;

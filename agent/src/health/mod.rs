@@ -12,7 +12,9 @@ use self::clocks::ClockJudge;
 use self::heat::HeatJudge;
 pub use self::thresholds::Thresholds;
 use self::thresholds::level;
-use crate::snapshot::{Alarm, AlarmKind, ClockState, Device, DeviceState, Level, Snapshot, Text, latest, seconds};
+use crate::model::snapshot::{
+    Alarm, AlarmKind, ClockState, Device, DeviceState, Level, Snapshot, Text, latest, seconds,
+};
 
 #[derive(Debug, Default)]
 pub struct Judge {

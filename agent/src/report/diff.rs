@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use warpmeter_proto::Counter;
+
 use super::Report;
-use super::totals::weighted_mean;
-use crate::estimate::ratio;
 use crate::figures::{UNKNOWN, counted, duration, grouped, metric, percent, show, table};
+use crate::model::ratios::{CounterRatios, WeightedMean, ratio};
+use crate::model::totals::Totals;
 use crate::names::{printable, short};
-use crate::snapshot::Totals;
 
 const TOP_KERNELS: usize = 20;
 const NAME_WIDTH: usize = 60;
@@ -28,7 +29,7 @@ impl Measure {
     fn of(self, totals: &Totals) -> Option<(f64, f64)> {
         let (amount, error) = match self {
             Self::Time => (totals.gpu_time_seconds, totals.gpu_time_seconds_error),
-            Self::Instructions => (totals.warp_instructions.map(|count| count as f64), totals.warp_instructions_error),
+            Self::Instructions => (totals.count(Counter::WarpInstructions), totals.warp_instructions_error),
         };
         Some((amount.filter(|amount| *amount > 0.0 && totals.launches > 0)?, error.unwrap_or(0.0)))
     }
@@ -143,7 +144,7 @@ impl Diff {
 
     fn summary(&self) -> Vec<String> {
         let row = |((name, it), coverage): ((&str, &Totals), Option<f64>)| {
-            let instructions = show(it.warp_instructions.map(|count| count as f64), metric);
+            let instructions = show(it.count(Counter::WarpInstructions), metric);
             let ratios =
                 [it.occupancy, it.coalescence, it.branch_divergence, coverage].map(|ratio| show(ratio, percent));
             let amounts = [name.to_owned(), grouped(it.launches), show(it.gpu_time_seconds, duration), instructions];
@@ -206,7 +207,8 @@ impl Diff {
 /// Of all processes together. It is unknown if that of any that launched a kernel is.
 fn coverage(report: &Report) -> Option<f64> {
     let busy = report.snapshot.processes.iter().filter(|process| process.totals.launches > 0);
-    let mean = weighted_mean(busy.clone().map(|process| (process.coverage, process.totals.gpu_time_seconds)));
+    let mean =
+        WeightedMean::of(busy.clone().map(|process| (process.coverage, process.totals.gpu_time_seconds))).value();
     mean.filter(|_| busy.clone().all(|process| process.coverage.is_some()))
 }
 
@@ -219,7 +221,7 @@ fn merged(parts: &[&Totals]) -> Totals {
     };
     let (time, instructions) = (factor(Measure::Time), factor(Measure::Instructions));
     sum.gpu_time_seconds = sum.gpu_time_seconds.map(|seconds| seconds * time);
-    sum.warp_instructions = sum.warp_instructions.map(|count| (count as f64 * instructions) as u64);
+    sum.counts[Counter::WarpInstructions] = sum.count(Counter::WarpInstructions).map(|it| (it * instructions) as u64);
     sum
 }
 

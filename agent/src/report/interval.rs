@@ -2,14 +2,15 @@
 
 use std::collections::HashMap;
 
+use warpmeter_proto::Counter;
+
 use super::Report;
-use super::totals::weighted_mean;
-use crate::estimate::{self, ratio, share};
-use crate::snapshot::{
-    Device, DeviceUse, HardwareCounters, Kernel, KernelShape, Pressure, Process, Reading, Totals, adds_launches,
-    seconds,
+use crate::accounting::hw_counters::{self, Period};
+use crate::model::ratios::{self, CounterRatios, WeightedMean, ratio, share};
+use crate::model::snapshot::{
+    Device, DeviceUse, HardwareCounters, Kernel, KernelShape, Pressure, Process, Reading, adds_launches, seconds,
 };
-use crate::windows::{self, Stretch};
+use crate::model::totals::Totals;
 use crate::{Snapshot, advice};
 
 /// How far two readings of one process's start may differ, in seconds.
@@ -150,11 +151,12 @@ fn at_present(usage: &DeviceUse) -> DeviceUse {
 fn extended(kept: Option<Reading>, before: Reading, now: Reading) -> Option<Reading> {
     // A count that has gone down is a new aggregator's.
     let before = if before.readings <= now.readings { before } else { Reading::default() };
-    let (added, sum) = (now.readings - before.readings, |it: Reading| it.mean * it.readings as f64);
+    let added = now.readings - before.readings;
     let new_peak = (added > 0 && (before.readings == 0 || now.peak > before.peak)).then_some(now.peak);
     let peak = [kept.map(|it| it.peak), now.now, new_peak].into_iter().flatten().reduce(f64::max)?;
     let readings = kept.map_or(0, |it| it.readings).saturating_add(added);
-    let mean = ratio(kept.map_or(0.0, sum) + sum(now) - sum(before), readings as f64).map(|mean| mean.max(0.0));
+    let mean =
+        ratio(kept.map_or(0.0, |it| it.sum()) + now.sum() - before.sum(), readings as f64).map(|mean| mean.max(0.0));
     let mean = mean.or(now.now)?;
     Some(Reading { mean, peak: peak.max(mean), readings, ..now })
 }
@@ -167,7 +169,7 @@ fn process_since(before: &Process, now: &Process) -> Process {
     // Under `--exact`, only kernels without counts have a time, and theirs alone would mislead.
     let has_time = now.totals.gpu_time_seconds.is_some();
     let weight =
-        |it: &Kernel| if has_time { it.totals.gpu_time_seconds } else { it.totals.warp_instructions.map(|n| n as f64) };
+        |it: &Kernel| if has_time { it.totals.gpu_time_seconds } else { it.totals.count(Counter::WarpInstructions) };
     kernels.sort_by(|a, b| weight(b).unwrap_or(-1.0).total_cmp(&weight(a).unwrap_or(-1.0)));
 
     let add = |keep: fn(&Kernel) -> bool| Totals::sum(kernels.iter().filter(|it| keep(it)).map(|it| &it.totals));
@@ -180,10 +182,11 @@ fn process_since(before: &Process, now: &Process) -> Process {
     if !has_time {
         (totals.gpu_time_seconds, totals.gpu_time_seconds_error) = (None, None);
     } else if totals.launches == 0 && opaque_graph_launches == 0 {
-        (totals.gpu_time_seconds, totals.warp_instructions) = (Some(0.0), now.totals.warp_instructions.map(|_| 0));
+        (totals.gpu_time_seconds, totals.counts[Counter::WarpInstructions]) =
+            (Some(0.0), now.totals.counts[Counter::WarpInstructions].map(|_| 0));
     }
-    let covered = time(&add(|it| it.totals.warp_instructions.is_some()));
-    let coverage = estimate::coverage(covered, time(&totals), timed as f64, totals.launches as f64);
+    let covered = time(&add(|it| it.totals.has_counts()));
+    let coverage = ratios::coverage(covered, time(&totals), timed as f64, totals.launches as f64);
     let wall_seconds = (now.wall_seconds - before.wall_seconds).max(0.0);
     let cost = |process: &Process| process.overhead.unwrap_or(0.0) * process.wall_seconds;
     Process {
@@ -192,7 +195,7 @@ fn process_since(before: &Process, now: &Process) -> Process {
         workload: now.workload.clone(),
         exact: now.exact.clone(),
         devices: now.devices.clone(),
-        instructions_per_second: totals.warp_instructions.and_then(|count| ratio(count as f64, wall_seconds)),
+        instructions_per_second: totals.per_second(Counter::WarpInstructions, wall_seconds),
         coverage: coverage.filter(|_| opaque_graph_launches == 0 && now.exact.as_deref() != Some("timing")),
         communication_seconds: now.communication_seconds.map(|_| time(&add(|it| it.origin == "communication"))),
         overhead: now.overhead.and(share((cost(now) - cost(before)).max(0.0), wall_seconds)),
@@ -216,9 +219,13 @@ fn counters_since(before: &Process, now: &Process, kernels: &[Kernel], wall_seco
     let stretch = |usage: &DeviceUse| {
         let earlier = before.devices.iter().find(|it| it.device == usage.device).and_then(|it| it.windows);
         let times = kernels.iter().filter(|it| *it.device == *usage.device).filter_map(|it| it.totals.gpu_time_seconds);
-        Stretch::between(earlier, usage.windows, times.sum())
+        Period::between(earlier, usage.windows, times.sum())
     };
-    windows::estimate(&Vec::from_iter(now.devices.iter().map(stretch)), wall_seconds, whole_life.not_counted.as_deref())
+    hw_counters::estimate(
+        &Vec::from_iter(now.devices.iter().map(stretch)),
+        wall_seconds,
+        whole_life.not_counted.as_deref(),
+    )
 }
 
 /// Each shape's launches in the interval, at its present mean. Subtracting totals would add to the
@@ -234,7 +241,8 @@ fn kernel_since(before: Option<&Kernel>, now: &Kernel) -> Kernel {
     let heaviest = shapes.iter().max_by(|a, b| weight(a).total_cmp(&weight(b)));
     Kernel {
         totals: Totals::sum(shapes.iter().map(|shape| &shape.totals)),
-        theoretical_occupancy: weighted_mean(shapes.iter().map(|it| (it.theoretical_occupancy, Some(weight(it))))),
+        theoretical_occupancy: WeightedMean::of(shapes.iter().map(|it| (it.theoretical_occupancy, Some(weight(it)))))
+            .value(),
         occupancy_limiter: heaviest.and_then(|shape| shape.occupancy_limiter.clone()),
         shapes,
         ..now.clone()

@@ -7,7 +7,7 @@ use anyhow::{Error, Result, ensure};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::{Interval, Report};
-use crate::snapshot::Detail;
+use crate::model::snapshot::Detail;
 use crate::{Feed, Snapshot};
 
 /// Often enough to see a process before an agent forgets it, and to find the devices' peaks.

@@ -3,7 +3,6 @@
 pub mod diff;
 mod interval;
 mod measurement;
-mod totals;
 
 use serde::{Deserialize, Deserializer, Serialize};
 

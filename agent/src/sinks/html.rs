@@ -1,12 +1,14 @@
 //! The report as one page that needs no other file, and runs no script.
 
+use warpmeter_proto::Counter;
+
 use super::text;
 use crate::advice::{self, Finding};
-use crate::estimate::share;
 use crate::figures::{counted, duration, grouped, metric, percent, show};
+use crate::model::ratios::{CounterRatios, share};
+use crate::model::snapshot::{Device, Kernel, Process, Reading};
 use crate::names::{printable, short};
 use crate::report::Report;
-use crate::snapshot::{Device, Kernel, Process, Reading};
 
 const STYLE: &str = include_str!("html.css");
 /// The kernels with a colour of their own in the chart of GPU time, and those shown before the table is opened.
@@ -137,7 +139,7 @@ fn kernel_table(process: &Process, kernels: &[Kernel], first: usize, advice: &[F
         let cells = [
             meter(time_share(process, kernel), None, &colour, &show(totals.gpu_time_seconds, duration)),
             grouped(totals.launches),
-            show(totals.warp_instructions.map(|count| count as f64), metric),
+            show(totals.count(Counter::WarpInstructions), metric),
             ratio(totals.occupancy, kernel.theoretical_occupancy),
             ratio(totals.coalescence, None),
             ratio(totals.branch_divergence, None),

@@ -7,7 +7,6 @@ pub mod html;
 pub mod http;
 pub mod json;
 pub mod otlp;
-pub mod points;
 pub mod prometheus;
 pub mod record;
 mod rotation;

@@ -2,10 +2,12 @@
 
 use std::fmt::{self, Write};
 
-use super::points::{self, Label, Labels, Visitor};
 use crate::Snapshot;
-use crate::catalogue::{Groups, Kind, Metric};
-use crate::ledger::ProcessCounters;
+use crate::model::cumulative::ProcessCounters;
+use crate::model::labels::{Label, Labels};
+use crate::model::metric::{Groups, Kind, Metric};
+use crate::model::points;
+use crate::model::series::Visitor;
 
 /// A metric's name by OpenTelemetry's rules for Prometheus.
 pub fn name(metric: &Metric) -> String {

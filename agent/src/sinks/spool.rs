@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use crate::lock;
-use crate::snapshot::{FileOutput, Text};
+use crate::model::snapshot::{FileOutput, Text};
 
 /// A file that takes longer to open, or to take one item, is hung. Neither the start nor the end waits for it then.
 const PATIENCE: Duration = Duration::from_secs(10);

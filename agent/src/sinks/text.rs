@@ -2,11 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use warpmeter_proto::Counter;
+
 use crate::advice::{self, Finding};
 use crate::figures::{bytes, counted, duration, grouped, metric, percent, show, table, wrap};
+use crate::model::ratios::CounterRatios;
+use crate::model::snapshot::{Device, HardwareCounters, Kernel, Process, Reading, Snapshot, Unmeasured};
 use crate::names::{cut, printable, short};
 use crate::report::Report;
-use crate::snapshot::{Device, HardwareCounters, Kernel, Process, Reading, Snapshot, Unmeasured};
 
 const TOP_KERNELS: usize = 12;
 const NAME_WIDTH: usize = 72;
@@ -94,7 +97,7 @@ pub fn counter_words(counters: &HardwareCounters) -> CounterWords {
         }
     };
     let trouble = why.map_or(String::new(), |why| format!("; no new ones: {why}"));
-    let error = counters.warp_instructions_error.and_then(|error| crate::estimate::ratio(error, instructions));
+    let error = counters.warp_instructions_error.and_then(|error| crate::model::ratios::ratio(error, instructions));
     let figures = vec![
         ("instructions", metric(instructions)),
         ("error", show(error, percent)),
@@ -139,9 +142,9 @@ fn kernels(process: &Process) -> Vec<String> {
         let share = totals.gpu_time_seconds.zip(process.totals.gpu_time_seconds);
         vec![
             show(totals.gpu_time_seconds, duration),
-            show(share.and_then(|(part, whole)| crate::estimate::share(part, whole)), percent),
+            show(share.and_then(|(part, whole)| crate::model::ratios::share(part, whole)), percent),
             grouped(totals.launches),
-            show(totals.warp_instructions.map(|count| count as f64), metric),
+            show(totals.count(Counter::WarpInstructions), metric),
             show(totals.occupancy, percent),
             show(kernel.theoretical_occupancy, percent),
             show(totals.coalescence, percent),

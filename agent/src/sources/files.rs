@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use rustix::fs::{Access, CWD, Mode, OFlags, PROC_SUPER_MAGIC, RawDir, fstatfs};
 
-use crate::snapshot::Text;
+use crate::model::snapshot::Text;
 
 const FIRST_BYTES: usize = 4096;
 /// A longer file is refused. The largest real ones are the mappings of big processes.

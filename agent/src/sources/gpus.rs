@@ -10,7 +10,7 @@ use super::procfs::Identity;
 use super::tracked::Tracked;
 use super::worker::{Clock, Worker};
 use super::workload::Workloads;
-use crate::snapshot::{Device, DeviceState, DeviceUse, Memory, Snapshot, Source, Text, Unmeasured, Workload};
+use crate::model::snapshot::{Device, DeviceState, DeviceUse, Memory, Snapshot, Source, Text, Unmeasured, Workload};
 use crate::{Host, Scope};
 
 #[derive(Clone, Copy, Debug, Default)]

@@ -12,8 +12,8 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::region::WindowsBookmark;
-use crate::ledger::Bookmark;
-use crate::snapshot::unix_nanos;
+use crate::accounting::accumulator::Checkpoint;
+use crate::model::snapshot::unix_nanos;
 
 const VERSION: u32 = 1;
 /// How long books wait for a process that has not come back, as a suspended one does not.
@@ -31,7 +31,7 @@ pub struct Booked {
     pub unlisted_launches: u64,
     pub opaque_graph_launches: u64,
     /// Each kernel's, in the region's order.
-    pub kernels: Vec<Bookmark>,
+    pub kernels: Vec<Checkpoint>,
     /// Each device's, likewise.
     pub windows: Vec<WindowsBookmark>,
 }

@@ -12,7 +12,7 @@ use ureq::http::Request;
 use super::Meter;
 use super::worker::{Clock, Probe, Worker};
 use crate::grpc;
-use crate::snapshot::{Allocation, Device, Source};
+use crate::model::snapshot::{Allocation, Device, Source};
 
 const LIST: &str = "http://localhost/v1.PodResourcesLister/List";
 const TIMEOUT: Duration = Duration::from_secs(4);

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::time::Instant;
 
 use super::files::keep;
-use crate::snapshot::Source;
+use crate::model::snapshot::Source;
 
 #[derive(Debug)]
 pub struct Meter {

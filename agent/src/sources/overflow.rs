@@ -1,8 +1,8 @@
 //! The processes that came when all series were taken. Each user's are added up as one.
 
 use super::files::find_or_add;
-use crate::ledger::{DeviceCounters, ProcessCounters, REST, Sums};
-use crate::snapshot::{DeviceUse, Text, Workload, seconds, unix_nanos};
+use crate::model::cumulative::{DeviceCounters, ProcessCounters, REST, Sums};
+use crate::model::snapshot::{DeviceUse, Text, Workload, seconds, unix_nanos};
 
 /// The most devices of one user's sum. A process can claim any UUID.
 const MAX_DEVICES: usize = 512;

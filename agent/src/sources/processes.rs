@@ -21,8 +21,8 @@ use super::socket::{Offered, Peer};
 use super::view::View;
 use super::workload::Workloads;
 use crate::control::{Answer, Change, Changed, ChangedProcess, Standing, Wishes};
-use crate::ledger::{DeviceCounters, MAX_EXPORTED, ProcessCounters};
-use crate::snapshot::{Detail, Process, Snapshot, Workload, seconds, unix_nanos};
+use crate::model::cumulative::{DeviceCounters, MAX_EXPORTED, ProcessCounters};
+use crate::model::snapshot::{Detail, Process, Snapshot, Workload, seconds, unix_nanos};
 use crate::watch::Watch;
 
 /// The most processes of one user that are followed at one time.

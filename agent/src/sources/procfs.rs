@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use super::files::{Files, numbers};
 use super::host::TICKS_PER_SECOND;
+use crate::model::snapshot::Text;
 use crate::preload::library;
-use crate::snapshot::Text;
 
 /// The kernel gives the first PID namespace this fixed number.
 const HOST_NAMESPACE: &str = "pid:[4026531836]";

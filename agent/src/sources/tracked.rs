@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::snapshot::Reading;
+use crate::model::snapshot::Reading;
 
 const WINDOW_SECONDS: u64 = 30 * 60;
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use super::Meter;
-use crate::snapshot::{Source, Text};
+use crate::model::snapshot::{Source, Text};
 
 /// Readings expire when the next is this much overdue.
 const GRACE: Duration = Duration::from_secs(5);

@@ -14,7 +14,7 @@ use warpmeter_proto::Job;
 use super::Meter;
 use super::files::Files;
 use super::socket::Peer;
-use crate::snapshot::{Source, Text, Workload};
+use crate::model::snapshot::{Source, Text, Workload};
 use crate::{Host, sys};
 
 /// A user's name can come from the network, and a process's environment waits for its memory's lock.

@@ -3,7 +3,7 @@
 //! Each sample weighs as much as the launches that it stands for. So a shape's first launches,
 //! which are sampled densely, do not outweigh its later ones.
 
-use warpmeter_proto::{Counts, Samples, Weighting};
+use warpmeter_proto::{Counter, Counts, PerCounter, Samples, TimeMeans, Weighting};
 
 use super::Measure;
 
@@ -78,31 +78,31 @@ impl Groups {
     }
 }
 
-/// Errors are those of the first quantity.
+/// Errors are those of the quantity with the index `PRIMARY`.
 #[derive(Clone, Debug, Default)]
-struct Series<const N: usize> {
+struct Series<const N: usize, const PRIMARY: usize> {
     all: Sums<N>,
     recent: Sums<N>,
     latest: f64,
-    /// The first quantity and its square, each sample weighing 1, and the squares of the true weights.
+    /// The primary quantity and its square, each sample weighing 1, and the squares of the true weights.
     plain: Sums<2>,
     weight_squares: f64,
     earlier_periods: Groups,
     period: (u64, Sums<1>),
 }
 
-impl<const N: usize> Series<N> {
+impl<const N: usize, const PRIMARY: usize> Series<N, PRIMARY> {
     fn add(&mut self, pick: Pick, values: [f64; N]) {
         self.all.add(1.0, pick.weight, values);
         self.recent.add(((self.latest - pick.now) / RECENT).exp().clamp(LEAST_KEPT, 1.0), pick.weight, values);
         self.latest = pick.now;
-        self.plain.add(1.0, 1.0, [values[0], values[0] * values[0]]);
+        self.plain.add(1.0, 1.0, [values[PRIMARY], values[PRIMARY] * values[PRIMARY]]);
         self.weight_squares += pick.weight * pick.weight;
         if self.period.0 != pick.period {
             self.earlier_periods = self.earlier_periods.with(self.period.1);
             self.period = (pick.period, Sums::default());
         }
-        self.period.1.add(1.0, pick.weight, [values[0]]);
+        self.period.1.add(1.0, pick.weight, [values[PRIMARY]]);
     }
 
     /// The variance of one launch, over the square of the mean.
@@ -114,46 +114,69 @@ impl<const N: usize> Series<N> {
 
     /// The variance of the mean: by this `spread` or by how periods differ, whichever is more.
     fn variance(&self, spread: f64) -> f64 {
-        let mean = self.all.means()[0];
+        let mean = self.all.means()[PRIMARY];
         let by_periods = self.earlier_periods.with(self.period.1).variance(mean);
         by_periods.max(spread * mean * mean * self.weight_squares) / self.all.weight.powi(2)
     }
 
-    /// The number, sums and sum of squares of unweighted samples with the same means and error.
-    fn as_unweighted(&self, spread: f64) -> (u64, [f64; N], f64, Option<Weighting<N>>) {
+    fn as_unweighted(&self, spread: f64) -> Unweighted<N> {
         let (count, means) = (self.plain.weight, self.all.means());
-        let squares = count * (means[0].powi(2) + (count - 1.0) * self.variance(spread));
-        let weighting =
-            Weighting { represented: self.all.weight as f32, recent: self.recent.means().map(|it| it as f32) };
-        (count as u64, means.map(|mean| mean * count), squares, Some(weighting))
+        let squares = count * (means[PRIMARY].powi(2) + (count - 1.0) * self.variance(spread));
+        Unweighted {
+            count: count as u64,
+            sums: means.map(|mean| mean * count),
+            squares,
+            represented: self.all.weight as f32,
+            recent: self.recent.means().map(|it| it as f32),
+        }
     }
+}
+
+/// The sums of unweighted samples with the same means and error as a [`Series`], and its [`Weighting`].
+struct Unweighted<const N: usize> {
+    count: u64,
+    sums: [f64; N],
+    squares: f64,
+    represented: f32,
+    recent: [f32; N],
 }
 
 /// A shape's picked launches.
 #[derive(Clone, Debug, Default)]
 pub struct Tallies {
-    counts: Series<6>,
-    time: Series<3>,
+    counts: Series<{ Counter::COUNT }, { Counter::PRIMARY as usize }>,
+    /// Of `[nanos, occupancy_nanos, occupied_nanos]`.
+    time: Series<3, 0>,
 }
 
 impl Tallies {
     pub fn add_counts(&mut self, samples: &mut Samples, pick: Pick, counts: Counts) {
-        self.counts.add(pick, <[u64; 6]>::from(counts).map(|count| count as f64));
+        self.counts.add(pick, counts.into_array().map(|count| count as f64));
         // Timing costs less, and so may have come across a rare kind of launch that counting has not.
         let spread = self.counts.spread().max(self.time.spread());
-        let sums;
-        (samples.counted, sums, samples.warp_instruction_squares, samples.counts_weighting) =
-            self.counts.as_unweighted(spread);
-        samples.counts = sums.map(|sum| sum.round() as u64).into();
+        let Unweighted { count, sums, squares, represented, recent } = self.counts.as_unweighted(spread);
+        samples.counted = count;
+        samples.counts = Counts::from_array(sums.map(|sum| sum.round() as u64));
+        samples.warp_instruction_squares = squares;
+        samples.counts_weighting = Some(Weighting { represented, recent: PerCounter::from_array(recent) });
     }
 
     pub fn add_time(&mut self, samples: &mut Samples, pick: Pick, nanos: u64, occupancy: Option<f64>) {
-        self.time
-            .add(pick, [1.0, f64::from(occupancy.is_some()), occupancy.unwrap_or(0.0)].map(|it| it * nanos as f64));
-        let sums;
-        (samples.timed, sums, samples.nano_squares, samples.time_weighting) =
-            self.time.as_unweighted(self.time.spread());
-        [samples.nanos, samples.occupancy_nanos, _] = sums.map(|sum| sum.round() as u64);
-        samples.occupied_nanos = if sums[1] > 0.0 { sums[2] / sums[1] * samples.occupancy_nanos as f64 } else { 0.0 };
+        let nanos = nanos as f64;
+        let (occupancy_nanos, occupied_nanos) = occupancy.map_or((0.0, 0.0), |occupancy| (nanos, occupancy * nanos));
+        self.time.add(pick, [nanos, occupancy_nanos, occupied_nanos]);
+
+        let Unweighted { count, sums, squares, represented, recent } = self.time.as_unweighted(self.time.spread());
+        let [nanos, occupancy_nanos, occupied_nanos] = sums;
+        samples.timed = count;
+        samples.nanos = nanos.round() as u64;
+        samples.nano_squares = squares;
+        samples.occupancy_nanos = occupancy_nanos.round() as u64;
+        let mean_occupancy = if occupancy_nanos > 0.0 { occupied_nanos / occupancy_nanos } else { 0.0 };
+        samples.occupied_nanos = mean_occupancy * samples.occupancy_nanos as f64;
+
+        let [nanos, occupancy_nanos, occupied_nanos] = recent;
+        let recent = TimeMeans { nanos, occupancy_nanos, occupied_nanos };
+        samples.time_weighting = Some(Weighting { represented, recent });
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use warpmeter_proto::{Counter, Counts};
 use warpmeter_sass::Kind;
 use warpmeter_sass::results::{self, Reports};
 
@@ -91,9 +92,9 @@ impl Ticket {
             return None;
         };
         let scaled = |count| u128::from(count) * u128::from(self.size.blocks()) / u128::from(blocks);
-        let counts = counts.map(|count| scaled(count).try_into().unwrap_or(u64::MAX));
-        lock(&self.shape.history).note_value(Measure::Counts, counts[0] as f64);
-        region.add_counts(self.shape.id, self.pick, counts.into());
+        let counts = Counts::from_fn(|it| scaled(counts[twin_counter(it) as usize]).try_into().unwrap_or(u64::MAX));
+        lock(&self.shape.history).note_value(Measure::Counts, counts[Counter::PRIMARY] as f64);
+        region.add_counts(self.shape.id, self.pick, counts);
         Some(())
     }
 
@@ -140,6 +141,18 @@ impl Ticket {
             history.note_cost(self.cost, added, matches!(self.bracket, Bracket::Graph(..)));
         }
         added
+    }
+}
+
+/// Where a counting twin leaves each counter.
+fn twin_counter(counter: Counter) -> results::Counter {
+    match counter {
+        Counter::WarpInstructions => results::Counter::WarpInstructions,
+        Counter::ThreadInstructions => results::Counter::ThreadInstructions,
+        Counter::Sectors => results::Counter::Sectors,
+        Counter::IdealSectors => results::Counter::IdealSectors,
+        Counter::Branches => results::Counter::Branches,
+        Counter::DivergentBranches => results::Counter::DivergentBranches,
     }
 }
 

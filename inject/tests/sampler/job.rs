@@ -1,6 +1,6 @@
 //! A made-up job that launches its kernels in turn, and is sampled as the library would do it.
 
-use warpmeter_proto::Samples;
+use warpmeter_proto::{Counter, Counts, Samples};
 
 use crate::sampler::{Account, Dice, Grid, History, MOST_COST, Measure, Meeting, Pick, Plan, Slowdown, Tallies};
 
@@ -107,7 +107,7 @@ impl Job {
         for Shape { samples, launches, nanos, .. } in &self.shapes {
             let (count, sum, squares) = match measure {
                 Measure::Counts => {
-                    (samples.counted, samples.counts.warp_instructions, samples.warp_instruction_squares)
+                    (samples.counted, samples.counts[Counter::WarpInstructions], samples.warp_instruction_squares)
                 }
                 Measure::Time => (samples.timed, samples.nanos, samples.nano_squares),
             };
@@ -146,7 +146,7 @@ impl Shape {
         let added = time * self.kernel.slowdown * expected.partial.map_or(1.0, |share| share + 0.02);
         self.history.note_cost(expected, added, false);
         self.history.note_value(Measure::Counts, nanos as f64);
-        self.tallies.add_counts(&mut self.samples, pick, [nanos; 6].into());
+        self.tallies.add_counts(&mut self.samples, pick, Counts::from_fn(|_| nanos));
         cost + added
     }
 }

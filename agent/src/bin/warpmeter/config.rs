@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Deserializer};
-use warpmeter::catalogue::Group;
 use warpmeter::health::Thresholds;
+use warpmeter::model::metric::Group;
 use warpmeter::sinks::compat::Compat;
 use warpmeter::sinks::http::Address;
 use warpmeter::sinks::{anomaly, otlp};

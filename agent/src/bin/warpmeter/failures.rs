@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use warpmeter::snapshot::{Source, Text};
+use warpmeter::model::snapshot::{Source, Text};
 
 /// A spell ends after this long without a failure, so that a source which flickers gives one line.
 const CALM: Duration = Duration::from_secs(600);

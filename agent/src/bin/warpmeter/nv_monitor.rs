@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use rustix::process::Signal;
-use warpmeter::catalogue::{Group, Groups};
+use warpmeter::model::metric::{Group, Groups};
 use warpmeter::sinks::compat::Compat;
 use warpmeter::sinks::csv;
 use warpmeter::sinks::http::Address;

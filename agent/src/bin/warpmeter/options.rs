@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use clap::builder::BoolishValueParser;
 use clap::{Arg, Args, Command};
-use warpmeter::catalogue::{Group, Groups};
+use warpmeter::model::metric::{Group, Groups};
 use warpmeter::preload::library;
 use warpmeter::preload::variables::{self, Variables};
 use warpmeter::sinks::otlp;

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use warpmeter::model::snapshot::SCHEMA;
 use warpmeter::report::Report;
 use warpmeter::sinks::{html, json};
-use warpmeter::snapshot::SCHEMA;
 
 const MAX_MIB: u64 = 512;
 const BYTE_ORDER_MARK: char = '\u{feff}';

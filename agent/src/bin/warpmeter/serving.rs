@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
-use warpmeter::catalogue::{Group, Groups};
+use warpmeter::model::metric::{Group, Groups};
+use warpmeter::model::points;
+use warpmeter::model::snapshot::DeliveryCounts;
 use warpmeter::sinks::compat::{self, Compat};
 use warpmeter::sinks::http::{Address, Server, Token};
-use warpmeter::sinks::otlp::Tally;
 use warpmeter::sinks::prometheus;
 use warpmeter::{Aggregator, Detail, small_file};
 
@@ -71,14 +72,18 @@ impl Scrapes {
     }
 
     /// Returns whether anyone asked for the metrics.
-    pub fn serve(&mut self, aggregator: &mut Aggregator, tally: Option<Tally>) -> bool {
+    pub fn serve(&mut self, aggregator: &mut Aggregator, tally: Option<DeliveryCounts>) -> bool {
         let mut was_asked = false;
         self.server.serve(|last_scrape, text| {
             was_asked = true;
             let snapshot = aggregator.read(self.detail);
             self.compat.render(snapshot, text);
             // The renderer writes what it was given before along with the snapshot.
-            tally.filter(|_| self.groups.has(Group::Source)).inspect(|tally| tally.visit(&mut self.own));
+            if let Some(tally) = tally
+                && self.groups.has(Group::Source)
+            {
+                points::visit_deliveries(tally, &mut self.own);
+            }
             self.own.render(snapshot, self.groups, last_scrape, text);
             snapshot.unix_nanos
         });

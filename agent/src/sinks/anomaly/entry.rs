@@ -3,8 +3,8 @@
 use std::fmt::{self, Display, Write};
 
 use crate::calendar::LocalTime;
+use crate::model::snapshot::{Device, DeviceState, DeviceUse, Machine, Snapshot, Text, latest};
 use crate::names;
-use crate::snapshot::{Device, DeviceState, DeviceUse, Machine, Snapshot, Text, latest};
 
 const GIB: f64 = (1 << 30) as f64;
 /// Those with the most GPU memory are listed.

@@ -13,8 +13,8 @@ use super::entry::Entry;
 use super::incident::{Closed, Incident};
 use super::{FOLDER_MODE, Limits, keeping};
 use crate::lock;
+use crate::model::snapshot::Text;
 use crate::sinks::spool::Scribe;
-use crate::snapshot::Text;
 
 /// An incident carries on in a new folder once its log takes one part in this many of the size limit.
 const PARTS: u64 = 4;

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::entry::{Entry, Known, shown};
 use super::{FOLDER_MODE, apart};
 use crate::calendar::LocalTime;
-use crate::snapshot::Text;
+use crate::model::snapshot::Text;
 
 pub const LOG: &str = "anomaly.log";
 pub const PACKED_LOG: &str = "anomaly.log.gz";

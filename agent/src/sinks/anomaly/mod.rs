@@ -18,9 +18,8 @@ use serde::Deserialize;
 use self::entry::Entry;
 use self::folder::Folder;
 use super::spool::{Spool, Spooled};
-use crate::lock;
-use crate::snapshot::{AnomalyLog, Text, unix_nanos};
-use crate::{Snapshot, units};
+use crate::model::snapshot::{AnomalyLog, Text, unix_nanos};
+use crate::{Snapshot, lock, units};
 
 /// The time from one entry to the next.
 const BEAT: Duration = Duration::from_secs(2);

@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::{COUNTER, Family, GAUGE};
+use crate::model::snapshot::{Device, DeviceState, Snapshot, Text, Workload, latest};
 use crate::sinks::prometheus::Escaped;
-use crate::snapshot::{Device, DeviceState, Snapshot, Text, Workload, latest};
 
 const MIB: f64 = (1 << 20) as f64;
 /// How long XID_ERRORS shows a code. dcgm-exporter's stays until it restarts, and so do the alerts on it.

@@ -1,8 +1,8 @@
 //! nv-monitor's 41 families, in its order.
 
 use super::{COUNTER, Family, GAUGE};
+use crate::model::snapshot::{Device, Filesystem, Machine, RdmaPort, Reading, Snapshot, latest};
 use crate::sinks::prometheus::Escaped;
-use crate::snapshot::{Device, Filesystem, Machine, RdmaPort, Reading, Snapshot, latest};
 
 /// A family's name, type, decimals and help, and how to read it.
 type Row<T> = (&'static str, &'static str, usize, &'static str, fn(&T) -> Option<f64>);

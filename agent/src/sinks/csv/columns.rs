@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use crate::calendar::LocalTime;
-use crate::snapshot::{Reading, Snapshot, Text, latest};
+use crate::model::snapshot::{Reading, Snapshot, Text, latest};
 
 /// The cores, GPUs and RDMA ports that have columns. One that goes away keeps them.
 #[derive(Debug, Default)]

@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::Mode;
+use crate::model::snapshot::Text;
 use crate::sinks::rotation::has_left;
 use crate::sinks::spool::Scribe;
-use crate::snapshot::Text;
 
 #[derive(Debug, Default)]
 pub struct Row {

@@ -12,7 +12,7 @@ use anyhow::Result;
 use self::columns::Columns;
 use self::file::{CsvFile, Row};
 use super::spool::{Spool, Spooled};
-use crate::snapshot::{Snapshot, Text};
+use crate::model::snapshot::{Snapshot, Text};
 
 /// What becomes of a file that exists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -25,7 +25,7 @@ use self::client::{Client, Reply};
 use self::request::Body;
 pub use self::request::Token;
 use self::scrapers::Scrapers;
-use crate::snapshot::unix_nanos;
+use crate::model::snapshot::unix_nanos;
 use crate::tls;
 
 /// A further connection ends the one that has been silent longest, and a further scrape the slowest.

@@ -105,8 +105,9 @@ impl Queue for Backlog {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::catalogue::{self, Metric};
-    use crate::sinks::points::Label;
+    use crate::model::catalogue;
+    use crate::model::labels::Label;
+    use crate::model::metric::Metric;
 
     fn sample(metric: &'static Metric, aggregation: Aggregation, process: u32, round: u64, value: f64) -> Sample {
         let attributes = encode::attributes([("process.pid", Label::Number(process))].iter());

@@ -6,6 +6,7 @@ use std::collections::HashMap;
 
 use super::sample::{Aggregation, Key, Sample};
 use super::settings::Temporality;
+use crate::model::catalogue;
 
 /// How long a series is remembered after it was last seen, in nanoseconds.
 const MEMORY: u64 = 3600 * 1_000_000_000;
@@ -33,7 +34,7 @@ impl Counters {
 
     /// Notes where a running total stands, unless it is known already.
     pub fn baseline(&mut self, total: &Sample) {
-        let is_ours = total.metric.starts_at_zero();
+        let is_ours = catalogue::starts_at_zero(total.metric);
         let (unix_nanos, value) =
             if is_ours { (self.started_unix_nanos, 0.0) } else { (total.unix_nanos, total.value) };
         self.series.entry(total.key()).or_insert(Last { start_unix_nanos: unix_nanos, unix_nanos, value, is_ours });

@@ -16,8 +16,8 @@ use prost::encoding::{WireType, encode_key, encode_varint};
 
 use super::body::Body;
 use super::sample::{Aggregation, Attributes, Sample};
-use crate::catalogue::Kind;
-use crate::sinks::points::Label;
+use crate::model::labels::Label;
+use crate::model::metric::Kind;
 
 /// The numbers of the fields on the way from a request to a point.
 const RESOURCE_METRICS: u32 = 1;
@@ -146,7 +146,7 @@ mod tests {
     use opentelemetry_proto::tonic::metrics::v1::metric::Data;
 
     use super::*;
-    use crate::catalogue::{OVERHEAD, OVERHEAD_TIME};
+    use crate::model::catalogue::{OVERHEAD, OVERHEAD_TIME};
 
     #[test]
     fn a_request_is_what_the_generated_types_read_however_long_its_parts() {

@@ -3,8 +3,9 @@
 use std::collections::hash_map::{Entry, HashMap};
 
 use super::sample::Sample;
-use crate::catalogue::{self as c, Kind};
-use crate::ledger::{DeviceCounters, ProcessCounters, Sum};
+use crate::model::catalogue as c;
+use crate::model::cumulative::{DeviceCounters, ProcessCounters, Sum};
+use crate::model::metric::Kind;
 
 /// The attributes that tell one process from the next.
 pub const PER_PROCESS: [&str; 3] = ["process.pid", "process.gpu.instance", "process.gpu.nvml_pid"];

@@ -29,11 +29,10 @@ pub use self::config::Config;
 use self::events::Events;
 use self::readings::Readings;
 use self::sender::Sender;
-pub use self::sender::Tally;
 pub use self::settings::{Compression, Preset, Protocol, Settings, Temporality};
 use crate::Snapshot;
-use crate::catalogue::Groups;
-use crate::snapshot::Event;
+use crate::model::metric::Groups;
+use crate::model::snapshot::{DeliveryCounts, Event};
 
 /// Sends from threads of its own, so that a slow receiver delays nothing.
 #[derive(Debug)]
@@ -91,7 +90,7 @@ impl Exporter {
     }
 
     /// What has become of the points so far.
-    pub fn tally(&self) -> Option<Tally> {
+    pub fn tally(&self) -> Option<DeliveryCounts> {
         self.metrics.as_ref().map(Sender::tally)
     }
 

@@ -1,17 +1,17 @@
 //! Turns each snapshot into the samples that are sent for it.
 
-use super::Config;
 use super::counters::Counters;
-use super::encode;
 use super::merge::{self, PER_PROCESS};
 use super::sample::{Aggregation, Attributes, Sample};
-use super::sender::Tally;
 use super::settings::Temporality;
-use crate::catalogue::{Group, Groups, Kind, Metric};
-use crate::increments::Increments;
-use crate::ledger::ProcessCounters;
-use crate::sinks::points::{self, Labels, Visitor};
-use crate::snapshot::{Snapshot, seconds, unix_nanos};
+use super::{Config, encode};
+use crate::accounting::deltas::DeltaTracker;
+use crate::model::cumulative::ProcessCounters;
+use crate::model::labels::Labels;
+use crate::model::metric::{Group, Groups, Kind, Metric};
+use crate::model::points;
+use crate::model::series::Visitor;
+use crate::model::snapshot::{DeliveryCounts, Snapshot, seconds, unix_nanos};
 
 #[derive(Debug)]
 pub struct Readings {
@@ -20,7 +20,7 @@ pub struct Readings {
     /// Whether processes' counters are sent as they are, and not worked out from their gains.
     keeps_totals: bool,
     started_unix_nanos: u64,
-    increments: Increments,
+    increments: DeltaTracker,
     counters: Counters,
     /// The snapshot exported last.
     previous: Snapshot,
@@ -34,7 +34,7 @@ impl Readings {
             pids: config.pids,
             keeps_totals: config.pids && config.temporality == Temporality::Cumulative,
             started_unix_nanos: now,
-            increments: Increments::new(now),
+            increments: DeltaTracker::new(now),
             counters: Counters::new(config.temporality, now),
             previous: Snapshot { unix_nanos: now, ..Snapshot::default() },
         }
@@ -45,7 +45,7 @@ impl Readings {
         if !self.keeps_totals {
             self.increments.baseline(snapshot);
         }
-        let samples = self.collect(&Snapshot { counters: Vec::new(), ..snapshot.clone() }, Tally::default());
+        let samples = self.collect(&Snapshot { counters: Vec::new(), ..snapshot.clone() }, DeliveryCounts::default());
         samples
             .iter()
             .filter(|sample| sample.metric.kind == Kind::Counter)
@@ -53,7 +53,7 @@ impl Readings {
     }
 
     /// A process is left out once its last counts have been given.
-    pub fn take(&mut self, mut snapshot: Snapshot, tally: Tally) -> Vec<Sample> {
+    pub fn take(&mut self, mut snapshot: Snapshot, tally: DeliveryCounts) -> Vec<Sample> {
         snapshot.processes = Vec::new();
         let mut given = Vec::new();
         if self.keeps_totals {
@@ -91,11 +91,11 @@ impl Readings {
         if self.pids { gains } else { merge::processes(gains, interval) }
     }
 
-    fn collect(&self, snapshot: &Snapshot, tally: Tally) -> Vec<Sample> {
+    fn collect(&self, snapshot: &Snapshot, tally: DeliveryCounts) -> Vec<Sample> {
         let (attributes, now) = (Attributes::default(), snapshot.unix_nanos);
         let mut collector = Collector { readings: self, now, attributes, start: 0, samples: Vec::new() };
         points::visit(snapshot, Some(&self.previous), &mut collector);
-        tally.visit(&mut collector);
+        points::visit_deliveries(tally, &mut collector);
         collector.samples
     }
 }

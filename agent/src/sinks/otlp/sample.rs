@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::catalogue::Metric;
+use crate::model::metric::Metric;
 
 /// As they stand in a point's message.
 pub type Attributes = Arc<[u8]>;

@@ -11,8 +11,8 @@ use opentelemetry_proto::tonic::resource::v1::Resource;
 use super::body::Body;
 use super::config::{Endpoint, Signal};
 use super::transport::{Failure, TOO_SLOW, Transport, quote};
-use crate::sinks::points::{Labels, Visitor};
-use crate::{catalogue, lock, names, sys};
+use crate::model::snapshot::DeliveryCounts;
+use crate::{lock, names, sys};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
@@ -33,27 +33,10 @@ pub trait Queue: Default + Send + 'static {
     fn encode<'a>(items: &'a [Self::Item], resource: &Resource) -> Body<'a>;
 }
 
-/// What has become of the items so far.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Tally {
-    pub accepted: u64,
-    pub rejected: u64,
-    pub dropped: u64,
-}
-
-impl Tally {
-    pub fn visit(self, visitor: &mut impl Visitor) {
-        for (outcome, count) in [("accepted", self.accepted), ("rejected", self.rejected), ("dropped", self.dropped)] {
-            visitor.series(&Labels::NONE.with("warpmeter.otlp.outcome", outcome));
-            visitor.point(&catalogue::OTLP_POINTS, count as f64);
-        }
-    }
-}
-
 #[derive(Debug, Default)]
 struct Shared<Q> {
     queue: Q,
-    tally: Tally,
+    tally: DeliveryCounts,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -105,7 +88,7 @@ impl<Q: Queue> Sender<Q> {
         let _ = self.wake.try_send(());
     }
 
-    pub fn tally(&self) -> Tally {
+    pub fn tally(&self) -> DeliveryCounts {
         lock(&self.shared).tally
     }
 

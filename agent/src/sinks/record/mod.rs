@@ -21,7 +21,7 @@ use self::frame::Frame;
 use super::rotation::has_left;
 use super::spool::{Scribe, Spool};
 use crate::Snapshot;
-use crate::ledger::ProcessCounters;
+use crate::model::cumulative::ProcessCounters;
 
 const SIGNATURE: &[u8] = b"warpmeter recording\n";
 /// Of the file's layout. Snapshots may gain fields without changing it.

@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
-use crate::snapshot::{Core, CpuSeconds, Machine, Text};
+use crate::model::snapshot::{Core, CpuSeconds, Machine, Text};
 use crate::sources::files::{Files, numbers};
 use crate::sources::tracked::Tracked;
 
@@ -29,7 +29,7 @@ impl Ticks {
         if let Some((was_busy, was_idle)) = self.start.replace((busy, idle)) {
             // The kernel lets iowait go down.
             let (busy, idle) = (busy.saturating_sub(was_busy) as f64, idle.saturating_sub(was_idle) as f64);
-            self.utilization = crate::estimate::share(busy, busy + idle).or(self.utilization);
+            self.utilization = crate::model::ratios::share(busy, busy + idle).or(self.utilization);
         }
         self.utilization
     }

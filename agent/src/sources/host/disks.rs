@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::snapshot::Disk;
+use crate::model::snapshot::Disk;
 use crate::sources::files::{Files, numbers};
 
 const MAX_DISKS: usize = 128;

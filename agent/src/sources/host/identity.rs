@@ -1,7 +1,7 @@
 //! What does not change while the host is up.
 
 use super::cpu::MAX_CORES;
-use crate::snapshot::{Machine, Text};
+use crate::model::snapshot::{Machine, Text};
 use crate::sources::files::Files;
 
 const ARM: u32 = 0x41;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::snapshot::{Filesystem, Interface, Source, Text};
+use crate::model::snapshot::{Filesystem, Interface, Source, Text};
 use crate::sources::Meter;
 use crate::sources::files::{Files, find_or_add, keep};
 use crate::sources::worker::{Clock, Probe};

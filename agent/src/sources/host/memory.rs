@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use crate::estimate::share;
-use crate::snapshot::{Machine, Memory, Pressure};
+use crate::model::ratios::share;
+use crate::model::snapshot::{Machine, Memory, Pressure};
 use crate::sources::Meter;
 use crate::sources::files::{Files, numbers};
 

@@ -22,7 +22,7 @@ use super::Meter;
 use super::files::Files;
 use super::tracked::Tracked;
 use super::worker::{Clock, Worker};
-use crate::snapshot::{Machine, PowerRails, Source, Traffic};
+use crate::model::snapshot::{Machine, PowerRails, Source, Traffic};
 use crate::{Host, Scope};
 
 /// The files of /proc that are read in each interval.
@@ -162,8 +162,9 @@ impl HostSources {
 
 /// Counts, with their rates since `before`. A count that has gone down was reset, and has no rate.
 fn traffic([receive_bytes, transmit_bytes]: [u64; 2], before: Option<Traffic>, elapsed: Duration) -> Traffic {
-    let rate =
-        |now: u64, then: Option<u64>| crate::estimate::ratio(now.checked_sub(then?)? as f64, elapsed.as_secs_f64());
+    let rate = |now: u64, then: Option<u64>| {
+        crate::model::ratios::ratio(now.checked_sub(then?)? as f64, elapsed.as_secs_f64())
+    };
     Traffic {
         receive_bytes,
         transmit_bytes,

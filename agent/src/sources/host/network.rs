@@ -5,7 +5,7 @@ use std::io;
 use std::time::Duration;
 
 use super::traffic;
-use crate::snapshot::{Interface, Machine, Text, Traffic};
+use crate::model::snapshot::{Interface, Machine, Text, Traffic};
 use crate::sources::files::{Files, numbers};
 
 /// The most that are listed one by one.

@@ -1,7 +1,7 @@
 //! A GB10's power rails, which the spark_hwmon module exposes.
 
 use super::thermal::{each_chip, numbered};
-use crate::snapshot::PowerRails;
+use crate::model::snapshot::PowerRails;
 use crate::sources::Meter;
 use crate::sources::files::Files;
 

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use super::traffic;
-use crate::snapshot::RdmaPort;
+use crate::model::snapshot::RdmaPort;
 use crate::sources::Meter;
 use crate::sources::files::{Files, find_or_add, keep};
 

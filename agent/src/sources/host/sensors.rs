@@ -6,7 +6,7 @@ use super::cpu::MAX_CORES;
 use super::rails::Rails;
 use super::rdma::Rdma;
 use super::thermal::Thermal;
-use crate::snapshot::{PowerRails, RdmaPort, Source};
+use crate::model::snapshot::{PowerRails, RdmaPort, Source};
 use crate::sources::Meter;
 use crate::sources::files::Files;
 use crate::sources::worker::{Clock, Probe};

@@ -2,16 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use super::DevicePoll;
 use super::calls::{Code, Handle, Library};
 use super::checked::Checked;
 use super::monitor::Monitor;
 use super::readings::{self, Settings, Slow};
 use super::seldom::Seldom;
-use super::sleep;
 use super::users::{Listed, UserList};
+use super::{DevicePoll, sleep};
 use crate::Scope;
-use crate::snapshot::{Device, DeviceState, Sensors, Text};
+use crate::model::snapshot::{Device, DeviceState, Sensors, Text};
 use crate::sources::Meter;
 use crate::sources::files::Files;
 

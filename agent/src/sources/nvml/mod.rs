@@ -27,7 +27,7 @@ use super::Meter;
 use super::files::Files;
 use super::procfs::{Identity, Procfs};
 use super::worker::{Clock, Probe};
-use crate::snapshot::{Device, Source, Text};
+use crate::model::snapshot::{Device, Source, Text};
 use crate::{Host, Scope};
 
 /// How long to wait before trying again to start NVML.

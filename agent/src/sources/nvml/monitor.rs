@@ -6,7 +6,7 @@ use nvml_wrapper_sys::bindings::*;
 
 use super::calls::{Code, GpmSample, Handle, Result};
 use super::checked::Checked;
-use crate::snapshot::Activity;
+use crate::model::snapshot::Activity;
 
 /// NVML asks for more than 100 ms between samples.
 const MIN_GAP: Duration = Duration::from_millis(200);

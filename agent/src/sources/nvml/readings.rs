@@ -11,7 +11,7 @@ use super::calls::{Code, Handle, Result};
 use super::checked::Checked;
 use super::seldom::Seldom;
 use crate::Scope;
-use crate::snapshot::{ClockReasons, Device, Reliability, Sensors, Text};
+use crate::model::snapshot::{ClockReasons, Device, Reliability, Sensors, Text};
 
 const MAX_CELSIUS: f64 = 200.0;
 const MAX_NVLINKS: u32 = 36;
@@ -176,7 +176,7 @@ impl Slow {
         let bytes =
             |slow: &Self| Some(slow.reliability.nvlink_transmit_bytes? + slow.reliability.nvlink_receive_bytes?);
         let added = bytes(&self).zip(bytes(earlier)).map(|(now, then)| now - then).filter(|added| *added >= 0.0);
-        self.reliability.nvlink_bytes_per_second = added.and_then(|added| crate::estimate::ratio(added, seconds));
+        self.reliability.nvlink_bytes_per_second = added.and_then(|added| crate::model::ratios::ratio(added, seconds));
         self
     }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::devices::nameless;
-use crate::snapshot::{Device, DeviceState};
+use crate::model::snapshot::{Device, DeviceState};
 use crate::sources::files::Files;
 
 const DRIVER: &str = "bus/pci/drivers/nvidia";

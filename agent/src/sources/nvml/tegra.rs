@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::users::Listed;
 use super::{DevicePoll, Poll};
-use crate::snapshot::{Device, DeviceState};
+use crate::model::snapshot::{Device, DeviceState};
 use crate::sources::Meter;
 use crate::sources::files::Files;
 use crate::sources::host::thermal::{Sensor, each_zone, is_gpu_zone};

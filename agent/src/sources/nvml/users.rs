@@ -9,7 +9,7 @@ use super::calls::{Code, Handle, Users, WIDEST_PROCESS};
 use super::checked::Checked;
 use super::seldom::Seldom;
 use crate::Scope;
-use crate::snapshot::{Text, unix_nanos};
+use crate::model::snapshot::{Text, unix_nanos};
 
 /// Linux gives no larger PID.
 const PIDS: RangeInclusive<u32> = 1..=1 << 22;

@@ -3,7 +3,7 @@
 use super::calls::{Code, Events, Handle, Library};
 use super::checked::Checked;
 use super::devices::Known;
-use crate::snapshot::{Xid, unix_nanos};
+use crate::model::snapshot::{Xid, unix_nanos};
 use crate::sources::Meter;
 
 /// A GPU that fails can report without end.

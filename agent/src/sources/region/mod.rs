@@ -7,15 +7,16 @@ mod windows;
 use std::cmp::Reverse;
 use std::time::Instant;
 
-use warpmeter_proto::{self as proto, Exact, Origin, Reader, Samples, Tally};
+use warpmeter_proto::{self as proto, Counter, Exact, Origin, Reader, Samples, Tally};
 
 pub use self::rows::Allowance;
 pub use self::windows::Bookmark as WindowsBookmark;
 use self::windows::WindowsCopy;
-use crate::estimate::{Estimate, Observed};
-use crate::ledger::{KernelBook, KernelRow, Sums};
+use crate::accounting::accumulator::Accumulator;
+use crate::accounting::estimate::{Estimate, ShapeSamples};
+use crate::model::cumulative::{KernelRow, Sums};
+use crate::model::snapshot::{Device, Text};
 use crate::names;
-use crate::snapshot::{Device, Text};
 
 /// The most characters kept of a process's name, and of a reason.
 const MAX_PHRASE: usize = 256;
@@ -37,9 +38,9 @@ struct KernelCopy {
     record: proto::Kernel,
     name: String,
     reason: Option<String>,
-    shapes: Vec<Observed>,
+    shapes: Vec<ShapeSamples>,
     estimate: Estimate,
-    book: KernelBook,
+    book: Accumulator,
     /// A shape has changed since `estimate` was worked out, and since `book` was advanced.
     stale: bool,
     unbooked: bool,
@@ -123,8 +124,8 @@ impl Region {
         self.read_windows_note(reader);
         for (index, kernel) in self.kernels.iter_mut().enumerate() {
             let Some(kernel) = kernel else { continue };
-            let reason = kernel.estimate.counts().is_none().then(|| reader.reason(index));
-            kernel.reason = reason.flatten().map(|reason| names::cut(&reason, MAX_PHRASE));
+            let reason = if kernel.estimate.has_counts() { None } else { reader.reason(index) };
+            kernel.reason = reason.map(|reason| names::cut(&reason, MAX_PHRASE));
             if kernel.reason.is_some()
                 && kernel.record.origin == Origin::Program
                 && reader.origin(index) == Some(Origin::Nvidia)
@@ -156,7 +157,7 @@ impl Region {
                 let (index, kernel) = (shape.kernel, self.kernels.get_mut(shape.kernel)?.as_mut()?);
                 // Most kernels have one shape.
                 kernel.shapes.reserve_exact(usize::from(kernel.shapes.is_empty()));
-                kernel.shapes.push(Observed { shape, launches: 0, samples: Samples::default() });
+                kernel.shapes.push(ShapeSamples { shape, launches: 0, samples: Samples::default() });
                 Some((index, kernel.shapes.len() - 1))
             });
             self.shapes.push(place);
@@ -175,7 +176,7 @@ impl Region {
 
     /// Under `--exact`, counted kernels are never timed, and the others' time alone would mislead.
     fn time_is_unknown(&self) -> bool {
-        let only_counted = |k: &KernelCopy| k.estimate.counts().is_some() && k.estimate.nanos().is_none();
+        let only_counted = |k: &KernelCopy| k.estimate.has_counts() && k.estimate.nanos().is_none();
         self.process.exact == Some(Exact::Counts) && self.launched().any(only_counted)
     }
 
@@ -204,7 +205,7 @@ impl KernelCopy {
             reason: None,
             shapes: Vec::new(),
             estimate: Estimate::default(),
-            book: KernelBook::default(),
+            book: Accumulator::default(),
             stale: false,
             unbooked: false,
             row: None,
@@ -224,7 +225,7 @@ impl KernelCopy {
 
     /// Sorts the heaviest first.
     fn order(&self, by_instructions: bool) -> Reverse<(Option<u64>, Option<u64>, u64)> {
-        let (time, instructions) = (self.estimate.nanos(), self.estimate.counts().map(|c| c.warp_instructions));
+        let (time, instructions) = (self.estimate.nanos(), self.estimate.counts[Counter::WarpInstructions]);
         let (first, second) = if by_instructions { (instructions, time) } else { (time, instructions) };
         Reverse((first, second, self.estimate.launches))
     }

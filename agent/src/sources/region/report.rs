@@ -1,10 +1,11 @@
 //! A region's revised totals, for reports.
 
-use warpmeter_proto::{Exact, Limiter, Origin};
+use warpmeter_proto::{Counter, Exact, Limiter, Origin};
 
 use super::{DeviceCopy, KernelCopy, Region};
-use crate::estimate::{self, Estimate, Observed};
-use crate::snapshot::{Detail, DeviceUse, Kernel, KernelShape, Process, Text, adds_launches, seconds};
+use crate::accounting::estimate::{self, Estimate, ShapeSamples};
+use crate::model::ratios::{self, CounterRatios};
+use crate::model::snapshot::{Detail, DeviceUse, Kernel, KernelShape, Process, Text, adds_launches, seconds};
 
 impl Region {
     /// The process's figures. `usage` says what it holds on a device.
@@ -13,7 +14,7 @@ impl Region {
             self.launched().filter(keep).map(KernelCopy::part).fold(Estimate::default(), Estimate::plus)
         };
         let (all, communication) = (add(|_| true), add(|k| k.record.origin == Origin::Communication));
-        let (timed, covered) = (add(|k| k.estimate.nanos().is_some()), add(|k| k.estimate.counts().is_some()));
+        let (timed, covered) = (add(|k| k.estimate.nanos().is_some()), add(|k| k.estimate.has_counts()));
         let mut totals = all.totals();
         totals.launches = totals.launches.saturating_add(self.unlisted_launches);
         let by_instructions = self.time_is_unknown();
@@ -33,14 +34,14 @@ impl Region {
             name: self.name.to_string(),
             exact: self.process.exact.map(|exact| exact.to_string()),
             wall_seconds,
-            instructions_per_second: totals.warp_instructions.and_then(|n| estimate::ratio(n as f64, wall_seconds)),
-            coverage: estimate::coverage(nanos(covered), nanos(all), timed.launches as f64, totals.launches as f64)
+            instructions_per_second: totals.per_second(Counter::WarpInstructions, wall_seconds),
+            coverage: ratios::coverage(nanos(covered), nanos(all), timed.launches as f64, totals.launches as f64)
                 .filter(|_| coverage_is_known),
             communication_seconds: totals
                 .gpu_time_seconds
                 .and(communication.nanos())
                 .map(|nanos| seconds(nanos as f64)),
-            overhead: estimate::share(seconds(self.overhead_nanos as f64), wall_seconds),
+            overhead: ratios::share(seconds(self.overhead_nanos as f64), wall_seconds),
             launches_without_time: totals.launches - timed.launches,
             unlisted_launches: self.unlisted_launches,
             opaque_graph_launches: self.opaque_graph_launches,
@@ -89,7 +90,7 @@ impl KernelCopy {
     }
 }
 
-fn shape((observed, estimate): (&Observed, Estimate)) -> KernelShape {
+fn shape((observed, estimate): (&ShapeSamples, Estimate)) -> KernelShape {
     KernelShape {
         blocks: observed.shape.blocks,
         threads: observed.shape.threads,

@@ -3,10 +3,11 @@
 use warpmeter_proto::{Exact, Origin};
 
 use super::{KernelCopy, Region};
-use crate::ledger::{DeviceCounters, HOST_ROWS, KernelBook, KernelRow, MAX_ROWS, Sum, Sums, TOP_KERNELS, kernel_id};
+use crate::accounting::accumulator::Accumulator;
+use crate::model::cumulative::{DeviceCounters, HOST_ROWS, KernelRow, MAX_ROWS, Sum, Sums, TOP_KERNELS, kernel_id};
+use crate::model::labels::MAX_VALUE;
+use crate::model::snapshot::{DeviceUse, Text, adds_launches, unix_nanos};
 use crate::names;
-use crate::sinks::points::MAX_VALUE;
-use crate::snapshot::{DeviceUse, Text, adds_launches, unix_nanos};
 use crate::sources::handover::Booked;
 
 /// How the host's rows are shared out.
@@ -102,7 +103,7 @@ impl Region {
     /// How far it has been booked.
     pub fn booked(&self) -> Booked {
         let bookmark =
-            |kernel: &Option<Box<KernelCopy>>| kernel.as_ref().map(|k| k.book.bookmark()).unwrap_or_default();
+            |kernel: &Option<Box<KernelCopy>>| kernel.as_ref().map(|k| k.book.checkpoint()).unwrap_or_default();
         let Self { overhead_nanos, unlisted_launches, opaque_graph_launches, .. } = *self;
         Booked {
             unix_nanos: unix_nanos(),
@@ -121,7 +122,7 @@ impl Region {
     /// Leaves out what another aggregator has booked. Call it once the region has been read.
     pub fn resume(&mut self, booked: &Booked) {
         for (kernel, bookmark) in self.kernels.iter_mut().zip(&booked.kernels) {
-            kernel.iter_mut().for_each(|kernel| kernel.book = KernelBook::resume(bookmark));
+            kernel.iter_mut().for_each(|kernel| kernel.book = Accumulator::resume(bookmark));
         }
         for (device, bookmark) in self.devices.iter_mut().zip(&booked.windows) {
             device.iter_mut().for_each(|device| device.windows.booked = *bookmark);

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 use warpmeter_proto::{Reader, Windows};
 
 use super::{MAX_PHRASE, Region};
-use crate::ledger::{Sum, Sums};
+use crate::accounting::hw_counters::{self, Period};
+use crate::model::cumulative::{Sum, Sums};
+use crate::model::snapshot::{DeviceWindows, HardwareCounters, seconds};
 use crate::names;
-use crate::snapshot::{DeviceWindows, HardwareCounters, seconds};
-use crate::windows::{self, Stretch};
 
 /// After this many seconds of GPU time without a window, as in a pause, the last rates no longer stand for the work.
 const STALE_SECONDS: f64 = 1800.0;
@@ -33,11 +33,11 @@ impl WindowsCopy {
         Some(DeviceWindows { count, seen_seconds: seconds(seen_nanos as f64), recent: recent.into() })
     }
 
-    fn whole_life(&self, gpu_seconds: f64) -> Stretch {
-        Stretch {
+    fn whole_life(&self, gpu_seconds: f64) -> Period {
+        Period {
             rates: self.latest.map(|it| it.overall.into()),
             error: self.latest.and_then(|it| it.error),
-            ..Stretch::between(None, self.report(), gpu_seconds)
+            ..Period::between(None, self.report(), gpu_seconds)
         }
     }
 
@@ -51,13 +51,13 @@ impl WindowsCopy {
         self.unseen_seconds = if windows > 0 { 0.0 } else { self.unseen_seconds + time };
         let time = if self.unseen_seconds > STALE_SECONDS { 0.0 } else { time };
         for (sum, amount) in [
-            (Sum::Windows, windows as f64),
-            (Sum::SeenTime, seconds(seen as f64)),
-            (Sum::RatedTime, time),
-            (Sum::RatedWarpInstructions, time * recent.warp_instructions),
-            (Sum::RatedThreadInstructions, time * recent.thread_instructions),
-            (Sum::RatedSectors, time * recent.sectors),
-            (Sum::RatedOccupiedTime, time * recent.occupancy),
+            (Sum::HwWindows, windows as f64),
+            (Sum::HwSeenTime, seconds(seen as f64)),
+            (Sum::HwTime, time),
+            (Sum::HwWarpInstructions, time * recent.warp_instructions),
+            (Sum::HwThreadInstructions, time * recent.thread_instructions),
+            (Sum::HwSectors, time * recent.sectors),
+            (Sum::HwOccupiedTime, time * recent.occupancy),
         ] {
             sums[sum] = Some(amount);
         }
@@ -94,6 +94,10 @@ impl Region {
         }
         let devices = self.devices.iter().zip(times);
         let devices = devices.filter_map(|(device, time)| Some(device.as_ref()?.windows.whole_life(time)));
-        windows::estimate(&Vec::from_iter(devices), wall_seconds, self.windows_note.as_ref().map(|(note, _)| &**note))
+        hw_counters::estimate(
+            &Vec::from_iter(devices),
+            wall_seconds,
+            self.windows_note.as_ref().map(|(note, _)| &**note),
+        )
     }
 }

@@ -6,8 +6,8 @@ use std::{fs, io};
 
 use anyhow::{Context, Result};
 use rustix::fs::{Access as Permission, access};
+use warpmeter::model::snapshot::{Detail, DeviceState};
 use warpmeter::preload::{library, variables};
-use warpmeter::snapshot::{Detail, DeviceState};
 use warpmeter::sources::socket::{Access, Listener};
 use warpmeter::{Aggregator, Snapshot, client, places};
 use warpmeter_proto::env;

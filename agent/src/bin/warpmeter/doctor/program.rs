@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use warpmeter_proto::text::fnv1a;
 
 use super::cases::{self, INPUT, OUTPUT_WORDS, ROUNDS, THREADS};
 use crate::cuda::{Driver, Gpu, Grid, Kernel};
@@ -57,8 +58,7 @@ pub fn run(ordinal: i32) -> Result<()> {
 }
 
 fn digest(words: &[u32]) -> u64 {
-    const FNV_PRIME: u64 = 0x0100_0000_01B3;
-    words.iter().fold(0, |hash, word| (hash ^ u64::from(*word)).wrapping_mul(FNV_PRIME))
+    fnv1a(words.iter().flat_map(|word| word.to_le_bytes()))
 }
 
 /// Prints a line once it is at work.

@@ -5,11 +5,11 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
-use warpmeter::estimate::ratio;
 use warpmeter::figures::{duration, grouped, percent};
-use warpmeter::snapshot::Kernel;
+use warpmeter::model::ratios::ratio;
+use warpmeter::model::snapshot::Kernel;
 use warpmeter::{places, self_test};
-use warpmeter_proto::{Subject, Verdicts, env};
+use warpmeter_proto::{Counter, Subject, Verdicts, env};
 
 use super::cases::{self, ROUNDS, Splits, THREADS};
 use super::child::{self, Probe, Running};
@@ -164,16 +164,18 @@ fn expect(what: &str, found: Option<u64>, wanted: u64, rounding: u64) -> Result<
 
 /// Sectors and splits follow from the source alone. Instructions depend on the driver's compiler.
 fn counts(Kernel { totals, .. }: &Kernel, [sectors, ideal]: [u64; 2], splits: Splits) -> Result<()> {
-    expect("sectors", totals.sectors, sectors * WARPS, LAUNCHES)?;
-    expect("ideal sectors", totals.ideal_sectors, ideal * WARPS, LAUNCHES)?;
-    let instructions = totals.warp_instructions.unwrap_or(0);
+    expect("sectors", totals.counts[Counter::Sectors], sectors * WARPS, LAUNCHES)?;
+    expect("ideal sectors", totals.counts[Counter::IdealSectors], ideal * WARPS, LAUNCHES)?;
+    let instructions = totals.counts[Counter::WarpInstructions].unwrap_or(0);
     ensure!(instructions >= WARPS, "it counted fewer instructions than there are warps");
     match splits {
         Splits::Never => {
-            expect("divergent branches", totals.divergent_branches, 0, 0)?;
-            expect("thread instructions", totals.thread_instructions, 32 * instructions, 32 * LAUNCHES)
+            expect("divergent branches", totals.counts[Counter::DivergentBranches], 0, 0)?;
+            expect("thread instructions", totals.counts[Counter::ThreadInstructions], 32 * instructions, 32 * LAUNCHES)
         }
-        Splits::Exactly(each) => expect("divergent branches", totals.divergent_branches, each * WARPS, LAUNCHES),
+        Splits::Exactly(each) => {
+            expect("divergent branches", totals.counts[Counter::DivergentBranches], each * WARPS, LAUNCHES)
+        }
         Splits::Unknown => Ok(()),
     }
 }
@@ -182,7 +184,8 @@ fn known_counts(kernel: &Kernel) -> Result<String> {
     const SECTORS: [u64; 2] = [32 + 4, 4 + 4];
     counts(kernel, SECTORS, Splits::Exactly(1))?;
     let [instructions, threads] =
-        [kernel.totals.warp_instructions, kernel.totals.thread_instructions].map(|it| it.unwrap_or(0) as f64);
+        [kernel.totals.counts[Counter::WarpInstructions], kernel.totals.counts[Counter::ThreadInstructions]]
+            .map(|it| it.unwrap_or(0) as f64);
     // A round is four instructions of PTX, and all but one are run by half of the lanes.
     let (each, lanes) =
         (instructions / (WARPS * u64::from(ROUNDS)) as f64, ratio(threads, instructions).unwrap_or(0.0));

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
-use warpmeter::snapshot::unix_nanos;
+use warpmeter::model::snapshot::unix_nanos;
 
 use super::{Clock, duty};
 use crate::cuda::{Driver, Gpu, Grid, Kernel};

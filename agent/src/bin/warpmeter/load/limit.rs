@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use warpmeter::calendar::LocalTime;
-use warpmeter::snapshot::unix_nanos;
+use warpmeter::model::snapshot::unix_nanos;
 use warpmeter::units;
 
 /// A load that was forgotten must not heat a machine all night.

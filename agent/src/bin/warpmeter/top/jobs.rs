@@ -3,9 +3,10 @@
 use std::cmp::Ordering;
 
 use warpmeter::Snapshot;
-use warpmeter::estimate::{self, ratio, share};
-use warpmeter::ledger::{ProcessCounters, Sum, Sums};
-use warpmeter::snapshot::{DeviceUse, Process, Unmeasured, Workload};
+use warpmeter::model::cumulative::{ProcessCounters, Sum, Sums};
+use warpmeter::model::ratios::{CounterRatios, ratio, share};
+use warpmeter::model::snapshot::{DeviceUse, Process, Unmeasured, Workload};
+use warpmeter_proto::Counter;
 
 /// Tells a process from the others, from one reading to the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -52,32 +53,26 @@ pub struct CounterRates {
 
 impl CounterRates {
     fn of_sums(new: &Sums, all: &Sums, seconds: f64) -> Self {
-        let quotient = |sums: &Sums, part: Sum, whole: Sum| share(sums[part]?, sums[whole]?);
-        let is_rated = new[Sum::RatedTime] >= new[Sum::Time].map(|time| 0.95 * time);
+        let is_rated = new[Sum::HwTime] >= new[Sum::Time].map(|time| 0.95 * time);
         Self {
-            instructions: new[Sum::RatedWarpInstructions].filter(|_| is_rated).and_then(|count| ratio(count, seconds)),
-            occupancy: quotient(new, Sum::RatedOccupiedTime, Sum::RatedTime),
-            seen: quotient(all, Sum::SeenTime, Sum::Time),
+            instructions: new[Sum::HwWarpInstructions].filter(|_| is_rated).and_then(|count| ratio(count, seconds)),
+            occupancy: new.hw_occupancy(),
+            seen: all.hw_seen_share(),
         }
     }
 }
 
 impl Rates {
     fn of_sums(sums: &Sums, seconds: f64) -> Self {
-        let quotient = |part: Sum, whole: Sum| share(sums[part]?, sums[whole]?);
         // Kernels that were never timed, as in graphs, may be most of the work. NVML then knows better.
         let is_timed = sums[Sum::LaunchesWithTime] >= sums[Sum::Launches].map(|launches| 0.95 * launches);
-        let coverage = || {
-            let [covered, time, timed, all] = [Sum::CoveredTime, Sum::Time, Sum::LaunchesWithTime, Sum::Launches];
-            estimate::coverage(sums[covered]?, sums[time]?, sums[timed]?, sums[all]?)
-        };
         Self {
             busy: sums[Sum::Time].filter(|_| is_timed).and_then(|time| share(time, seconds)),
-            instructions: sums[Sum::TimelyInstructions].and_then(|count| ratio(count, seconds)),
-            occupancy: quotient(Sum::OccupiedTime, Sum::OccupancyTime),
-            coalescence: quotient(Sum::IdealSectors, Sum::Sectors),
-            divergence: quotient(Sum::DivergentBranches, Sum::Branches),
-            coverage: coverage(),
+            instructions: sums.instructions_per_second(seconds),
+            occupancy: sums.occupancy(),
+            coalescence: sums.coalescence(),
+            divergence: sums.branch_divergence(),
+            coverage: sums.coverage(0),
             counters: None,
         }
     }
@@ -118,14 +113,13 @@ pub fn list(snapshot: &Snapshot, earlier: &[ProcessCounters]) -> Vec<Job> {
 
 fn of_counters<'a>(now: &'a ProcessCounters, before: Option<&'a ProcessCounters>) -> impl Iterator<Item = Job> + 'a {
     now.devices.iter().map(move |device| {
-        let earlier = before.and_then(|it| it.devices.iter().find(|it| it.usage.device == device.usage.device));
-        let sums = device.sums.since(&earlier.map(|it| it.sums).unwrap_or_default());
+        let sums = before.map_or(device.sums, |before| device.sums_since(before));
         let seconds = now.wall_seconds - before.map_or(0.0, |it| it.wall_seconds);
         let counters = now.gets_windows.map(|_| CounterRates::of_sums(&sums, &device.sums, seconds));
         let mut rates = Rates { counters, ..Rates::of_sums(&sums, seconds) };
         // At first sight the rates are those of its whole life, in which nothing is late.
         if before.is_none() {
-            rates.instructions = sums[Sum::WarpInstructions].and_then(|count| ratio(count, now.wall_seconds));
+            rates.instructions = sums.per_second(Counter::WarpInstructions, now.wall_seconds);
         }
         if now.opaque_graph_launches > before.map_or(0, |it| it.opaque_graph_launches) {
             (rates.coverage, rates.busy) = (None, None);

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use warpmeter::Feed;
+use warpmeter::model::snapshot::{Detail, Snapshot, Text};
 use warpmeter::sinks::anomaly::{Limits, Logger};
-use warpmeter::snapshot::{Detail, Snapshot, Text};
 
 use super::jobs::Identity;
 use super::model::Model;

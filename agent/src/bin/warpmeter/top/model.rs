@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 
 use warpmeter::Snapshot;
 use warpmeter::advice::{Finding, IDLE_SECONDS};
+use warpmeter::model::snapshot::{Detail, Process, latest};
 use warpmeter::report::{Interval, Report};
-use warpmeter::snapshot::{Detail, Process, latest};
 
 use super::jobs::{self, Identity, Job};
 

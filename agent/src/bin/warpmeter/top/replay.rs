@@ -4,8 +4,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use warpmeter::model::snapshot::Detail;
 use warpmeter::sinks::record::Reader;
-use warpmeter::snapshot::Detail;
 
 use super::model::Model;
 

@@ -1,7 +1,7 @@
 //! The processors.
 
 use warpmeter::figures::{counted, whole_percent};
-use warpmeter::snapshot::{Core, latest};
+use warpmeter::model::snapshot::{Core, latest};
 
 use super::{Content, figure, gauge, labelled, temperature};
 use crate::top::line::{Ink, Line};

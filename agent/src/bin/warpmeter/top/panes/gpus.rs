@@ -1,9 +1,9 @@
 //! The GPUs and their MIG instances.
 
 use warpmeter::Snapshot;
-use warpmeter::estimate::share;
 use warpmeter::figures::{UNKNOWN, whole_percent};
-use warpmeter::snapshot::{ClockState, Device, DeviceState, latest};
+use warpmeter::model::ratios::share;
+use warpmeter::model::snapshot::{ClockState, Device, DeviceState, latest};
 
 use super::table::{Column, Table};
 use super::{CELSIUS_MARKS, Content, amount, figure, gauge, labelled, rate, system, temperature};

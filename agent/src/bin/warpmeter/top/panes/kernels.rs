@@ -1,11 +1,12 @@
 //! One process's kernels, and all that is known of the selected one.
 
 use warpmeter::advice::Kind;
-use warpmeter::estimate::{ratio, share};
 use warpmeter::figures::{counted, duration, grouped, metric, percent, whole_percent};
+use warpmeter::model::ratios::{CounterRatios, ratio, share};
+use warpmeter::model::snapshot::{Kernel, KernelShape, Process};
 use warpmeter::names::{MAX_NAME, short};
 use warpmeter::sinks::text;
-use warpmeter::snapshot::{Kernel, KernelShape, Process};
+use warpmeter_proto::Counter;
 
 use super::table::{Column, Table};
 use super::{Content, figure, gpus, labelled};
@@ -104,7 +105,7 @@ fn value(process: &Process, kernel: &Kernel, column: usize) -> Option<f64> {
         1 => totals.gpu_time_seconds,
         2 => ratio(totals.launches as f64, process.wall_seconds),
         3 => ratio(totals.gpu_time_seconds?, totals.launches as f64),
-        4 => ratio(totals.warp_instructions? as f64, process.wall_seconds),
+        4 => totals.per_second(Counter::WarpInstructions, process.wall_seconds),
         5 => totals.occupancy,
         6 => kernel.theoretical_occupancy,
         7 => totals.coalescence,
@@ -145,7 +146,7 @@ fn details(kernel: &Kernel, width: usize) -> Content {
     let limiter = kernel.occupancy_limiter.as_deref().filter(|limiter| *limiter != "warps");
     let limiter = limiter
         .map_or(String::new(), |limiter| format!(", by {}", limiter.replace("blocks", "block size").replace('_', " ")));
-    let lanes = totals.thread_instructions.zip(totals.warp_instructions).and_then(|(a, b)| ratio(a as f64, b as f64));
+    let lanes = totals.active_lanes();
     let error = totals.gpu_time_seconds_error.zip(totals.gpu_time_seconds).and_then(|(error, time)| ratio(error, time));
     let facts = [
         heaviest.map(|it| fact("grid", format!("{} of {} threads", counted(it.blocks, "block", "blocks"), it.threads))),

@@ -11,7 +11,7 @@ pub mod system;
 mod table;
 
 use warpmeter::figures::{UNKNOWN, whole_percent};
-use warpmeter::snapshot::Reading;
+use warpmeter::model::snapshot::Reading;
 
 use super::line::{Ink, Line};
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use warpmeter::advice::{Finding, Kind};
 use warpmeter::figures::{UNKNOWN, metric, percent, whole_percent};
-use warpmeter::snapshot::latest;
+use warpmeter::model::snapshot::latest;
 
 use super::table::{Column, Table};
 use super::{Content, figure, gpus, size};

@@ -1,8 +1,8 @@
 //! The host's memory, pressure, network and power.
 
-use warpmeter::estimate::share;
 use warpmeter::figures::{metric, whole_percent};
-use warpmeter::snapshot::{Interface, Level, Machine, PowerRails, Pressure, RdmaPort, Traffic};
+use warpmeter::model::ratios::share;
+use warpmeter::model::snapshot::{Interface, Level, Machine, PowerRails, Pressure, RdmaPort, Traffic};
 
 use super::{Content, amount, figure, labelled, rate};
 use crate::top::line::{Ink, Line, flow};

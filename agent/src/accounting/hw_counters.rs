@@ -1,15 +1,15 @@
 //! From the rates that windows of hardware counters saw to a process's totals.
 
-use crate::estimate::{ratio, share};
 use crate::figures::whole_percent;
-use crate::snapshot::{DeviceWindows, HardwareCounters, Rates};
+use crate::model::ratios::{ratio, share};
+use crate::model::snapshot::{DeviceWindows, HardwareCounters, Rates};
 
 /// There are no totals until devices with this share of the GPU time have had a window.
 const ENOUGH: f64 = 0.95;
 
 /// A stretch of a process's life on one device.
 #[derive(Clone, Copy, Debug)]
-pub struct Stretch {
+pub struct Period {
     pub gpu_seconds: f64,
     /// Those that ended in it, and their GPU time.
     pub windows: u64,
@@ -19,7 +19,7 @@ pub struct Stretch {
     pub error: Option<f64>,
 }
 
-impl Stretch {
+impl Period {
     /// The time between two readings, at the latest rates.
     pub fn between(before: Option<DeviceWindows>, now: Option<DeviceWindows>, gpu_seconds: f64) -> Self {
         let (rates, before, now) = (now.map(|it| it.recent), before.unwrap_or_default(), now.unwrap_or_default());
@@ -29,7 +29,7 @@ impl Stretch {
 }
 
 /// `None` if there is nothing to tell: no window ever, and no `note` on why not.
-pub fn estimate(devices: &[Stretch], wall_seconds: f64, note: Option<&str>) -> Option<HardwareCounters> {
+pub fn estimate(devices: &[Period], wall_seconds: f64, note: Option<&str>) -> Option<HardwareCounters> {
     let rated = || devices.iter().filter_map(|stretch| Some((stretch, stretch.rates?)));
     if rated().next().is_none() && note.is_none() {
         return None;

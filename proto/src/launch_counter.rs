@@ -1,19 +1,22 @@
-//! The counters of a region, which any thread may advance without a lock.
+//! The exact counters of a region, which any thread may advance without a lock.
+//!
+//! Launch counts are striped: a region has several copies of each, which the reader adds up. A thread that owns a stripe
+//! increments it with a plain load and store. Threads that found none free share one, with atomic additions.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use crate::layout::{self, STRIPES, header};
-use crate::mapping::Mapping;
-use crate::{ShapeId, Tally};
+use crate::layout::{Layout, STRIPES, header};
+use crate::mapping::WritableMapping;
+use crate::records::{ShapeId, Tally};
 
-/// The copy of the launch counters that no thread owns.
+/// The stripe that no thread owns.
 const SHARED: usize = 0;
 
 #[derive(Clone, Debug)]
 pub struct LaunchCounter {
-    mapping: Arc<Mapping>,
+    mapping: Arc<WritableMapping>,
     owned: Arc<[AtomicBool; STRIPES]>,
 }
 
@@ -26,16 +29,16 @@ pub struct Stripe {
 }
 
 impl LaunchCounter {
-    pub(crate) fn new(mapping: Arc<Mapping>) -> Self {
+    pub(crate) fn new(mapping: Arc<WritableMapping>) -> Self {
         Self { mapping, owned: Arc::default() }
     }
 
     pub fn add(&self, shape: ShapeId, launches: u64) {
-        self.mapping.words()[layout::launches_at(shape, SHARED)].fetch_add(launches, Relaxed);
+        self.mapping.words()[Layout::CURRENT.launches_at(shape, SHARED)].fetch_add(launches, Relaxed);
     }
 
     pub fn launches(&self, shape: ShapeId) -> u64 {
-        (0..STRIPES).map(|stripe| self.mapping.words()[layout::launches_at(shape, stripe)].load(Relaxed)).sum()
+        (0..STRIPES).map(|stripe| self.mapping.words()[Layout::CURRENT.launches_at(shape, stripe)].load(Relaxed)).sum()
     }
 
     pub fn tally(&self, tally: Tally, amount: u64) {
@@ -43,15 +46,20 @@ impl LaunchCounter {
     }
 
     pub fn stripe(&self) -> Stripe {
-        let free = (SHARED + 1..STRIPES).find(|number| !self.owned[*number].swap(true, Acquire));
-        Stripe { counter: self.clone(), number: free.unwrap_or(SHARED) }
+        for number in SHARED + 1..STRIPES {
+            let was_owned = self.owned[number].swap(true, Acquire);
+            if !was_owned {
+                return Stripe { counter: self.clone(), number };
+            }
+        }
+        Stripe { counter: self.clone(), number: SHARED }
     }
 }
 
 impl Stripe {
     #[inline(always)]
     pub fn add(&mut self, shape: ShapeId, launches: u64) {
-        let word = &self.counter.mapping.words()[layout::launches_at(shape, self.number)];
+        let word = &self.counter.mapping.words()[Layout::CURRENT.launches_at(shape, self.number)];
         if self.number == SHARED {
             word.fetch_add(launches, Relaxed);
         } else {

@@ -5,8 +5,8 @@
 
 use std::collections::HashMap;
 
-use crate::ledger::{DeviceCounters, KernelRow, ProcessCounters, Sums};
-use crate::snapshot::{Snapshot, Text};
+use crate::model::cumulative::{DeviceCounters, KernelRow, ProcessCounters, Sums};
+use crate::model::snapshot::{Snapshot, Text};
 
 /// How long a running process is remembered after it was last in a snapshot, in nanoseconds.
 const MEMORY: u64 = 3600 * 1_000_000_000;
@@ -19,7 +19,7 @@ fn identity(process: &ProcessCounters) -> Identity {
 }
 
 #[derive(Debug)]
-pub struct Increments {
+pub struct DeltaTracker {
     /// A process that started before this may have been reported without our knowing.
     horizon: u64,
     /// By instance.
@@ -42,7 +42,7 @@ struct SeenOnDevice {
     rows: HashMap<Text, Sums>,
 }
 
-impl Increments {
+impl DeltaTracker {
     /// Processes that start from now on are given whole.
     pub fn new(unix_nanos: u64) -> Self {
         Self { horizon: unix_nanos, seen: HashMap::new(), absent: HashMap::new() }

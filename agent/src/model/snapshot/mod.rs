@@ -5,9 +5,9 @@
 
 mod device;
 mod health;
+mod hw_counters;
 mod machine;
 mod process;
-mod windows;
 
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -16,10 +16,11 @@ use serde::{Deserialize, Serialize};
 
 pub use self::device::*;
 pub use self::health::*;
+pub use self::hw_counters::*;
 pub use self::machine::*;
 pub use self::process::*;
-pub use self::windows::*;
-use crate::ledger::ProcessCounters;
+use super::cumulative::ProcessCounters;
+use super::ratios::ratio;
 
 /// The version of the JSON. Fields may be added without changing it.
 pub const SCHEMA: u32 = 1;
@@ -115,9 +116,27 @@ pub struct Reading {
     pub readings: u64,
 }
 
+impl Reading {
+    /// The sum of all its readings.
+    pub fn sum(&self) -> f64 {
+        self.mean * self.readings as f64
+    }
+}
+
 /// A sensor's present value.
 pub fn latest(reading: Option<Reading>) -> Option<f64> {
     reading?.now
+}
+
+pub fn recent_peak(reading: Option<Reading>) -> Option<f64> {
+    reading?.recent_peak
+}
+
+/// A sensor's mean over the readings that it took after `earlier`. If it took none, its present value.
+pub fn mean_since(now: Option<Reading>, earlier: Option<Reading>) -> Option<f64> {
+    let (now, earlier) = (now?, earlier.unwrap_or_default());
+    let mean = ratio(now.sum() - earlier.sum(), now.readings as f64 - earlier.readings as f64);
+    mean.map(|mean| mean.max(0.0).min(now.peak)).or(now.now)
 }
 
 /// The health of a source.
@@ -145,6 +164,14 @@ pub struct FileOutput {
     pub up: bool,
     /// The rows, snapshots or entries that it has not got, and never will.
     pub lost: u64,
+}
+
+/// What has become of the points or events that were to be sent to an OTLP receiver.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct DeliveryCounts {
+    pub accepted: u64,
+    pub rejected: u64,
+    pub dropped: u64,
 }
 
 pub fn unix_nanos() -> u64 {

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{DeviceWindows, HardwareCounters, Text};
+use crate::model::totals::Totals;
 
 /// One program. A PID that runs another by `exec` gives two.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -84,25 +85,6 @@ pub struct KernelShape {
     pub totals: Totals,
     pub theoretical_occupancy: Option<f64>,
     pub occupancy_limiter: Option<String>,
-}
-
-/// Estimates over all launches of a kernel or a process. An `_error` is one standard error.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Totals {
-    pub launches: u64,
-    pub gpu_time_seconds: Option<f64>,
-    pub gpu_time_seconds_error: Option<f64>,
-    pub warp_instructions: Option<u64>,
-    pub warp_instructions_error: Option<f64>,
-    pub thread_instructions: Option<u64>,
-    pub sectors: Option<u64>,
-    pub ideal_sectors: Option<u64>,
-    pub branches: Option<u64>,
-    pub divergent_branches: Option<u64>,
-    pub occupancy: Option<f64>,
-    pub coalescence: Option<f64>,
-    pub branch_divergence: Option<f64>,
 }
 
 /// A process on a device. All but `windows` is what NVML says.

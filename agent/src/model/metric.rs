@@ -1,25 +1,6 @@
-//! Every exported metric's name, unit, kind and help. All outputs and docs/metrics.md read these.
-
-/// Defines each metric, and `$list` of them all.
-macro_rules! metrics {
-    ($list:ident, $group:ident: $($id:ident = $name:literal, $kind:ident, $unit:literal, $help:literal;)*) => {
-        $(#[doc = $help]
-        pub const $id: Metric = Metric { name: $name, unit: $unit, kind: Kind::$kind, help: $help, group: Group::$group };)*
-        pub(super) const $list: &[&Metric] = &[$(&$id),*];
-    };
-}
-
-mod devices;
-mod host;
-mod own;
-mod processes;
+//! What describes a metric, and the groups in which metrics are switched off.
 
 use std::str::FromStr;
-
-pub use self::devices::*;
-pub use self::host::*;
-pub use self::own::*;
-pub use self::processes::*;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -30,7 +11,7 @@ pub enum Kind {
     UpDownCounter,
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Metric {
     pub name: &'static str,
     /// In UCUM, as OpenTelemetry asks.
@@ -38,14 +19,6 @@ pub struct Metric {
     pub kind: Kind,
     pub help: &'static str,
     pub group: Group,
-}
-
-impl Metric {
-    /// Whether it is a counter of the aggregator's own. A process's began with the process, and the others
-    /// with the host or the driver.
-    pub fn starts_at_zero(&self) -> bool {
-        [&XIDS, &SOURCE_FAILURES, &FILE_LOST, &OTLP_POINTS].contains(&self)
-    }
 }
 
 /// Metrics that are switched off together.
@@ -118,26 +91,4 @@ impl Groups {
     pub fn has(self, group: Group) -> bool {
         self.off & 1 << group as u32 == 0
     }
-}
-
-/// All metrics, under the headings of the reference page. Those of a section are in one group.
-pub fn sections() -> Vec<(&'static str, Vec<&'static Metric>)> {
-    let metrics = |sums: Sums| sums.iter().map(|(_, metric)| metric);
-    vec![
-        ("A process on a device", ON_A_DEVICE.iter().copied().chain(metrics(PROCESS_SUMS)).collect()),
-        ("A whole process", WHOLE_PROCESS.to_vec()),
-        (
-            "Hardware counters of a process on a device",
-            HARDWARE_COUNTERS.iter().copied().chain(metrics(COUNTERS_SUMS)).collect(),
-        ),
-        ("A kernel", metrics(KERNEL_SUMS).collect()),
-        ("A device", DEVICE.to_vec()),
-        ("A device in detail", DEVICE_DETAIL.to_vec()),
-        ("Health", [DEVICE_HEALTH, HEALTH].concat()),
-        ("The host", HOST.to_vec()),
-        ("A core", CORE.to_vec()),
-        ("A network interface or RDMA port", NETWORK.to_vec()),
-        ("A disk or file system", DISK.to_vec()),
-        ("A source", SOURCE.to_vec()),
-    ]
 }

@@ -82,4 +82,10 @@ impl<'a> Labels<'a> {
         }
         self
     }
+
+    /// These labels, and then those of `more`.
+    #[must_use]
+    pub fn join(self, more: &Self) -> Self {
+        more.all().iter().fold(self, |labels, &(key, value)| labels.and(key, Some(value)))
+    }
 }

@@ -1,0 +1,6 @@
+//! From a region's samples to totals, cumulative sums and deltas.
+
+pub mod accumulator;
+pub mod deltas;
+pub mod estimate;
+pub mod hw_counters;

@@ -1,0 +1,101 @@
+//! The counters of a process on a device, and of a kernel. Each exports one cumulative [`Sum`].
+
+use warpmeter_proto::Counter;
+
+use crate::model::cumulative::Sum;
+use crate::model::metric::{Group, Kind, Metric};
+
+#[derive(Clone, Copy, Debug)]
+pub struct SumRow {
+    pub sum: Sum,
+    /// What follows `process.gpu.` or `gpu.kernel.` in its metrics' names.
+    pub name: &'static str,
+    pub process: Metric,
+    /// `None` if kernels do not export it.
+    pub kernel: Option<Metric>,
+}
+
+/// Whose series export a sum. Those of kernels are many, so they have only the sums that say something of one kernel.
+enum Scope {
+    Process,
+    ProcessAndKernel,
+}
+
+macro_rules! sums {
+    ($($sum:ident = $name:literal, $scope:ident, $unit:literal, $help:literal;)*) => {
+        &[$(SumRow {
+            sum: Sum::$sum,
+            name: $name,
+            process: counter(concat!("process.gpu.", $name), $unit, $help, Group::Process),
+            kernel: match Scope::$scope {
+                Scope::Process => None,
+                Scope::ProcessAndKernel => Some(counter(concat!("gpu.kernel.", $name), $unit, $help, Group::Kernel)),
+            },
+        }),*]
+    };
+}
+
+static LAUNCH_SUMS: &[SumRow] = sums! {
+    Launches = "launches", ProcessAndKernel, "{launch}", "Kernel launches, graph nodes included.";
+    Time = "time", ProcessAndKernel, "s", "GPU time of the kernels that have been timed.";
+};
+
+/// A row for each [`Counter`].
+static COUNT_SUMS: [SumRow; Counter::COUNT] = {
+    let mut rows = [count_row(Counter::PRIMARY); Counter::COUNT];
+    let mut index = 0;
+    while index < Counter::COUNT {
+        rows[index] = count_row(Counter::ALL[index]);
+        index += 1;
+    }
+    rows
+};
+
+static TIME_SUMS: &[SumRow] = sums! {
+    OccupancyTime = "occupancy_time", ProcessAndKernel, "s", "GPU time for which achieved occupancy is known.";
+    OccupiedTime = "occupied_time", ProcessAndKernel, "s", "That time, multiplied by achieved occupancy.";
+    CoveredTime = "covered_time", Process, "s", "GPU time of the kernels that have counts.";
+    LaunchesWithTime = "launches_with_time", Process, "{launch}", "Launches that GPU time includes.";
+    AllowanceTime = "allowance_time", Process, "s", "GPU time for which theoretical occupancy is known.";
+    AllowedTime = "allowed_time", Process, "s", "That time, multiplied by theoretical occupancy.";
+    CommunicationTime = "communication_time", Process, "s",
+        "GPU time of communication libraries, such as NCCL. Absent without any.";
+};
+
+/// The sums that come from hardware counters.
+pub static HW_SUMS: &[SumRow] = sums! {
+    HwWindows = "counters.windows", Process, "{window}", "Windows of hardware counters.";
+    HwSeenTime = "counters.seen_time", Process, "s",
+        "GPU time inside those windows. Over process.gpu.time, it is the share seen.";
+    HwTime = "counters.time", Process, "s", "GPU time for which counts were estimated, at the recent windows' rates.";
+    HwWarpInstructions = "counters.warp_instructions", Process, "{instruction}",
+        "Instructions executed by warps in that time, in all kernels. It includes what the twins count.";
+    HwThreadInstructions = "counters.thread_instructions", Process, "{instruction}",
+        "Those executed by threads, likewise.";
+    HwSectors = "counters.sectors", Process, "{sector}",
+        "32-byte sectors that global loads and stores touched, likewise.";
+    HwOccupiedTime = "counters.occupied_time", Process, "s", "That time, multiplied by achieved occupancy.";
+};
+
+/// All exported sums but [`HW_SUMS`].
+pub fn process_sums() -> impl Iterator<Item = &'static SumRow> {
+    LAUNCH_SUMS.iter().chain(&COUNT_SUMS).chain(TIME_SUMS)
+}
+
+pub fn kernel_sums() -> impl Iterator<Item = (Sum, &'static Metric)> {
+    process_sums().filter_map(|row| Some((row.sum, row.kernel.as_ref()?)))
+}
+
+const fn count_row(counted: Counter) -> SumRow {
+    let info = counted.info();
+    SumRow {
+        sum: Sum::Count(counted),
+        name: info.name,
+        process: counter(info.process_metric, info.unit, info.help, Group::Process),
+        kernel: Some(counter(info.kernel_metric, info.unit, info.help, Group::Kernel)),
+    }
+}
+
+const fn counter(name: &'static str, unit: &'static str, help: &'static str, group: Group) -> Metric {
+    Metric { name, unit, kind: Kind::Counter, help, group }
+}

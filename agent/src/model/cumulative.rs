@@ -1,0 +1,260 @@
+//! The cumulative sums that are exported as counters.
+//!
+//! A report revises its totals as samples arrive. A monotonic counter cannot, so each launch is accumulated once, at the
+//! estimate of that moment, and stays in the series that took it.
+
+use std::ops::{AddAssign, Index, IndexMut};
+
+use serde::{Deserialize, Serialize};
+use warpmeter_proto::Counter;
+use warpmeter_proto::text::fnv1a;
+
+use super::ratios::{self, CounterRatios, ratio, share};
+use super::snapshot::{DeviceUse, Text, Workload};
+
+/// The name of what is added up for kernels, or processes, that have no series of their own.
+pub const REST: &str = "(other)";
+/// The most processes that have series of their own.
+pub const MAX_EXPORTED: usize = 1024;
+/// The most kernel rows of all processes together.
+pub const HOST_ROWS: usize = 1280;
+/// The most kernels of a process on a device that get a row of their own.
+pub const TOP_KERNELS: usize = 10;
+/// The most rows that it has at any time, besides the one for the rest.
+pub const MAX_ROWS: usize = 2 * TOP_KERNELS;
+
+macro_rules! sums {
+    ($($(#[$doc:meta])* $id:ident = $slot:literal,)*) => {
+        /// What is added up. Times are in seconds. The catalogue's help texts describe the exported ones.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Sum {
+            /// What counting twins count.
+            Count(Counter),
+            $($(#[$doc])* $id,)*
+        }
+
+        impl Sum {
+            const NAMED: &[Self] = &[$(Self::$id),*];
+
+            /// Its index in the array that recordings and the agent's socket have.
+            const fn slot(self) -> usize {
+                match self {
+                    Self::Count(counter) => counter_slot(counter),
+                    $(Self::$id => $slot,)*
+                }
+            }
+        }
+    };
+}
+
+// Slots are a stored format, and never change. A new sum takes the next even one from 24: odd ones are for counters.
+sums! {
+    Launches = 6,
+    LaunchesWithTime = 7,
+    Time = 8,
+    CoveredTime = 9,
+    OccupancyTime = 10,
+    OccupiedTime = 11,
+    /// Warp instructions, without those of launches that had to wait for their kernel's first sample. Those arrive all at
+    /// once, and would show as a burst in a rate.
+    TimelyInstructions = 12,
+    AllowanceTime = 13,
+    AllowedTime = 14,
+    CommunicationTime = 15,
+    /// Windows of hardware counters.
+    HwWindows = 16,
+    /// The GPU time inside those windows.
+    HwSeenTime = 17,
+    /// The GPU time to which the windows' rates were applied. The next four are the results.
+    HwTime = 18,
+    HwWarpInstructions = 19,
+    HwThreadInstructions = 20,
+    HwSectors = 21,
+    HwOccupiedTime = 22,
+}
+
+/// The first release's counters have the first slots. Later ones have the odd slots after that release's last.
+const fn counter_slot(counter: Counter) -> usize {
+    const SLOTS_IN_FIRST_RELEASE: usize = 23;
+    match (counter as usize).checked_sub(Counter::IN_FIRST_RELEASE) {
+        None => counter as usize,
+        Some(appended) => SLOTS_IN_FIRST_RELEASE + 2 * appended,
+    }
+}
+
+const SLOTS: usize = {
+    let last_named = Sum::NAMED[Sum::NAMED.len() - 1].slot();
+    let last_counter = counter_slot(Counter::ALL[Counter::COUNT - 1]);
+    1 + if last_named > last_counter { last_named } else { last_counter }
+};
+
+/// Each [`Sum`], or `None` until something is known of it.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(from = "Vec<Option<f64>>")]
+pub struct Sums([Option<f64>; SLOTS]);
+
+impl Default for Sums {
+    fn default() -> Self {
+        Self([None; SLOTS])
+    }
+}
+
+impl Serialize for Sums {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.0.as_slice().serialize(serializer)
+    }
+}
+
+/// Another version may have stored more sums, or fewer.
+impl From<Vec<Option<f64>>> for Sums {
+    fn from(sums: Vec<Option<f64>>) -> Self {
+        Self(std::array::from_fn(|slot| sums.get(slot).copied().flatten()))
+    }
+}
+
+impl Sums {
+    pub fn add(&mut self, sum: Sum, amount: f64) {
+        *self[sum].get_or_insert(0.0) += amount;
+    }
+
+    /// What was added since `earlier`.
+    #[must_use]
+    pub fn since(&self, earlier: &Self) -> Self {
+        Self(std::array::from_fn(|i| self.0[i].map(|now| now - earlier.0[i].unwrap_or(0.0))))
+    }
+
+    /// Each sum, or `other`'s where it is unknown.
+    #[must_use]
+    pub fn or(&self, other: &Self) -> Self {
+        Self(std::array::from_fn(|i| self.0[i].or(other.0[i])))
+    }
+
+    pub fn instructions_per_second(&self, wall_seconds: f64) -> Option<f64> {
+        ratio(self[Sum::TimelyInstructions]?, wall_seconds)
+    }
+
+    pub fn occupancy(&self) -> Option<f64> {
+        share(self[Sum::OccupiedTime]?, self[Sum::OccupancyTime]?)
+    }
+
+    pub fn theoretical_occupancy(&self) -> Option<f64> {
+        share(self[Sum::AllowedTime]?, self[Sum::AllowanceTime]?)
+    }
+
+    pub fn hw_occupancy(&self) -> Option<f64> {
+        share(self[Sum::HwOccupiedTime]?, self[Sum::HwTime]?)
+    }
+
+    pub fn hw_seen_share(&self) -> Option<f64> {
+        share(self[Sum::HwSeenTime]?, self[Sum::Time]?)
+    }
+
+    /// `unlisted_launches` are those of the same period that no sum includes.
+    pub fn coverage(&self, unlisted_launches: u64) -> Option<f64> {
+        let launches = self[Sum::Launches]? + unlisted_launches as f64;
+        ratios::coverage(self[Sum::CoveredTime]?, self[Sum::Time]?, self[Sum::LaunchesWithTime]?, launches)
+    }
+}
+
+impl CounterRatios for Sums {
+    fn count(&self, counter: Counter) -> Option<f64> {
+        self[Sum::Count(counter)]
+    }
+}
+
+impl Index<Sum> for Sums {
+    type Output = Option<f64>;
+
+    fn index(&self, sum: Sum) -> &Option<f64> {
+        &self.0[sum.slot()]
+    }
+}
+
+impl IndexMut<Sum> for Sums {
+    fn index_mut(&mut self, sum: Sum) -> &mut Option<f64> {
+        &mut self.0[sum.slot()]
+    }
+}
+
+impl AddAssign for Sums {
+    fn add_assign(&mut self, other: Self) {
+        for (ours, theirs) in self.0.iter_mut().zip(other.0) {
+            if let Some(amount) = theirs {
+                *ours.get_or_insert(0.0) += amount;
+            }
+        }
+    }
+}
+
+/// Everything that is exported of one process.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ProcessCounters {
+    /// Tells apart programs with the same PID, or with none, and one program before and after
+    /// the aggregator restarted.
+    pub instance: u64,
+    pub pid: Option<u32>,
+    pub uid: u32,
+    pub name: Text,
+    pub workload: Workload,
+    pub cpu_cores: Option<f64>,
+    /// Another aggregator sends these.
+    pub exported_elsewhere: bool,
+    pub running: bool,
+    pub started_unix_nanos: u64,
+    pub ended_unix_nanos: Option<u64>,
+    pub wall_seconds: f64,
+    pub overhead_seconds: f64,
+    pub unlisted_launches: u64,
+    pub opaque_graph_launches: u64,
+    /// Whether it gets the windows of hardware counters that it was asked for.
+    pub gets_windows: Option<bool>,
+    pub devices: Vec<DeviceCounters>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DeviceCounters {
+    pub usage: DeviceUse,
+    pub sums: Sums,
+    pub rows: Vec<KernelRow>,
+    /// What kernels added while they had no row.
+    pub rest: Sums,
+}
+
+impl DeviceCounters {
+    /// What was added on this device since an `earlier` reading of its process.
+    pub fn sums_since(&self, earlier: &ProcessCounters) -> Sums {
+        let earlier = earlier.devices.iter().find(|other| other.usage.device == self.usage.device);
+        self.sums.since(&earlier.map(|earlier| earlier.sums).unwrap_or_default())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct KernelRow {
+    /// A hash of its symbol.
+    pub id: Text,
+    /// The short one.
+    pub name: Text,
+    pub sums: Sums,
+}
+
+/// Tells apart kernels whose short names are alike: the symbol's 64-bit FNV-1a hash, which is the
+/// same on every host and in every version.
+pub fn kernel_id(symbol: &str) -> String {
+    format!("{:016x}", fnv1a(symbol.bytes()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_sum_has_a_slot_of_its_own() {
+        let mut sums = Sums::default();
+        for sum in Counter::ALL.map(Sum::Count).iter().chain(Sum::NAMED) {
+            assert_eq!(sums[*sum].replace(1.0), None, "{sum:?}");
+        }
+    }
+}

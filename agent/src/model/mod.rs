@@ -1,0 +1,15 @@
+//! The data that the rest of the agent passes around, and what can be derived from it without any state.
+//!
+//! A [`snapshot`] has two views of each process's counters. Its [`totals`] are the best estimate so far, which later
+//! samples revise; reports show those. Its [`cumulative`] sums never go down, and are exported: [`points`] turns them
+//! into the metrics of the [`catalogue`].
+
+pub mod catalogue;
+pub mod cumulative;
+pub mod labels;
+pub mod metric;
+pub mod points;
+pub mod ratios;
+pub mod series;
+pub mod snapshot;
+pub mod totals;

@@ -1,0 +1,129 @@
+//! Estimated totals over the launches of a shape, a kernel or a process, as a report has them.
+
+use std::fmt;
+
+use serde::de::{IgnoredAny, MapAccess, Visitor};
+use serde::ser::SerializeMap;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use warpmeter_proto::{Counter, PerCounter};
+
+use super::ratios::{CounterRatios, WeightedMean, share};
+
+/// An `_error` is one standard error. In JSON, each of `counts` is a field with its counter's name.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Totals {
+    pub launches: u64,
+    pub gpu_time_seconds: Option<f64>,
+    pub gpu_time_seconds_error: Option<f64>,
+    #[serde(flatten, deserialize_with = "counts_by_name")]
+    pub counts: PerCounter<Option<u64>>,
+    pub warp_instructions_error: Option<f64>,
+    pub occupancy: Option<f64>,
+    pub coalescence: Option<f64>,
+    pub branch_divergence: Option<f64>,
+}
+
+impl CounterRatios for Totals {
+    fn count(&self, counter: Counter) -> Option<f64> {
+        self.counts[counter].map(|count| count as f64)
+    }
+}
+
+impl Totals {
+    /// Fills in the fields that follow from `counts`.
+    #[must_use]
+    pub fn with_ratios(self) -> Self {
+        Self { coalescence: self.coalescence(), branch_divergence: self.branch_divergence(), ..self }
+    }
+
+    pub fn has_counts(&self) -> bool {
+        self.counts[Counter::PRIMARY].is_some()
+    }
+
+    /// The totals of `launches` of these launches, each taken at the mean.
+    pub fn part(&self, launches: u64) -> Self {
+        let factor = share(launches as f64, self.launches as f64).unwrap_or(0.0);
+        let scale = |amount: Option<f64>| amount.map(|amount| amount * factor);
+        Self {
+            launches,
+            gpu_time_seconds: scale(self.gpu_time_seconds),
+            gpu_time_seconds_error: scale(self.gpu_time_seconds_error),
+            counts: PerCounter::from_fn(|counter| scale(self.count(counter)).map(|count| count.round() as u64)),
+            warp_instructions_error: scale(self.warp_instructions_error),
+            ..*self
+        }
+    }
+
+    /// Adds up each field over the parts that have it. Errors add in quadrature, as those of independent estimates do.
+    pub fn sum<'a>(parts: impl Iterator<Item = &'a Self> + Clone) -> Self {
+        let count = |counter| parts.clone().filter_map(|it| it.counts[counter]).reduce(u64::saturating_add);
+        let error = |field: fn(&Self) -> Option<f64>| parts.clone().filter_map(field).reduce(f64::hypot);
+        let sum = Self {
+            launches: parts.clone().map(|it| it.launches).fold(0, u64::saturating_add),
+            gpu_time_seconds: parts.clone().filter_map(|it| it.gpu_time_seconds).reduce(|a, b| a + b),
+            gpu_time_seconds_error: error(|it| it.gpu_time_seconds_error),
+            counts: PerCounter::from_fn(count),
+            warp_instructions_error: error(|it| it.warp_instructions_error),
+            occupancy: WeightedMean::of(parts.clone().map(|it| (it.occupancy, it.gpu_time_seconds))).value(),
+            ..Self::default()
+        };
+        sum.with_ratios()
+    }
+}
+
+/// Written out, so that each error stays next to its value.
+impl Serialize for Totals {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Self {
+            launches,
+            gpu_time_seconds,
+            gpu_time_seconds_error,
+            counts,
+            warp_instructions_error,
+            occupancy,
+            coalescence,
+            branch_divergence,
+        } = self;
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("launches", launches)?;
+        map.serialize_entry("gpu_time_seconds", gpu_time_seconds)?;
+        map.serialize_entry("gpu_time_seconds_error", gpu_time_seconds_error)?;
+        for counter in Counter::ALL {
+            map.serialize_entry(counter.info().name, &counts[counter])?;
+            if counter == Counter::WarpInstructions {
+                map.serialize_entry("warp_instructions_error", warp_instructions_error)?;
+            }
+        }
+        map.serialize_entry("occupancy", occupancy)?;
+        map.serialize_entry("coalescence", coalescence)?;
+        map.serialize_entry("branch_divergence", branch_divergence)?;
+        map.end()
+    }
+}
+
+/// Picks the counters out of an object's fields. One that an older version did not write is unknown.
+fn counts_by_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PerCounter<Option<u64>>, D::Error> {
+    struct Fields;
+
+    impl<'de> Visitor<'de> for Fields {
+        type Value = PerCounter<Option<u64>>;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("an object")
+        }
+
+        fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<Self::Value, M::Error> {
+            let mut counts = PerCounter::default();
+            while let Some(name) = map.next_key::<String>()? {
+                match Counter::ALL.into_iter().find(|counter| counter.info().name == name) {
+                    Some(counter) => counts[counter] = map.next_value()?,
+                    None => _ = map.next_value::<IgnoredAny>()?,
+                }
+            }
+            Ok(counts)
+        }
+    }
+
+    deserializer.deserialize_map(Fields)
+}
