@@ -1,34 +1,41 @@
-//! `libwarpmeter.so`: preloaded into a CUDA program, it counts every kernel launch, and now and
-//! then runs a kernel's twin in its place.
+//! `libwarpmeter.so`: preloaded into a CUDA program, it counts every kernel launch, and now and then runs a kernel's
+//! twin in its place. docs/architecture.md follows one sampled launch through the modules, and gives the lock order.
 //!
-//! ```text
-//! hooks -> launch -> registry (what was launched) ---------------------------> region -> publisher -> aggregators
-//!             \-> sampler (whether to measure it) -> sampling (twins, results) -/
-//! ```
+//! A module imports only from those above it:
 //!
-//! Three rules hold throughout. In any doubt the program's own call goes through untouched. No
-//! thread is held up for work that is not its own: see [`quiesce`]. And nothing happens, not even
-//! a thread's start, until the program uses CUDA.
+//! | Module | Holds |
+//! |---|---|
+//! | [`sys`] | libc and the dynamic loader |
+//! | [`driver`] | CUDA's and CUPTI's types and calls |
+//! | [`config`] | The environment, the live settings and the kill switch |
+//! | [`shm`] | The shared memory, and the link to aggregators |
+//! | [`registry`] | The program's own modules, kernels, contexts and graphs |
+//! | [`policy`] | Which launches to sample. It is pure, and simulated in tests |
+//! | [`budget`] | What sampling may cost, and has cost |
+//! | [`quiesce`] | When a module may be loaded |
+//! | [`twins`] | Building and loading twins, and which kernels may have them |
+//! | [`measure`] | One sample, from its launch to its result |
+//! | [`hw_counters`] | Windows of the GPU's hardware counters |
+//! | [`runtime`] | The owner of all those parts, and the library's thread |
+//! | [`launch`] | The fast path |
+//! | [`hooks`] | The exported functions |
 //!
-//! `unsafe` is in `hooks` (the program's pointers), `cuda` (the driver), `cupti` (the counters) and `system` (libc).
+//! Three rules hold throughout. In any doubt the program's own call goes through untouched. By default, no thread is
+//! held up for work that is not its own. And no thread is started until the program uses CUDA.
+//!
+//! `unsafe` is in `hooks` (the program's pointers), `driver` and `sys`, and once in `runtime`, for a thread-local flag.
 
-mod cache;
-mod cuda;
-mod cupti;
+mod budget;
+mod config;
+mod driver;
 mod hooks;
+mod hw_counters;
 mod launch;
-mod monitor;
-mod publisher;
+mod measure;
+mod policy;
 mod quiesce;
-mod region;
 mod registry;
-mod sampler;
-mod sampling;
-mod system;
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-/// A panic turns the library off, so what a poisoned lock guards is only ever tidied up.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+mod runtime;
+mod shm;
+mod sys;
+mod twins;

@@ -4,25 +4,15 @@
 //! for long is forwarded from frames that own nothing with a destructor, and all else runs with cancellation deferred.
 
 use std::cell::Cell;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use crate::cuda::Status;
-use crate::launch::Launch;
-use crate::monitor::Monitor;
-use crate::system::{arithmetic, cancellation, stack};
+use super::stream_calls::is_unknown_call_linked;
+use crate::driver::{Launch, Status};
+use crate::launch;
+use crate::runtime::{self, Runtime};
 
-thread_local! {
-    /// Set while a hook runs. Another interposer may lead a call back to us, and it counts once.
-    static INSIDE: Cell<bool> = const { Cell::new(false) };
-}
-
-/// Lets all calls of this thread go straight through. CUPTI may make some on the library's own.
-pub fn bypass() {
-    INSIDE.set(true);
-}
-
+/// A call whose handler runs under [`runtime::guard`].
 pub struct Call<'a> {
-    pub monitor: &'static Monitor,
+    pub runtime: &'static Runtime,
     /// The address of the function that the program meant.
     pub target: usize,
     /// Whether a null stream is the thread's own default stream.
@@ -40,48 +30,30 @@ impl Call<'_> {
         status == Status::SUCCESS
     }
 
-    /// Says that another call has done this one's work.
+    /// Says that another call has done this one's work, so that it succeeds without reaching the driver.
     pub fn fulfil(&self) {
         self.status.set(Some(Status::SUCCESS));
     }
 }
 
-/// Runs `hook` unless the library is off or has not started, or this is a call within a hook.
-///
-/// Outside [`guard`], `hook` must not panic, compute with floats or use much stack.
-#[inline(always)]
-pub fn if_active<T>(hook: impl FnOnce(&'static Monitor) -> Option<T>) -> Option<T> {
-    let monitor = Monitor::started()?;
-    // Finding a thread-local variable is a call in a shared library, so it is done once.
-    // SAFETY: the variable has no destructor, and so lives as long as this thread.
-    let inside = unsafe { &*INSIDE.with(std::ptr::from_ref) };
-    if inside.replace(true) {
-        return None;
-    }
-    let result = hook(monitor);
-    inside.set(false);
-    result
+/// A call that is frequent or may wait for long. Its handler forwards it exactly once, and calls [`runtime::guard`] only
+/// if need be.
+#[derive(Clone, Copy)]
+pub struct Light<F> {
+    pub original: F,
+    /// Whether a null stream is the thread's own default stream.
+    pub per_thread: bool,
+}
+
+/// The runtime, which is started if it has not been. Call it under [`runtime::guard`].
+pub fn start_runtime() -> Option<&'static Runtime> {
+    Runtime::start(is_unknown_call_linked)
 }
 
 /// Makes a launch by the fast path. `None` if it needs [`intercept`].
 #[inline(always)]
-pub fn pass_on(launch: &Launch, original: impl FnOnce() -> Status) -> Option<Status> {
-    if_active(|monitor| crate::launch::pass_on(monitor, launch, original))
-}
-
-/// Runs the library's code on a thread of the program's, whatever that thread's stack and state. A panic turns it off.
-#[inline(never)]
-pub fn guard(work: impl FnOnce(&arithmetic::Standard)) {
-    let (_deferred, standard, mut work) = (cancellation::Deferred::new(), arithmetic::Standard::new(), Some(work));
-    let mut has_finished = false;
-    stack::with_room(&mut || {
-        if let Some(work) = work.take() {
-            has_finished = catch_unwind(AssertUnwindSafe(|| work(&standard))).is_ok();
-        }
-    });
-    if !has_finished && let Some(monitor) = Monitor::started() {
-        monitor.stop();
-    }
+pub fn fast_path(launch: &Launch, original: impl FnOnce() -> Status) -> Option<Status> {
+    runtime::if_active(|runtime| launch::fast_path(&runtime.quiesce, launch, original))
 }
 
 /// Runs `handler`, and then the call if the handler did not, even if it panicked.
@@ -92,27 +64,24 @@ pub fn intercept(
     original: &dyn Fn() -> Status,
     handler: impl FnOnce(&Call<'_>),
 ) -> Status {
-    if Monitor::is_off() || INSIDE.replace(true) {
+    if Runtime::is_off() {
+        return original();
+    }
+    let is_outermost = runtime::enter_hook();
+    if !is_outermost {
         return original();
     }
     let status = Cell::new(None);
-    guard(|standard| {
-        if let Some(monitor) = Monitor::get() {
-            handler(&Call { monitor, target, per_thread, original: &|| standard.aside(original), status: &status });
+    runtime::guard(|standard| {
+        if let Some(runtime) = start_runtime() {
+            let original = &|| standard.in_programs_state(original);
+            handler(&Call { runtime, target, per_thread, original, status: &status });
         }
     });
     let status = match status.get() {
         Some(status) => status,
         None => original(),
     };
-    INSIDE.set(false);
+    runtime::leave_hook();
     status
-}
-
-/// A call that is frequent or may wait for long. Its handler forwards it exactly once, and calls [`guard`] if need be.
-#[derive(Clone, Copy)]
-pub struct Light<F> {
-    pub original: F,
-    /// Whether a null stream is the thread's own default stream.
-    pub per_thread: bool,
 }

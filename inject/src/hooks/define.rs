@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use crate::cuda;
-use crate::system::loader;
+use crate::driver;
+use crate::sys::loader;
 
 /// The most functions that one hook can wrap.
 pub const WRAPPERS: usize = 16;
@@ -38,7 +38,7 @@ pub fn claim(slots: &[AtomicUsize], wanted: usize) -> Option<usize> {
 pub fn hidden(known: &AtomicUsize, name: &CStr) -> Option<usize> {
     if known.load(Relaxed) == 0 {
         // A library that was opened with RTLD_LOCAL has a driver that is not next in any order.
-        known.store(loader::next_symbol(name).or_else(|| cuda::driver_symbol(name))?, Release);
+        known.store(loader::next_symbol(name).or_else(|| driver::driver_symbol(name))?, Release);
     }
     // Another thread may have only just loaded the driver.
     Some(known.load(Acquire))
@@ -51,7 +51,7 @@ macro_rules! export {
         #[allow(non_snake_case)]
         unsafe extern "C-unwind" fn $name($($argument: $type),*) -> Status {
             static TARGET: AtomicUsize = AtomicUsize::new(0);
-            match hidden(&TARGET, crate::system::c_name!($name)) {
+            match hidden(&TARGET, crate::sys::c_name!($name)) {
                 // SAFETY: the symbol has this signature, and the arguments are the caller's.
                 Some(target) => unsafe { enter(target, $per_thread, $($argument),*) },
                 None => Status::NOT_FOUND,
@@ -80,7 +80,7 @@ macro_rules! enter {
                 // SAFETY: as for a handler.
                 let launch: Option<Launch> = unsafe { $launch };
                 if let Some(launch) = launch
-                    && let Some(status) = call::pass_on(&launch.with_explicit_stream(per_thread), _original)
+                    && let Some(status) = call::fast_path(&launch.with_explicit_stream(per_thread), _original)
                 {
                     return status;
                 }
@@ -138,8 +138,8 @@ macro_rules! hooks {
             $($(export!($per_thread, true, $signature);)*)?
 
             pub static HOOK: Hook = Hook {
-                exports: &[$((crate::system::c_name!($export), false)),* $($(, (crate::system::c_name!($per_thread), true))*)?],
-                names: &[$((crate::system::c_name!($name), $versions)),*],
+                exports: &[$((crate::sys::c_name!($export), false)),* $($(, (crate::sys::c_name!($per_thread), true))*)?],
+                names: &[$((crate::sys::c_name!($name), $versions)),*],
                 slots: [const { AtomicUsize::new(0) }; WRAPPERS],
                 wrapper: |slot| ALL_WRAPPERS[slot] as usize,
             };

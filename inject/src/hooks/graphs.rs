@@ -4,18 +4,17 @@ use std::ffi::c_void;
 use std::mem::offset_of;
 use std::time::Instant;
 
-use warpmeter_proto::Tally;
-
 use super::call::Call;
-use crate::cuda::{Graph, GraphExec, GraphNode, KernelNode, node};
+use crate::driver::{Graph, GraphExec, GraphNode, KernelNode, node};
+use crate::measure::Resolver;
 
 /// Reading a graph is overhead, but no sample, and so is not taken from the budget.
-fn tallied(call: &Call<'_>, read: impl FnOnce()) {
+fn as_overhead(call: &Call<'_>, read: impl FnOnce(&Resolver<'_>)) {
     let started = Instant::now();
-    read();
-    call.monitor
-        .region()
-        .inspect(|region| region.counter.tally(Tally::OverheadNanos, started.elapsed().as_nanos() as u64));
+    if let Some(region) = call.runtime.region() {
+        read(&call.runtime.resolver(region));
+        region.add_overhead(started.elapsed());
+    }
 }
 
 /// # Safety
@@ -24,13 +23,22 @@ pub unsafe fn instantiate(call: &Call<'_>, exec: *mut GraphExec, graph: Graph, f
     if call.forward() {
         // SAFETY: the call succeeded, so it wrote the handle.
         let exec = unsafe { *exec };
-        tallied(call, || call.monitor.graphs.instantiated(call.monitor, exec, graph, flags()));
+        as_overhead(call, |resolver| call.runtime.executables.instantiated(resolver, exec, graph, flags()));
     }
 }
 
 pub fn update(call: &Call<'_>, exec: GraphExec, child: Option<GraphNode>, graph: Graph) {
     if call.forward() {
-        tallied(call, || call.monitor.graphs.updated(call.monitor, exec, child, graph));
+        as_overhead(call, |resolver| call.runtime.executables.updated(resolver, exec, child, graph));
+    }
+}
+
+/// The source of an executable may be kept, though the program is told that it has been destroyed.
+pub fn destroy_source(call: &Call<'_>, graph: Graph) {
+    let Some(region) = call.runtime.existing_region() else { return };
+    let is_deferred = call.runtime.executables.defer_destruction(region, graph);
+    if is_deferred {
+        call.fulfil();
     }
 }
 
@@ -46,7 +54,9 @@ pub unsafe fn set_kernel(
         let size = if is_second_version { size_of::<KernelNode>() } else { offset_of!(KernelNode, kernel) };
         // SAFETY: the call succeeded, so it read this many bytes. Any bytes are a valid `KernelNode`.
         unsafe { parameters.cast::<u8>().copy_to_nonoverlapping((&raw mut kernel).cast(), size) };
-        call.monitor.graphs.kernel_set(call.monitor, exec, node, &kernel);
+        if let Some(region) = call.runtime.region() {
+            call.runtime.executables.kernel_set(&call.runtime.resolver(region), exec, node, &kernel);
+        }
     }
 }
 
@@ -60,7 +70,7 @@ pub unsafe fn set_node(call: &Call<'_>, exec: GraphExec, node: GraphNode, parame
             match *parameters.cast::<i32>() {
                 node::KERNEL => set_kernel(call, exec, node, own, true),
                 node::CHILD_GRAPH => update(call, exec, Some(node), *own.cast::<Graph>()),
-                _ => call.monitor.graphs.changing(exec),
+                _ => call.runtime.executables.changing_other_node(exec),
             }
         }
     }

@@ -4,9 +4,12 @@ use std::ffi::c_void;
 use std::ptr;
 
 use super::call::Call;
-use crate::cuda::{DeviceLaunch, Function, LaunchAttributes, LaunchConfig, Pointers, Size, Status, Stream, arguments};
-use crate::launch::{self, Launch, Submit};
-use crate::sampling::Twin;
+use crate::driver::{
+    DeviceLaunch, Function, Launch, LaunchAttributes, LaunchConfig, Pointers, Size, Status, Stream, arguments,
+};
+use crate::launch::slow_path;
+use crate::measure::Submit;
+use crate::twins::Twin;
 
 #[inline]
 pub fn describe(function: Function, grid: [u32; 3], block: [u32; 3], shared_bytes: u32, stream: Stream) -> Launch {
@@ -59,7 +62,10 @@ impl<F: Fn(Function, Pointers, Pointers) -> Status> Submit for Submission<'_, F>
             }
             _ => return false,
         };
-        (status == Status::SUCCESS).then(|| self.call.fulfil()).is_some()
+        if status == Status::SUCCESS {
+            self.call.fulfil();
+        }
+        status == Status::SUCCESS
     }
 }
 
@@ -106,7 +112,11 @@ pub unsafe fn plain(call: &Call<'_>, launch: Launch, parameters: Pointers, extra
     };
     let attributes = if cooperative { LaunchAttributes::COOPERATIVE } else { launch.attributes };
     let launch = Launch { attributes, ..launch.with_explicit_stream(call.per_thread) };
-    launch::kernel(call.monitor, &launch, &Submission { call, parameters, extra: extra.unwrap_or_default(), relaunch });
+    slow_path::kernel(
+        call.runtime,
+        &launch,
+        &Submission { call, parameters, extra: extra.unwrap_or_default(), relaunch },
+    );
 }
 
 pub unsafe fn configured(
@@ -124,11 +134,11 @@ pub unsafe fn configured(
         std::mem::transmute::<usize, Configured>(call.target)(config, twin, parameters, extra)
     };
     let launch = launch.with_explicit_stream(call.per_thread);
-    launch::kernel(call.monitor, &launch, &Submission { call, parameters, extra, relaunch });
+    slow_path::kernel(call.runtime, &launch, &Submission { call, parameters, extra, relaunch });
 }
 
 pub unsafe fn on_devices(call: &Call<'_>, list: *const DeviceLaunch, count: u32) {
-    let _pass = call.monitor.gate.enter();
+    let _inside = call.runtime.quiesce.gate.enter();
     if call.forward() {
         // SAFETY: the call succeeded, so the list has this many entries.
         for entry in unsafe { std::slice::from_raw_parts(list, count as usize) } {
@@ -138,16 +148,22 @@ pub unsafe fn on_devices(call: &Call<'_>, list: *const DeviceLaunch, count: u32)
                 stream: entry.stream.explicit(false),
                 attributes: LaunchAttributes::COOPERATIVE,
             };
-            launch::count_only(call.monitor, &launch);
+            count_only(call, &launch);
         }
+    }
+}
+
+fn count_only(call: &Call<'_>, launch: &Launch) {
+    if let Some(region) = call.runtime.region() {
+        slow_path::count_only(&call.runtime.resolver(region), launch);
     }
 }
 
 /// The launches of CUDA 3, whose blocks have a size that was set earlier.
 pub fn deprecated(call: &Call<'_>, function: Function, [width, height]: [u32; 2], stream: Stream) {
-    let _pass = call.monitor.gate.enter();
+    let _inside = call.runtime.quiesce.gate.enter();
     if call.forward() {
         let launch = describe(function, [width, height, 1], [0; 3], 0, stream.explicit(false));
-        launch::count_only(call.monitor, &launch);
+        count_only(call, &launch);
     }
 }

@@ -6,10 +6,11 @@ use std::mem::transmute;
 use super::call::{self, Call};
 use super::stream_calls::{self, Effect};
 use super::table::{self, KNOWN_VERSION};
-use crate::cuda::{self, Status};
-use crate::monitor::{Monitor, is_set};
+use crate::config::is_set;
+use crate::driver::{self, Status};
 use crate::quiesce::UNSEEN_CALL;
-use crate::system::loader::{self, Dlsym, Object};
+use crate::runtime;
+use crate::sys::loader::{self, Dlsym, Object};
 
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 compile_error!("the hook on dlsym is written for x86-64 and aarch64 alone");
@@ -81,9 +82,9 @@ fn or_lose_track(wrapper: Option<usize>) -> Option<usize> {
 
 /// The program has a function of the driver whose calls no hook will see.
 fn note_unseen_call() {
-    call::guard(|_| {
-        if let Some(monitor) = Monitor::get() {
-            monitor.hazards.lose_track(UNSEEN_CALL);
+    runtime::guard(|_| {
+        if let Some(runtime) = call::start_runtime() {
+            runtime.quiesce.hazards.lose_track(UNSEEN_CALL);
         }
     });
 }
@@ -117,7 +118,7 @@ unsafe extern "C" fn find_hooked(handle: *mut c_void, name: *const c_char) -> *m
         return wrapper.map_or(found, |wrapper| wrapper as *mut c_void);
     }
     // Our export must not make a program believe that a driver is loaded, or has this function.
-    let in_own_scope = handle == libc::RTLD_DEFAULT && cuda::driver_symbol(symbol).is_some();
+    let in_own_scope = handle == libc::RTLD_DEFAULT && driver::driver_symbol(symbol).is_some();
     if in_own_scope || loader::next_symbol(symbol).is_some() {
         return found;
     }

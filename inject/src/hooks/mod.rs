@@ -15,6 +15,3 @@ mod stream_calls;
 mod streams;
 mod table;
 mod waits;
-
-pub use call::{bypass, guard};
-pub use stream_calls::is_unknown_call_linked;

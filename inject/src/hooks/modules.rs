@@ -8,9 +8,8 @@ use std::time::{Duration, Instant};
 use warpmeter_sass::image;
 
 use super::call::Call;
-use crate::cuda::{Context, Function, JitOption, Module};
-use crate::registry::Loaded;
-use crate::sampling;
+use crate::driver::{Context, Function, JitOption, Module};
+use crate::registry::ImageSource;
 
 /// The compiler wraps a fatbin in a structure with this magic, and the fatbin's address at byte 8.
 const WRAPPER_MAGIC: u32 = 0x4662_43B1;
@@ -62,30 +61,30 @@ pub unsafe fn load(call: &Call<'_>, handle: *mut Module, is_library: bool, sourc
     // SAFETY: the call succeeded, so it read the source and wrote the handle.
     let (handle, loaded) = unsafe {
         let loaded = match source {
-            Source::Memory(image) => accepted(image.cast()).map(Loaded::Memory),
+            Source::Memory(image) => accepted(image.cast()).map(ImageSource::Memory),
             Source::File(path) => {
-                std::fs::read(OsStr::from_bytes(CStr::from_ptr(path).to_bytes())).ok().map(Loaded::File)
+                std::fs::read(OsStr::from_bytes(CStr::from_ptr(path).to_bytes())).ok().map(ImageSource::File)
             }
         };
-        (*handle, loaded.unwrap_or(Loaded::Unreadable))
+        (*handle, loaded.unwrap_or(ImageSource::Unreadable))
     };
-    call.monitor.modules.loaded(handle, is_library, loaded, options);
-    sampling::preload::after_program_load(call.monitor, None, waited);
+    call.runtime.modules.loaded(handle, is_library, loaded, options);
+    call.runtime.after_load(None, waited);
 }
 
 /// A twin that is being loaded uses its original's handles, and does so with the gate closed.
 pub fn unload(call: &Call<'_>, module: Module) {
-    let _pass = call.monitor.gate.enter();
-    call.monitor.modules.unloading(module);
+    let _inside = call.runtime.quiesce.gate.enter();
+    call.runtime.modules.unloading(module);
 }
 
 pub unsafe fn by_name(call: &Call<'_>, handle: *mut Function, from: Module, name: *const c_char, is_kernel: bool) {
     load_function(call, || {
         // SAFETY: the call succeeded, so it read the name and wrote the handle.
         let (handle, name) = unsafe { (*handle, CStr::from_ptr(name)) };
-        call.monitor.modules.got_by_name(handle, from, &name.to_string_lossy(), is_kernel);
+        call.runtime.modules.got_by_name(handle, from, &name.to_string_lossy(), is_kernel);
         // Naming a library's kernel loads nothing.
-        (!is_kernel).then_some(handle)
+        if is_kernel { None } else { Some(handle) }
     });
 }
 
@@ -93,7 +92,7 @@ pub unsafe fn from_kernel(call: &Call<'_>, handle: *mut Function, kernel: Functi
     load_function(call, || {
         // SAFETY: the call succeeded, so it wrote the handle.
         let handle = unsafe { *handle };
-        call.monitor.modules.got_from_kernel(handle, kernel);
+        call.runtime.modules.got_from_kernel(handle, kernel);
         Some(handle)
     });
 }
@@ -102,28 +101,29 @@ pub unsafe fn from_kernel(call: &Call<'_>, handle: *mut Function, kernel: Functi
 pub unsafe fn expose(call: &Call<'_>, module: Module, name: *const c_char) {
     if forward_load(call).is_some() {
         // SAFETY: the call succeeded, so it read the name.
-        call.monitor.modules.expose(module, &unsafe { CStr::from_ptr(name) }.to_string_lossy());
+        call.runtime.modules.expose(module, &unsafe { CStr::from_ptr(name) }.to_string_lossy());
     }
 }
 
 /// A call about a function, which makes lazy loading load it. Programs make many in a row for the same one.
 pub fn prepare(call: &Call<'_>, function: Function) {
     thread_local!(static LATEST: Cell<Function> = const { Cell::new(Function(0)) });
-    if LATEST.replace(function) != function {
+    if LATEST.get() != function {
+        LATEST.set(function);
         load_function(call, || Some(function));
     }
 }
 
 /// Makes a call in which the driver may load a function. If it succeeded, `loaded` says which.
 fn load_function(call: &Call<'_>, loaded: impl FnOnce() -> Option<Function>) {
-    let _first_use = Context::current().and_then(|context| call.monitor.lazy_loads.begin(context));
+    let _first_use = Context::current().and_then(|context| call.runtime.lazy_loads.begin(context));
     if let Some(waited) = forward_load(call) {
-        sampling::preload::after_program_load(call.monitor, loaded(), waited);
+        call.runtime.after_load(loaded(), waited);
     }
 }
 
 /// Makes a call in which the driver may load code. If it succeeded, gives the time that it took.
 fn forward_load(call: &Call<'_>) -> Option<Duration> {
-    let (_loading, started) = (call.monitor.hazards.program_load(), Instant::now());
-    call.forward().then(|| started.elapsed())
+    let (_loading, started) = (call.runtime.quiesce.hazards.program_load(), Instant::now());
+    if call.forward() { Some(started.elapsed()) } else { None }
 }

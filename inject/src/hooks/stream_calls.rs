@@ -15,11 +15,11 @@ use std::sync::atomic::Ordering::Acquire;
 
 use super::call::{self, Light};
 use super::define::{claim, hidden};
+use super::waits::Awaited;
 use super::{streams, table, waits};
-use crate::cuda::{Status, Stream};
-use crate::monitor::Monitor;
-use crate::sampling::Awaited;
-use crate::system::loader;
+use crate::driver::{Status, Stream};
+use crate::runtime::{self, Runtime};
+use crate::sys::loader;
 
 /// What a call can do to a stream.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -94,7 +94,7 @@ unsafe fn enter(target: usize, effect: Effect, per_thread: bool, words: &Words) 
         }
         Effect::ContextWait => call::intercept(target, per_thread, &original, streams::context_wait),
         Effect::SharesEvent => {
-            call::intercept(target, per_thread, &original, |call| call.monitor.hazards.share_event())
+            call::intercept(target, per_thread, &original, |call| call.runtime.quiesce.hazards.share_event())
         }
         Effect::Unknown => call::intercept(target, per_thread, &original, |call| streams::unknown(call, Stream(a))),
     }
@@ -103,25 +103,25 @@ unsafe fn enter(target: usize, effect: Effect, per_thread: bool, words: &Words) 
 /// `stream` is the one that a wait is for, or no stream's handle if that is not known.
 #[inline]
 fn submit(effect: Effect, stream: Stream, original: impl Fn() -> Status) -> Status {
-    if Monitor::started().is_none() && !Monitor::is_off() {
-        call::guard(|_| _ = Monitor::get());
+    if Runtime::active().is_none() && !Runtime::is_off() {
+        runtime::guard(|_| _ = call::start_runtime());
     }
-    let inside_gate = call::if_active(|monitor| {
+    let inside_gate = runtime::if_active(|Runtime { quiesce, .. }| {
         // A thread that is cancelled in the call stays inside, and nothing is loaded from then on.
-        let pass = ManuallyDrop::new(monitor.gate.enter());
+        let inside = ManuallyDrop::new(quiesce.gate.enter());
         let may_wait =
-            effect == Effect::ExternalWait || effect == Effect::EventWait && monitor.hazards.has_shared_events();
+            effect == Effect::ExternalWait || effect == Effect::EventWait && quiesce.hazards.has_shared_events();
         if may_wait {
-            monitor.hazards.note_external_wait();
+            quiesce.hazards.note_external_wait();
         }
         let status = original();
-        if status == Status::SUCCESS && !monitor.streams.knows_current_context() {
-            call::guard(|_| monitor.streams.note_current_context());
+        if status == Status::SUCCESS && !quiesce.streams.knows_current_context() {
+            runtime::guard(|_| quiesce.streams.note_current_context());
         }
-        if may_wait && monitor.exact.is_some() {
-            call::guard(|_| monitor.streams.note_waiting(stream));
+        if may_wait && quiesce.is_exact() {
+            runtime::guard(|_| quiesce.streams.note_waiting(stream));
         }
-        drop(ManuallyDrop::into_inner(pass));
+        drop(ManuallyDrop::into_inner(inside));
         Some(status)
     });
     match inside_gate {
@@ -231,7 +231,7 @@ pub fn unknown(symbol: &CStr) -> Option<bool> {
     let (name, per_thread) = split_suffix(name);
     let has_variant =
         |suffix| CString::new(format!("{name}{suffix}")).is_ok_and(|it| loader::is_defined(b"libcuda.so", &it));
-    PER_THREAD_SUFFIXES.into_iter().any(has_variant).then_some(per_thread)
+    if PER_THREAD_SUFFIXES.into_iter().any(has_variant) { Some(per_thread) } else { None }
 }
 
 /// Whether any loaded object links to such a call, whose uses no hook can then see. `None` if another thread is looking.

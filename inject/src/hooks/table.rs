@@ -8,14 +8,14 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Acquire;
 
 use super::define::{Hook, PER_THREAD, WRAPPERS, enter, export, hidden, hooks, original, wrappers};
+use super::waits::Awaited;
 use super::{call, graphs, launches, lookup, modules, streams, waits};
-use crate::cuda::{
-    Context, Device, DeviceLaunch, Event, Function, Graph, GraphExec, GraphNode, LaunchConfig, Module, Pointers,
-    Status, Stream,
+use crate::driver::{
+    Context, Device, DeviceLaunch, Event, Function, Graph, GraphExec, GraphNode, Launch, LaunchConfig, Module,
+    Pointers, Status, Stream,
 };
-use crate::launch::Launch;
+use crate::launch::slow_path;
 use crate::registry::sole_context;
-use crate::sampling::Awaited;
 
 /// The newest version of CUDA whose signatures the table was checked against.
 pub const KNOWN_VERSION: i32 = 13000;
@@ -98,7 +98,7 @@ hooks! {
         |call| modules::by_name(call, kernel, library, name, true);
         [cuLibraryGetKernel] [cuLibraryGetKernel at 0..LATEST]
     library_module(module: Out<Module>, library: Module)
-        |call| if call.forward() { call.monitor.modules.got_module(*module, library) };
+        |call| if call.forward() { call.runtime.modules.got_module(*module, library) };
         [cuLibraryGetModule] [cuLibraryGetModule at 0..LATEST]
     kernel_function(function: Out<Function>, kernel: Function)
         |call| modules::from_kernel(call, function, kernel);
@@ -116,10 +116,10 @@ hooks! {
         |call| modules::expose(call, module, name);
         [cuModuleGetGlobal_v2, cuLibraryGetGlobal] [cuModuleGetGlobal at 3020..LATEST, cuLibraryGetGlobal at 0..LATEST]
     function_cache_preference(function: Function, preference: i32)
-        |call| if call.forward() { call.monitor.modules.prefer_cache(function, None, preference) };
+        |call| if call.forward() { call.runtime.modules.prefer_cache(function, None, preference) };
         [cuFuncSetCacheConfig] [cuFuncSetCacheConfig at 0..LATEST]
     kernel_cache_preference(kernel: Function, preference: i32, device: Device)
-        |call| if call.forward() { call.monitor.modules.prefer_cache(kernel, Some(device), preference) };
+        |call| if call.forward() { call.runtime.modules.prefer_cache(kernel, Some(device), preference) };
         [cuKernelSetCacheConfig] [cuKernelSetCacheConfig at 0..LATEST]
 
     instantiate(exec: Out<GraphExec>, graph: Graph, failed_node: Any, log: Any, log_size: usize)
@@ -132,22 +132,22 @@ hooks! {
         |call| graphs::instantiate(call, exec, graph, || *flags_first);
         [cuGraphInstantiateWithParams; cuGraphInstantiateWithParams_ptsz] [cuGraphInstantiateWithParams at 0..LATEST]
     graph_launch(exec: GraphExec, stream: Stream)
-        |call| crate::launch::graph(call.monitor, exec, stream.explicit(call.per_thread), || call.forward(), || call.fulfil());
+        |call| slow_path::graph(call.runtime, exec, stream.explicit(call.per_thread), &|| call.forward(), &|| call.fulfil());
         [cuGraphLaunch; cuGraphLaunch_ptsz] [cuGraphLaunch at 0..LATEST]
     graph_upload(exec: GraphExec, stream: Stream)
-        |call| crate::launch::upload(call.monitor, exec, stream.explicit(call.per_thread), || call.forward());
+        |call| slow_path::upload(call.runtime, exec, stream.explicit(call.per_thread), &|| call.forward());
         [cuGraphUpload; cuGraphUpload_ptsz] [cuGraphUpload at 0..LATEST]
     graph_destroy(exec: GraphExec)
-        |call| call.monitor.graphs.destroy(exec, || call.forward());
+        |call| call.runtime.executables.destroy(exec, || call.forward());
         [cuGraphExecDestroy] [cuGraphExecDestroy at 0..LATEST]
     source_destroy(graph: Graph)
-        |call| if call.monitor.graphs.keeps(call.monitor, graph) { call.fulfil() };
+        |call| graphs::destroy_source(call, graph);
         [cuGraphDestroy] [cuGraphDestroy at 0..LATEST]
     retain_user_object(graph: Graph, object: Any, count: u32, flags: u32)
-        |call| if call.forward() { call.monitor.graphs.retained_user_object(graph) };
+        |call| if call.forward() { call.runtime.executables.retained_user_object(graph) };
         [cuGraphRetainUserObject] [cuGraphRetainUserObject at 0..LATEST]
     source_node_destroy(node: GraphNode)
-        |call| call.monitor.graphs.destroying_node(node);
+        |call| call.runtime.executables.destroying_node(node);
         [cuGraphDestroyNode] [cuGraphDestroyNode at 0..LATEST]
     graph_update(exec: GraphExec, graph: Graph, failed_node: Any, result: Any)
         |call| graphs::update(call, exec, None, graph);
@@ -168,10 +168,10 @@ hooks! {
         |call| graphs::set_node(call, exec, node, parameters);
         [cuGraphExecNodeSetParams] [cuGraphExecNodeSetParams at 0..LATEST]
     set_transfer_node(exec: GraphExec, node: GraphNode, parameters: Any, context: Context)
-        |call| call.monitor.graphs.changing(exec);
+        |call| call.runtime.executables.changing_other_node(exec);
         [cuGraphExecMemcpyNodeSetParams, cuGraphExecMemsetNodeSetParams] [cuGraphExecMemcpyNodeSetParams at 0..LATEST, cuGraphExecMemsetNodeSetParams at 0..LATEST]
     enable_node(exec: GraphExec, node: GraphNode, enabled: u32)
-        |call| if call.forward() { call.monitor.graphs.enabled(exec, node, enabled != 0) };
+        |call| if call.forward() { call.runtime.executables.node_enabled(exec, node, enabled != 0) };
         [cuGraphNodeSetEnabled] [cuGraphNodeSetEnabled at 0..LATEST]
 
     begin_capture(stream: Stream)

@@ -2,18 +2,40 @@
 
 use std::time::{Duration, Instant};
 
-use super::call::{self, Light};
-use crate::cuda::{Event, Status};
-use crate::monitor::Monitor;
-use crate::sampling::{self, Awaited, stopwatch};
+use super::call::Light;
+use crate::driver::{Event, Status, Stream};
+use crate::launch;
+use crate::measure::autotuning;
+use crate::runtime::{self, Runtime};
+
+/// What a call of the program's waits for, or asks about.
+#[derive(Clone, Copy)]
+pub enum Awaited {
+    Context,
+    Stream(Stream),
+    Other,
+}
+
+impl Awaited {
+    /// Whether it is known to include a sampled launch of this thread's.
+    #[inline]
+    fn covers_a_sample(self) -> bool {
+        match self {
+            Self::Context => launch::has_pending_samples(None),
+            Self::Stream(stream) => launch::has_pending_samples(Some(stream)),
+            Self::Other => false,
+        }
+    }
+}
 
 /// A call that returns once the GPU has done something.
 #[inline]
 pub fn wait(call: Light<impl Fn() -> Status>, awaited: Awaited) -> Status {
-    let started = Monitor::started().is_some_and(sampling::has_work_after_waits).then(Instant::now);
+    let started =
+        if Runtime::active().is_some_and(Runtime::has_work_after_waits) { Some(Instant::now()) } else { None };
     let status = (call.original)();
-    stopwatch::note_wait();
-    follow(status, awaited, |now| Some(started.map_or(Duration::ZERO, |started| now - started)));
+    autotuning::note_wait();
+    follow_up(status, awaited, |now| Some(started.map_or(Duration::ZERO, |started| now - started)));
     status
 }
 
@@ -21,20 +43,21 @@ pub fn wait(call: Light<impl Fn() -> Status>, awaited: Awaited) -> Status {
 #[inline]
 pub fn query(call: Light<impl Fn() -> Status>, awaited: Awaited) -> Status {
     let status = (call.original)();
-    follow(status, awaited, |_| None);
+    follow_up(status, awaited, |_| None);
     status
 }
 
+/// `waited` gives how long the call has waited by this time, or `None` for a query.
 #[inline]
-fn follow(status: Status, awaited: Awaited, waited: impl FnOnce(Instant) -> Option<Duration>) {
-    call::if_active(|monitor| {
+fn follow_up(status: Status, awaited: Awaited, waited: impl FnOnce(Instant) -> Option<Duration>) {
+    runtime::if_active(|runtime| {
         if status.is_fault() {
-            call::guard(|_| sampling::report_fault(monitor, status));
-        } else if status == Status::SUCCESS && sampling::has_work_after_waits(monitor) {
+            runtime::guard(|_| runtime.report_fault(status));
+        } else if status == Status::SUCCESS && runtime.has_work_after_waits() {
             // The GPU may be idle until the program's next call, so the clock is read only once.
             let now = Instant::now();
-            let due = sampling::Due::now(monitor, awaited, waited(now), now)?;
-            call::guard(|_| due.run(monitor));
+            let due = runtime.due_after_wait(waited(now), now, || awaited.covers_a_sample())?;
+            runtime::guard(|_| runtime.after_wait(due));
         }
         Some(())
     });
@@ -47,13 +70,13 @@ pub unsafe fn create_event(call: Light<impl Fn() -> Status>, event: *mut Event, 
     let status = (call.original)();
     if status == Status::SUCCESS {
         // SAFETY: the call succeeded, so it wrote the handle.
-        stopwatch::note_created(unsafe { *event }, flags);
+        autotuning::note_created(unsafe { *event }, flags);
     }
     status
 }
 
 #[inline]
 pub fn record_event(call: Light<impl Fn() -> Status>, event: Event) -> Status {
-    stopwatch::note_recorded(event);
+    autotuning::note_recorded(event);
     (call.original)()
 }

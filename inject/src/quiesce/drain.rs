@@ -7,17 +7,15 @@
 //! bracket, and stops as soon as a bracketed launch does not end by itself within [`GRACE`].
 
 use std::collections::VecDeque;
-use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use super::{Activity, GRACE, spin, wait};
-use crate::cuda::Event;
-use crate::launch::thread_number;
-use crate::lock;
-use crate::monitor::Monitor;
-use crate::registry::Lane;
+use super::{Activity, GRACE, Hazards, Quiesce, spin, wait};
+use crate::driver::{Current, Event, EventPool, Stream};
+use crate::registry::Context;
+use crate::sys::{lock, thread};
 
 /// The longest that a launch waits, and the longest that a stream is watched.
 const WAIT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -27,9 +25,11 @@ const MAX_BRACKETS: usize = 1024;
 /// launches ahead of the GPU. The driver's own queue then holds them up for each other's kernels anyway.
 const MIN_SHARED_LEAD: u64 = 256;
 
-/// The watch on one stream.
-#[derive(Default)]
-pub struct Backlog {
+/// The means to drain one stream.
+pub struct Drain {
+    pub context: Arc<Context>,
+    pub stream: Stream,
+    events: Arc<EventPool>,
     is_watched: AtomicBool,
     /// The thread that began the watch, and whether another has launched since.
     thread: AtomicUsize,
@@ -44,12 +44,14 @@ struct Watch {
     start: Option<Event>,
     /// The most launches that are known to have been queued behind it.
     lead: u64,
+    /// What [`Hazards::external_waits`] was at the start. The watch is void once that changes.
     external_waits: u64,
     brackets: VecDeque<Bracket>,
 }
 
 struct Bracket {
-    events: [Event; 2],
+    before: Event,
+    after: Event,
     has_had_grace: bool,
 }
 
@@ -61,7 +63,12 @@ pub enum Progress {
     GaveUp,
 }
 
-impl Backlog {
+impl Drain {
+    pub fn new(context: Arc<Context>, stream: Stream, events: Arc<EventPool>) -> Self {
+        let (is_watched, thread, is_shared, launches, watch) = Default::default();
+        Self { context, stream, events, is_watched, thread, is_shared, launches, watch }
+    }
+
     #[inline]
     pub fn is_watched(&self) -> bool {
         self.is_watched.load(Relaxed)
@@ -71,121 +78,140 @@ impl Backlog {
     #[inline]
     pub fn note_launch(&self) {
         self.launches.store(self.launches.load(Relaxed) + 1, Relaxed);
-        if self.thread.load(Relaxed) != thread_number() {
+        if self.thread.load(Relaxed) != thread::number() {
             self.is_shared.store(true, Relaxed);
         }
     }
-}
 
-/// Watches the lane if it is all that keeps the process busy.
-pub fn begin(monitor: &Monitor, lane: &Lane) {
-    let (backlog, Some(current)) = (&lane.backlog, lane.enter_to_measure()) else { return };
-    let Ok(mut watch) = backlog.watch.try_lock() else { return };
-    if watch.is_some() || monitor.hazards.is_program_loading() {
-        return;
-    }
-    if lane.stream.is_idle() != Ok(false) || !are_others_idle(monitor, lane) {
-        return;
-    }
-    let is_blocking = lane.stream.is_blocking();
-    // No launch may come between the event and the flag.
-    let Some(gate) = monitor.gate.close() else { return };
-    if !spin(GRACE, || Activity::idle_if(gate.is_empty())) {
-        return;
-    }
-    backlog.thread.store(thread_number(), Relaxed);
-    backlog.is_shared.store(false, Relaxed);
-    backlog.launches.store(0, Relaxed);
-    backlog.is_watched.store(true, Relaxed);
-    if is_blocking {
-        monitor.hazards.count_next_waiting_kernel();
-    }
-    let external_waits = monitor.hazards.external_waits();
-    // Recording waits if the stream's queue is full, and must not hold other threads up then.
-    drop(gate);
-    match lane.context.record_event(lane.stream, &current) {
-        Ok(start) => {
-            let (began, brackets) = (Instant::now(), VecDeque::new());
-            *watch = Some(Watch { began, start: Some(start), lead: 0, external_waits, brackets });
+    /// Starts to watch the stream, if it is all that keeps the process busy.
+    pub fn begin(&self, quiesce: &Quiesce) {
+        let Some(current) = self.context.enter_to_use(self.stream) else { return };
+        let Ok(mut watch) = self.watch.try_lock() else { return };
+        if watch.is_some() || quiesce.hazards.is_program_loading() {
+            return;
         }
-        Err(_) => backlog.is_watched.store(false, Relaxed),
-    }
-}
-
-/// A thread that is waiting with the watch sees this, and stops.
-pub fn end(lane: &Lane) {
-    lane.backlog.is_watched.store(false, Relaxed);
-    if let Some(watch) = lock(&lane.backlog.watch).take() {
-        lane.context.return_events(watch.brackets.iter().flat_map(|it| it.events).chain(watch.start));
-    }
-}
-
-pub fn are_others_idle(monitor: &Monitor, lane: &Lane) -> bool {
-    let Some(_alive) = monitor.contexts.keep_alive() else { return false };
-    let own = Some((lane.stream, lane.context.handle));
-    spin(GRACE, || monitor.streams.poll_all(own))
-}
-
-/// Makes a launch that may poll, in a watched lane and inside the gate. Says whether the driver accepted it.
-pub fn bracket(monitor: &Monitor, lane: &Lane, launch: impl FnOnce() -> bool) -> bool {
-    monitor.hazards.note_waiting_work();
-    let current = lane.enter_to_measure();
-    let record = || lane.context.record_event(lane.stream, current.as_ref()?).ok();
-    // Another thread may be waiting with the watch. It then sees this launch as an external wait.
-    let mut watch = lane.backlog.watch.try_lock().ok();
-    let Some(watch) = watch.as_mut().and_then(|it| it.as_mut()).filter(|it| it.brackets.len() < MAX_BRACKETS) else {
-        monitor.hazards.note_external_wait();
-        return launch();
-    };
-    let (before, accepted, after) = (record(), launch(), record());
-    match before.zip(after) {
-        Some(events) => watch.brackets.push_back(Bracket { events: events.into(), has_had_grace: false }),
-        None => monitor.hazards.note_external_wait(),
-    }
-    accepted
-}
-
-/// Waits for the work in a watched lane, as far as that is safe. The caller is outside the gate.
-pub fn advance(monitor: &Monitor, lane: &Lane) -> Progress {
-    let (backlog, Some(current)) = (&lane.backlog, lane.enter_to_measure()) else { return Progress::GaveUp };
-    let Ok(mut watch) = backlog.watch.try_lock() else { return Progress::NotYet };
-    let Some(watch) = watch.as_mut() else { return Progress::GaveUp };
-    let external_waits = watch.external_waits;
-    let is_still_safe = || backlog.is_watched() && monitor.hazards.external_waits() == external_waits;
-    if !is_still_safe() || watch.began.elapsed() > WATCH_TIMEOUT {
-        return Progress::GaveUp;
-    }
-    if let Some(start) = watch.start {
-        if start.is_done() != Ok(true) {
-            watch.lead = backlog.launches.load(Relaxed);
-            return Progress::NotYet;
+        if self.stream.is_idle() != Ok(false) || !self.are_others_idle(quiesce) {
+            return;
         }
-        lane.context.return_events(watch.start.take());
-    }
-    if backlog.is_shared.load(Relaxed) && watch.lead < MIN_SHARED_LEAD {
-        return Progress::GaveUp;
-    }
-    if monitor.hazards.is_program_loading() || !are_others_idle(monitor, lane) {
-        return Progress::NotYet;
+        let is_blocking = self.stream.is_blocking();
+        // No launch may come between the event and the flag.
+        let Some(gate) = quiesce.gate.close() else { return };
+        if !spin(GRACE, || Activity::idle_if(gate.is_empty())) {
+            return;
+        }
+        self.thread.store(thread::number(), Relaxed);
+        self.is_shared.store(false, Relaxed);
+        self.launches.store(0, Relaxed);
+        self.is_watched.store(true, Relaxed);
+        if is_blocking {
+            quiesce.hazards.count_next_waiting_kernel();
+        }
+        let external_waits = quiesce.hazards.external_waits();
+        // Recording waits if the stream's queue is full, and must not hold other threads up then.
+        drop(gate);
+        match self.events.record(self.stream, &current) {
+            Ok(start) => {
+                let (began, brackets) = (Instant::now(), VecDeque::new());
+                *watch = Some(Watch { began, start: Some(start), lead: 0, external_waits, brackets });
+            }
+            Err(_) => self.is_watched.store(false, Relaxed),
+        }
     }
 
-    let deadline = Instant::now() + WAIT_TIMEOUT;
-    let reach = |event: Event| {
-        let poll = || if is_still_safe() { Activity::of(event.is_done()) } else { Activity::Unknown };
-        wait(deadline.saturating_duration_since(Instant::now()), poll)
-    };
-    while let Some(Bracket { events: [before, after], has_had_grace }) = watch.brackets.front_mut() {
-        if !reach(*before) {
+    /// Ends the watch. A thread that is waiting in [`Drain::advance`] sees this, and stops.
+    pub fn end(&self) {
+        self.is_watched.store(false, Relaxed);
+        if let Some(watch) = lock(&self.watch).take() {
+            self.events.give_back(watch.brackets.iter().flat_map(|it| [it.before, it.after]).chain(watch.start));
+        }
+    }
+
+    /// Whether all other streams of the process have no work, or finish it within [`GRACE`].
+    pub fn are_others_idle(&self, quiesce: &Quiesce) -> bool {
+        let Some(_alive) = quiesce.teardown.hold_off() else { return false };
+        spin(GRACE, || quiesce.streams.poll_all(Some((self.stream, self.context.handle))))
+    }
+
+    /// Makes a launch that may poll, inside the gate, while the stream is watched. Says whether the driver accepted it.
+    pub(super) fn bracket(&self, hazards: &Hazards, launch: impl FnOnce() -> bool) -> bool {
+        hazards.note_waiting_work();
+        let current = self.context.enter_to_use(self.stream);
+        let record = || self.events.record(self.stream, current.as_ref()?).ok();
+        // Another thread may be waiting with the watch. It then sees this launch as an external wait.
+        let mut watch = self.watch.try_lock().ok();
+        let Some(watch) = watch.as_mut().and_then(|it| it.as_mut()).filter(|it| it.brackets.len() < MAX_BRACKETS)
+        else {
+            hazards.note_external_wait();
+            return launch();
+        };
+        let before = record();
+        let is_accepted = launch();
+        match (before, record()) {
+            (Some(before), Some(after)) => watch.brackets.push_back(Bracket { before, after, has_had_grace: false }),
+            _ => hazards.note_external_wait(),
+        }
+        is_accepted
+    }
+
+    /// Waits for the work in the watched stream, as far as that is safe. The caller is outside the gate.
+    pub fn advance(&self, quiesce: &Quiesce) -> Progress {
+        let Some(current) = self.context.enter_to_use(self.stream) else { return Progress::GaveUp };
+        let Ok(mut watch) = self.watch.try_lock() else { return Progress::NotYet };
+        let Some(watch) = watch.as_mut() else { return Progress::GaveUp };
+        let external_waits = watch.external_waits;
+        let is_still_safe = || self.is_watched() && quiesce.hazards.external_waits() == external_waits;
+        if !is_still_safe() || watch.began.elapsed() > WATCH_TIMEOUT {
             return Progress::GaveUp;
         }
-        let grace = if std::mem::replace(has_had_grace, true) { Duration::ZERO } else { GRACE };
-        if !spin(grace, || Activity::of(after.is_done())) {
+        if let Some(start) = watch.start {
+            if start.is_done() != Ok(true) {
+                watch.lead = self.launches.load(Relaxed);
+                return Progress::NotYet;
+            }
+            watch.start = None;
+            self.events.give_back([start]);
+        }
+        if self.is_shared.load(Relaxed) && watch.lead < MIN_SHARED_LEAD {
+            return Progress::GaveUp;
+        }
+        if quiesce.hazards.is_program_loading() || !self.are_others_idle(quiesce) {
             return Progress::NotYet;
         }
-        lane.context.return_events(watch.brackets.pop_front().into_iter().flat_map(|it| it.events));
+        self.wait_for_end(&mut watch.brackets, is_still_safe, &current)
     }
-    let Ok(last) = lane.context.record_event(lane.stream, &current) else { return Progress::GaveUp };
-    let is_drained = reach(last);
-    lane.context.return_events([last]);
-    if is_drained { Progress::Drained } else { Progress::GaveUp }
+
+    fn wait_for_end(
+        &self,
+        brackets: &mut VecDeque<Bracket>,
+        is_safe: impl Fn() -> bool,
+        current: &Current,
+    ) -> Progress {
+        let deadline = Instant::now() + WAIT_TIMEOUT;
+        let reach = |event: Event| {
+            let poll = || if is_safe() { Activity::of(event.is_done()) } else { Activity::Unknown };
+            wait(deadline.saturating_duration_since(Instant::now()), poll)
+        };
+        while let Some(bracket) = brackets.front_mut() {
+            if !reach(bracket.before) {
+                return Progress::GaveUp;
+            }
+            let grace = if bracket.has_had_grace { Duration::ZERO } else { GRACE };
+            bracket.has_had_grace = true;
+            if !spin(grace, || Activity::of(bracket.after.is_done())) {
+                return Progress::NotYet;
+            }
+            self.events.give_back([bracket.before, bracket.after]);
+            brackets.pop_front();
+        }
+        let Ok(last) = self.events.record(self.stream, current) else { return Progress::GaveUp };
+        let is_drained = reach(last);
+        self.events.give_back([last]);
+        if is_drained { Progress::Drained } else { Progress::GaveUp }
+    }
+}
+
+impl Drop for Drain {
+    fn drop(&mut self) {
+        self.end();
+    }
 }

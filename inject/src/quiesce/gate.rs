@@ -8,75 +8,80 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, compiler_fence};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use super::POLL_INTERVAL;
-use crate::lock;
-use crate::system::{barrier, cancellation};
+use super::poll::POLL_INTERVAL;
+use crate::sys::{barrier, cancellation, lock};
 
 /// The bits of the gate's state. With `BARRIER`, whoever closes it runs a barrier on all threads.
 const CLOSED: u8 = 1;
 const BARRIER: u8 = 2;
 
-/// Whether a thread is inside, on a cache line of its own.
+/// Whether one thread is inside the gate. It has a cache line of its own.
 #[derive(Default)]
 #[repr(align(128))]
-pub struct Seat(AtomicBool);
+pub struct ThreadFlag(AtomicBool);
 
 #[derive(Default)]
 pub struct Gate {
     state: AtomicU8,
-    /// The calls without a seat that are giving the GPU work.
-    standing: AtomicU32,
+    /// The calls inside that have no [`ThreadFlag`].
+    counted: AtomicU32,
     /// Set by a thread that finds it closed.
     has_waiters: AtomicBool,
-    seats: Mutex<Vec<Arc<Seat>>>,
-    /// When it lets threads through though it is closed.
-    gives_way: Mutex<Option<Instant>>,
+    flags: Mutex<Vec<Arc<ThreadFlag>>>,
+    /// From this time on it lets threads through though it is closed.
+    expiry: Mutex<Option<Instant>>,
 }
 
-pub enum Pass<'a> {
-    Seated(&'a Seat),
-    Standing(&'a AtomicU32),
+/// While it lives, its thread is inside the gate.
+pub enum Guard<'a> {
+    Fast(&'a ThreadFlag),
+    Counted(&'a AtomicU32),
 }
 
-pub struct Closed<'a>(&'a Gate);
+/// While it lives, no thread enters the gate.
+pub struct ClosedGate<'a>(&'a Gate);
 
 impl Gate {
-    /// Spares seated threads their locked instructions from now on, if the kernel can.
-    pub fn speed_up(&self) {
-        self.state.fetch_or(if barrier::register() { BARRIER } else { 0 }, SeqCst);
+    /// Registers membarrier(2), so that launching threads need only a plain store. Until then, and on a kernel without
+    /// it, they use an atomic counter.
+    pub fn register_barrier(&self) {
+        if barrier::register() {
+            self.state.fetch_or(BARRIER, SeqCst);
+        }
     }
 
     /// For one thread's use.
-    pub fn seat(&self) -> Arc<Seat> {
-        let (seat, mut seats) = (Arc::<Seat>::default(), lock(&self.seats));
-        seats.retain(|seat| Arc::strong_count(seat) > 1);
-        seats.push(Arc::clone(&seat));
-        seat
+    pub fn new_flag(&self) -> Arc<ThreadFlag> {
+        let (flag, mut flags) = (Arc::<ThreadFlag>::default(), lock(&self.flags));
+        flags.retain(|flag| Arc::strong_count(flag) > 1);
+        flags.push(Arc::clone(&flag));
+        flag
     }
 
-    /// As [`Gate::enter`], for a thread that is not already inside by this seat.
+    /// As [`Gate::enter`], for a thread that is not already inside by this flag.
     #[inline]
-    pub fn enter_at<'a>(&'a self, seat: &'a Seat) -> Pass<'a> {
-        seat.0.store(true, Relaxed);
+    pub fn enter_fast<'a>(&'a self, flag: &'a ThreadFlag) -> Guard<'a> {
+        flag.0.store(true, Relaxed);
         compiler_fence(SeqCst);
         if self.state.load(Acquire) == BARRIER {
-            return Pass::Seated(seat);
+            return Guard::Fast(flag);
         }
-        // Whoever reads this in place of the end of the thread's last pass must see that pass's work too.
-        seat.0.store(false, Release);
+        // A writer may read this store and not the one that ended the thread's last call. It must then see that call's
+        // work too.
+        flag.0.store(false, Release);
         self.enter()
     }
 
-    /// Waits while the gate is closed, which it never is for long.
+    /// Waits while the gate is closed.
     #[cold]
-    pub fn enter(&self) -> Pass<'_> {
+    pub fn enter(&self) -> Guard<'_> {
         loop {
-            self.standing.fetch_add(1, SeqCst);
-            let pass = Pass::Standing(&self.standing);
+            self.counted.fetch_add(1, SeqCst);
+            let guard = Guard::Counted(&self.counted);
             if !self.is_closed() {
-                return pass;
+                return guard;
             }
-            drop(pass);
+            drop(guard);
             self.has_waiters.store(true, Relaxed);
             let _deferred = cancellation::Deferred::new();
             while self.is_closed() {
@@ -86,28 +91,33 @@ impl Gate {
     }
 
     fn is_closed(&self) -> bool {
-        self.state.load(SeqCst) & CLOSED != 0 && lock(&self.gives_way).is_none_or(|time| Instant::now() < time)
+        self.state.load(SeqCst) & CLOSED != 0 && lock(&self.expiry).is_none_or(|time| Instant::now() < time)
     }
 
-    /// `None` if another thread has closed it. The caller must hold no [`Pass`].
-    pub fn close(&self) -> Option<Closed<'_>> {
+    /// `None` if another thread has closed it. The caller must hold no [`Guard`].
+    pub fn close(&self) -> Option<ClosedGate<'_>> {
         let before = self.state.fetch_or(CLOSED, SeqCst);
-        // After the barrier, each thread either shows in its seat or will see that the gate is closed.
-        (before & CLOSED == 0).then(|| Closed(self)).filter(|_| before & BARRIER == 0 || barrier::on_all_threads())
+        if before & CLOSED != 0 {
+            return None;
+        }
+        let closed = ClosedGate(self);
+        // After the barrier, each thread either shows in its flag or will see that the gate is closed.
+        let is_visible = before & BARRIER == 0 || barrier::on_all_threads();
+        if is_visible { Some(closed) } else { None }
     }
 }
 
-impl Closed<'_> {
-    /// For work that may need a lock which a waiting thread holds.
-    pub fn give_way_at(&self, time: Instant) {
-        *lock(&self.0.gives_way) = Some(time);
+impl ClosedGate<'_> {
+    /// Lets threads through from this time on. It is for work that may need a lock which a waiting thread holds.
+    pub fn expire_at(&self, time: Instant) {
+        *lock(&self.0.expiry) = Some(time);
     }
 
     /// Whether the calls that entered before the gate closed have all returned.
     pub fn is_empty(&self) -> bool {
-        // A thread that was cancelled in a launch has left its seat taken, and has ended.
-        let is_free = |seat: &Arc<Seat>| !seat.0.load(Acquire) || Arc::strong_count(seat) == 1;
-        self.0.standing.load(SeqCst) == 0 && lock(&self.0.seats).iter().all(is_free)
+        // A thread that was cancelled in a launch has left its flag set, and has ended.
+        let is_outside = |flag: &Arc<ThreadFlag>| !flag.0.load(Acquire) || Arc::strong_count(flag) == 1;
+        self.0.counted.load(SeqCst) == 0 && lock(&self.0.flags).iter().all(is_outside)
     }
 
     /// Whether a thread of the program is being held back.
@@ -116,19 +126,19 @@ impl Closed<'_> {
     }
 }
 
-impl Drop for Pass<'_> {
+impl Drop for Guard<'_> {
     #[inline]
     fn drop(&mut self) {
         match self {
-            Self::Seated(seat) => seat.0.store(false, Release),
-            Self::Standing(count) => _ = count.fetch_sub(1, Release),
+            Self::Fast(flag) => flag.0.store(false, Release),
+            Self::Counted(count) => _ = count.fetch_sub(1, Release),
         }
     }
 }
 
-impl Drop for Closed<'_> {
+impl Drop for ClosedGate<'_> {
     fn drop(&mut self) {
-        *lock(&self.0.gives_way) = None;
+        *lock(&self.0.expiry) = None;
         self.0.has_waiters.store(false, Relaxed);
         self.0.state.fetch_and(!CLOSED, SeqCst);
     }
@@ -139,10 +149,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_gate_gives_way_only_for_the_closing_that_asks() {
+    fn an_expiry_holds_only_for_the_closing_that_set_it() {
         let gate = Gate::default();
         let (closed, time) = (gate.close().unwrap(), Instant::now() + 50 * POLL_INTERVAL);
-        closed.give_way_at(time);
+        closed.expire_at(time);
         drop(gate.enter());
         assert!(Instant::now() >= time);
         drop(closed);
@@ -155,24 +165,26 @@ mod tests {
         let intruded = std::thread::scope(|scope| {
             for _ in 0..3 {
                 scope.spawn(|| {
-                    let seat = gate.seat();
+                    let flag = gate.new_flag();
                     while !done.load(Relaxed) {
-                        let _pass = gate.enter_at(&seat);
+                        let _inside = gate.enter_fast(&flag);
                         work.store(work.load(Relaxed).wrapping_add(1), Relaxed);
                     }
                 });
             }
-            let round = |round: &u32| {
-                (*round == 50).then(|| gate.speed_up());
+            let mut intruded = 0;
+            for round in 0..300 {
+                if round == 50 {
+                    gate.register_barrier();
+                }
                 std::thread::sleep(POLL_INTERVAL);
                 let closed = gate.close().unwrap();
                 while !closed.is_empty() {
                     std::thread::sleep(POLL_INTERVAL);
                 }
                 let before = work.load(Relaxed);
-                (0..1000).any(|_| work.load(Relaxed) != before)
-            };
-            let intruded = (0..300).filter(round).count();
+                intruded += usize::from((0..1000).any(|_| work.load(Relaxed) != before));
+            }
             done.store(true, Relaxed);
             intruded
         });

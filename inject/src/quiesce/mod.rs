@@ -6,107 +6,131 @@
 //!
 //! The first half is asked of the driver, for [every stream](streams), so it holds whichever call gave the work. The
 //! second is [the gate](gate). Unless the user has asked for `--exact` or hardware counters, nobody waits for such a
-//! moment behind the gate. A program that never has one can get it from [`drain`], at no cost to other threads.
+//! moment behind the gate. A program that never has one can get it from a [`Drain`], at no cost to other threads.
 
-pub mod drain;
-pub mod gate;
+mod drain;
+mod exact;
+mod gate;
 mod hazards;
+mod poll;
 mod streams;
+mod teardown;
 
-use std::time::{Duration, Instant};
+use std::sync::atomic::AtomicBool;
 
-use gate::Closed;
+pub use drain::{Drain, Progress};
+pub use gate::{ClosedGate, Gate, ThreadFlag};
 pub use hazards::{Hazards, UNSEEN_CALL};
+pub use poll::{Activity, GRACE, latency_after, spin, spin_then_wait, wait};
 pub use streams::Streams;
+pub use teardown::Teardown;
 
-use crate::monitor::Monitor;
+use crate::driver::{RelaxedCapture, Stream};
 
-/// The longest that a thread is held for work that is not its own. A small kernel that has begun ends within it.
-pub const GRACE: Duration = Duration::from_micros(100);
-pub const POLL_INTERVAL: Duration = Duration::from_micros(20);
+/// Says whether the program links to a call that can give a stream work and has no hook. It gives `None` while another
+/// thread is finding that out.
+pub type UnknownCallCheck = fn() -> Option<bool>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Activity {
-    Idle,
-    Busy,
-    /// Waiting would not tell, as during a capture.
-    Unknown,
+/// All that is known of the process's work on its GPUs, and the means to hold more back.
+pub struct Quiesce {
+    pub streams: Streams,
+    pub hazards: Hazards,
+    pub gate: Gate,
+    pub teardown: Teardown,
+    is_exact: bool,
+    /// Set when a wait of `--exact` has timed out, and cleared when one succeeds.
+    is_stuck: AtomicBool,
+    is_unknown_call_linked: UnknownCallCheck,
 }
 
-/// Makes the process quiescent if that takes no longer than [`GRACE`]. The caller must be outside the gate.
-///
-/// While the stream that stood in the way last time is still busy, this costs one query and disturbs no other thread.
-pub fn try_stop(monitor: &Monitor) -> Option<Closed<'_>> {
-    let is_promising = may_load(monitor) == Activity::Idle && !monitor.hazards.is_program_loading() && {
-        let _alive = monitor.contexts.keep_alive()?;
-        monitor.streams.poll_last_busy() == Activity::Idle
-    };
-    if !is_promising {
-        return None;
+impl Quiesce {
+    pub fn new(is_exact: bool, is_unknown_call_linked: UnknownCallCheck) -> Self {
+        let (streams, hazards, gate, teardown, is_stuck) = Default::default();
+        Self { streams, hazards, gate, teardown, is_exact, is_stuck, is_unknown_call_linked }
     }
-    let gate = monitor.gate.close()?;
-    spin(GRACE, || activity(monitor, &gate)).then_some(gate)
-}
 
-/// `Idle` if the library sees all the calls that can give a stream work, and `Busy` while another thread finds out.
-pub fn may_load(monitor: &Monitor) -> Activity {
-    let Some(is_linked) = crate::hooks::is_unknown_call_linked() else { return Activity::Busy };
-    if is_linked {
-        monitor.hazards.lose_track(UNSEEN_CALL);
+    pub fn is_exact(&self) -> bool {
+        self.is_exact
     }
-    if monitor.hazards.why_untracked().is_some() { Activity::Unknown } else { Activity::Idle }
-}
 
-/// What the whole process is doing. `Idle` holds for as long as the gate stays closed.
-pub fn activity(monitor: &Monitor, gate: &Closed<'_>) -> Activity {
-    if !gate.is_empty() {
-        return Activity::Busy;
-    }
-    let Some(_alive) = monitor.contexts.keep_alive() else { return Activity::Unknown };
-    if monitor.hazards.why_untracked().is_some() {
-        return Activity::Unknown;
-    }
-    let activity = monitor.streams.poll_all(None);
-    if activity == Activity::Idle {
-        monitor.hazards.note_idle();
-    }
-    activity
-}
-
-/// Polls without sleeping until the answer is not `Busy`, and says whether it was `Idle` in time.
-pub fn spin(timeout: Duration, mut poll: impl FnMut() -> Activity) -> bool {
-    let started = Instant::now();
-    loop {
-        match poll() {
-            Activity::Busy if started.elapsed() < timeout => std::hint::spin_loop(),
-            activity => return activity == Activity::Idle,
+    /// Makes the process quiescent if that takes no longer than [`GRACE`]. The caller must be outside the gate.
+    ///
+    /// While the stream that was in the way last time is still busy, this costs one query and disturbs no other thread.
+    pub fn try_stop(&self) -> Option<ClosedGate<'_>> {
+        if self.may_load() != Activity::Idle || self.hazards.is_program_loading() {
+            return None;
         }
-    }
-}
-
-/// The same for a long wait, with sleeps that grow up to a millisecond.
-pub fn wait(timeout: Duration, mut poll: impl FnMut() -> Activity) -> bool {
-    let started = Instant::now();
-    loop {
-        match poll() {
-            Activity::Busy if started.elapsed() < timeout => std::thread::sleep(latency_after(started.elapsed())),
-            activity => return activity == Activity::Idle,
+        let alive = self.teardown.hold_off()?;
+        if self.streams.poll_last_busy() != Activity::Idle {
+            return None;
         }
-    }
-}
-
-/// How late [`wait`] may notice the end of what it has `waited` for.
-pub fn latency_after(waited: Duration) -> Duration {
-    (waited / 16).clamp(POLL_INTERVAL, POLL_INTERVAL * 50)
-}
-
-impl Activity {
-    /// From the answer to a query of a stream or an event.
-    pub fn of(is_done: crate::cuda::Result<bool>) -> Self {
-        is_done.map_or(Self::Unknown, Self::idle_if)
+        drop(alive);
+        let gate = self.gate.close()?;
+        if spin(GRACE, || self.activity(&gate)) { Some(gate) } else { None }
     }
 
-    pub fn idle_if(is_done: bool) -> Self {
-        if is_done { Self::Idle } else { Self::Busy }
+    /// One step of a wait that holds all threads back: closes the gate if it has not yet, and says what the process does.
+    pub fn poll_stopped<'a>(&'a self, gate: &mut Option<ClosedGate<'a>>) -> Activity {
+        if gate.is_none() {
+            match self.may_load() {
+                Activity::Idle => *gate = self.gate.close(),
+                other => return other,
+            }
+        }
+        gate.as_ref().map_or(Activity::Busy, |gate| self.activity(gate))
+    }
+
+    /// `Idle` if the library sees all the calls that can give a stream work, and `Busy` while another thread finds out.
+    fn may_load(&self) -> Activity {
+        let Some(is_linked) = (self.is_unknown_call_linked)() else { return Activity::Busy };
+        if is_linked {
+            self.hazards.lose_track(UNSEEN_CALL);
+        }
+        if self.hazards.why_untracked().is_some() { Activity::Unknown } else { Activity::Idle }
+    }
+
+    /// What the whole process is doing. `Idle` holds for as long as the gate stays closed.
+    fn activity(&self, gate: &ClosedGate<'_>) -> Activity {
+        if !gate.is_empty() {
+            return Activity::Busy;
+        }
+        let Some(_alive) = self.teardown.hold_off() else { return Activity::Unknown };
+        if self.hazards.why_untracked().is_some() {
+            return Activity::Unknown;
+        }
+        let activity = self.streams.poll_all(None);
+        if activity == Activity::Idle {
+            self.hazards.note_idle();
+        }
+        activity
+    }
+
+    /// Makes a `launch` inside the gate, into the stream of `drain`, and says whether the driver accepted it.
+    /// `may_wait` is false only if what is launched is known never to wait for the host or a peer.
+    pub fn submit(&self, drain: &Drain, may_wait: bool, launch: impl FnOnce() -> bool) -> bool {
+        let _inside = self.gate.enter();
+        let is_watched = drain.is_watched();
+        if is_watched {
+            drain.note_launch();
+        } else if may_wait {
+            self.hazards.note_waiting_kernel();
+        }
+        let is_accepted = if is_watched && may_wait { drain.bracket(&self.hazards, launch) } else { launch() };
+        if may_wait && self.is_exact {
+            self.streams.note_waiting(drain.stream);
+        }
+        if is_accepted && drain.stream == Stream::PER_THREAD {
+            let _relaxed = RelaxedCapture::new();
+            if self.streams.hides_per_thread_work() {
+                self.hazards.lose_track("this driver does not show when other threads' default streams have work");
+            }
+        }
+        is_accepted
+    }
+
+    /// Work is submitted of which nothing is known, not even its stream. Call it inside the gate.
+    pub fn note_unknown_work(&self) {
+        self.hazards.note_external_wait();
+        self.streams.note_waiting_anywhere();
     }
 }

@@ -10,8 +10,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use super::Activity;
-use crate::cuda::{Context, Event, Stream};
-use crate::lock;
+use crate::driver::{Context, Event, Stream};
+use crate::sys::{lock, thread};
 
 /// Something that can be asked whether it has work.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,7 +39,7 @@ struct Inventory {
 
 #[derive(Default)]
 pub struct Streams {
-    /// Held during queries, since one would crash on a destroyed stream, and would spoil a capture.
+    /// Held during queries, since one would crash on a destroyed stream, and would invalidate a capture.
     inventory: Mutex<Inventory>,
     /// The captures, and those that may be beginning.
     captures: AtomicUsize,
@@ -86,9 +86,9 @@ impl Streams {
     }
 
     /// Call it inside the gate, before the stream is destroyed. False if work is left that cannot be followed.
-    pub fn remove(&self, stream: Stream, thread: usize) -> bool {
+    pub fn remove(&self, stream: Stream) -> bool {
         let context = self.change(|inventory| {
-            inventory.set_capturing(stream, thread, false);
+            inventory.set_capturing(stream, false);
             inventory.last_busy.take_if(|queue| matches!(queue, Queue::Stream(it, _) if *it == stream));
             let is_it = |queue: &mut Queue| matches!(queue, Queue::Stream(it, _) if *it == stream);
             inventory.is_any_other_waiting |= inventory.waiting.extract_if(.., is_it).count() > 0;
@@ -99,8 +99,8 @@ impl Streams {
         if Queue::Stream(stream, context).poll() != Activity::Busy {
             return true;
         }
-        let last_work = context.enter().and_then(|current| current.create_event());
-        let Some(event) = last_work.ok().filter(|event| event.record(stream).is_ok()) else { return false };
+        let Ok(event) = context.enter().and_then(|current| current.create_event()) else { return false };
+        let Ok(()) = event.record(stream) else { return false };
         let mut inventory = lock(&self.inventory);
         inventory.drop_finished_streams();
         inventory.destroyed.push_back((event, context));
@@ -126,13 +126,13 @@ impl Streams {
     }
 
     /// Makes a call that may begin or end a capture on this stream. No stream is queried meanwhile.
-    pub fn change_capture(&self, stream: Stream, thread: usize, call: impl FnOnce()) {
+    pub fn change_capture(&self, stream: Stream, call: impl FnOnce()) {
         self.change(|inventory| inventory.beginning += 1);
         call();
         let is_capturing = stream.is_known_to_capture();
         self.change(|inventory| {
             inventory.beginning -= 1;
-            inventory.set_capturing(stream, thread, is_capturing);
+            inventory.set_capturing(stream, is_capturing);
         });
     }
 
@@ -223,7 +223,8 @@ impl Streams {
 }
 
 impl Inventory {
-    fn set_capturing(&mut self, stream: Stream, thread: usize, is_capturing: bool) {
+    fn set_capturing(&mut self, stream: Stream, is_capturing: bool) {
+        let thread = thread::number();
         self.captures.retain(|(captured, by)| *captured != stream || (stream == Stream::PER_THREAD && *by != thread));
         if is_capturing {
             self.captures.push((stream, thread));

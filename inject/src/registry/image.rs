@@ -7,8 +7,8 @@ use warpmeter_sass::Decline;
 use warpmeter_sass::image::{self, Code};
 
 use super::origin::{self, Source};
-use crate::system::loader::{self, Object};
-use crate::system::{exit, headroom};
+use crate::sys::loader::{self, Object};
+use crate::sys::{exit, headroom};
 
 /// The largest image that is copied, in bytes.
 const MAX_COPY: usize = 256 << 20;
@@ -16,7 +16,7 @@ const MAX_COPY: usize = 256 << 20;
 const WORKING_COPIES: u64 = 4;
 
 /// What the program gave the driver.
-pub enum Loaded<'a> {
+pub enum ImageSource<'a> {
     /// Bytes in its memory, which it may free when the call returns.
     Memory(&'a [u8]),
     File(Vec<u8>),
@@ -47,30 +47,30 @@ fn copy_of(bytes: &[u8]) -> Option<Vec<u8>> {
 
 impl Image {
     /// Finds out whose code it is, and keeps the bytes if they may get twins.
-    pub fn keep(loaded: Loaded<'_>) -> (Origin, Self) {
+    pub fn keep(source: ImageSource<'_>) -> (Origin, Self) {
         // The driver may just have loaded its PTX compiler, whose exit handlers must not come before our wait.
-        exit::come_before_new_libraries();
-        let (bytes, holder) = match &loaded {
-            Loaded::Memory(bytes) => (*bytes, Object::holding(bytes.as_ptr() as usize)),
-            Loaded::File(bytes) => (&bytes[..], None),
-            Loaded::Unreadable => (&[][..], None),
+        exit::register_wait_after_new_libraries();
+        let (bytes, holder) = match &source {
+            ImageSource::Memory(bytes) => (*bytes, Object::holding(bytes.as_ptr() as usize)),
+            ImageSource::File(bytes) => (&bytes[..], None),
+            ImageSource::Unreadable => (&[][..], None),
         };
         let origin = match &holder {
             Some(object) => origin::of_image(bytes, Source::HeldBy(&object.path)),
             // A library may download, unpack or compile its code at run time.
             None => origin::of_image(bytes, Source::LoadedBy(&Vec::from_iter(loader::callers().map(|it| it.path)))),
         };
-        let image = match (loaded, holder) {
+        let image = match (source, holder) {
             _ if origin != Origin::Program => Self::Missing(origin::reason(origin)),
-            (Loaded::Memory(bytes), Some(object)) if !object.writable => {
+            (ImageSource::Memory(bytes), Some(object)) if !object.writable => {
                 Self::Mapped(object, bytes.as_ptr() as usize..bytes.as_ptr() as usize + bytes.len())
             }
-            (Loaded::Memory(bytes), _) if bytes.len() <= MAX_COPY => {
+            (ImageSource::Memory(bytes), _) if bytes.len() <= MAX_COPY => {
                 copy_of(bytes).map_or(Self::Missing(NO_MEMORY), Self::Copied)
             }
-            (Loaded::File(_), _) if !headroom::allows(0) => Self::Missing(NO_MEMORY),
-            (Loaded::File(bytes), _) if bytes.len() <= MAX_COPY => Self::Copied(bytes),
-            (Loaded::Unreadable, _) => Self::Missing("its image could not be read"),
+            (ImageSource::File(_), _) if !headroom::allows(0) => Self::Missing(NO_MEMORY),
+            (ImageSource::File(bytes), _) if bytes.len() <= MAX_COPY => Self::Copied(bytes),
+            (ImageSource::Unreadable, _) => Self::Missing("its image could not be read"),
             _ => Self::Missing("its image is larger than 256 MiB"),
         };
         (origin, image)
@@ -86,7 +86,7 @@ impl Image {
 
     /// The code that the driver takes for a GPU, each with its packed bytes.
     pub fn code_for(&self, capability: u32) -> Result<Vec<(Code, Vec<u8>)>, Decline> {
-        let only_ptx = crate::monitor::is_set("CUDA_FORCE_PTX_JIT");
+        let only_ptx = crate::config::is_set("CUDA_FORCE_PTX_JIT");
         let select = |bytes: &[u8]| image::code_for(bytes, capability, only_ptx);
         let selected = match self {
             Self::Mapped(object, addresses) => object.inspect(addresses.clone(), select).ok_or(UNLOADED)?,

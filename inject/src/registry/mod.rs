@@ -1,15 +1,12 @@
-//! What the program has loaded and made, followed so that a launch's handles can be understood.
+//! What the program has loaded and made, described so that the handles in its calls can be understood.
 //!
-//! A [`Context`] has [`Lane`]s, which are its streams, and [`Kernel`]s, each from a [`Module`] and
-//! each with its [`Shape`]s. Threads cache what they look up, until [`generation`] changes.
+//! A [`Kernel`] is a function of a [`Module`] in one [`Context`]. Nothing here knows of sampling: the modules that do
+//! keep their own state beside these objects. Threads cache what they look up until its [`generation`] changes.
 
-mod contexts;
-mod graph_contents;
-mod graph_nodes;
-mod graphs;
+mod context;
+pub mod graph;
 mod image;
 mod kernel;
-mod lane;
 mod modules;
 pub mod occupancy;
 pub mod origin;
@@ -18,14 +15,10 @@ pub mod sole_context;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
-pub use contexts::{Context, Contexts, Gpu};
-pub use graph_contents::{Contents, Member};
-pub use graph_nodes::Site;
-pub use graphs::Graphs;
-pub use image::{Image, Loaded};
-pub use kernel::{Kernel, Shape, ShapeKey};
-pub use lane::Lane;
-pub use modules::{Module, Modules};
+pub use context::{Context, Gpu};
+pub use image::{Image, ImageSource};
+pub use kernel::{DeclaredSize, Kernel};
+pub use modules::{Launchable, Module, Modules};
 
 /// A kind of handle that the driver may give out again once its object is gone.
 #[derive(Clone, Copy)]
@@ -42,6 +35,7 @@ pub fn generation(handles: Handles) -> u64 {
     GENERATIONS[handles as usize].load(Acquire)
 }
 
-fn outdate(handles: Handles) {
+/// Makes every thread look up its handles of this kind again.
+pub fn invalidate(handles: Handles) {
     GENERATIONS[handles as usize].fetch_add(1, AcqRel);
 }

@@ -7,14 +7,14 @@ use std::sync::{Arc, Mutex};
 
 use warpmeter_proto::Origin;
 
-use super::{Handles, Image, Loaded};
-use crate::cuda::{self, Function, JitOption};
-use crate::lock;
+use super::{Handles, Image, ImageSource, origin};
+use crate::driver::{self, Function, JitOption};
+use crate::sys::lock;
 
 pub struct Module {
-    pub handle: cuda::Module,
+    pub handle: driver::Module,
     /// The context of a module. A library has none: it is loaded into each that uses it.
-    pub context: Option<cuda::Context>,
+    pub context: Option<driver::Context>,
     pub origin: Origin,
     pub image: Image,
     pub jit_options: Vec<JitOption>,
@@ -29,7 +29,7 @@ pub struct Module {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Scope {
     Function(Function),
-    Device(cuda::Device),
+    Device(driver::Device),
 }
 
 impl Module {
@@ -41,7 +41,7 @@ impl Module {
         lock(&self.exposed).contains(variable)
     }
 
-    pub fn cache_preference(&self, symbol: &Arc<str>, function: Function, device: cuda::Device) -> Option<i32> {
+    pub fn cache_preference(&self, symbol: &Arc<str>, function: Function, device: driver::Device) -> Option<i32> {
         let preferences = lock(&self.cache_preferences);
         let scopes = [Scope::Function(function), Scope::Device(device)];
         scopes.into_iter().find_map(|scope| preferences.get(&(Arc::clone(symbol), scope)).copied())
@@ -59,22 +59,32 @@ pub struct Launchable {
     pub module: Option<Arc<Module>>,
     pub symbol: Arc<str>,
     /// The context of a `CUfunction`. A `CUkernel` has none.
-    pub context: Option<cuda::Context>,
+    pub context: Option<driver::Context>,
+}
+
+impl Launchable {
+    /// Whose code it is, by its name and by where its image came from.
+    pub fn origin(&self) -> Origin {
+        match (origin::of_symbol(&self.symbol), &self.module) {
+            (Origin::Program | Origin::Nvidia, Some(module)) if module.origin != Origin::Program => module.origin,
+            (by_name, _) => by_name,
+        }
+    }
 }
 
 #[derive(Default)]
-pub struct Modules(Mutex<Known>);
+pub struct Modules(Mutex<HandleTable>);
 
 #[derive(Default)]
-struct Known {
+struct HandleTable {
     /// Also under the handles of the modules that a library has in its contexts.
-    modules: HashMap<cuda::Module, Arc<Module>>,
+    modules: HashMap<driver::Module, Arc<Module>>,
     functions: HashMap<Function, Launchable>,
     /// For each module or library, the keys above that end with it.
-    children: HashMap<cuda::Module, Vec<usize>>,
+    children: HashMap<driver::Module, Vec<usize>>,
 }
 
-impl Known {
+impl HandleTable {
     fn add_function(&mut self, handle: Function, launchable: Launchable) {
         let owner = launchable.module.as_ref().map(|module| module.handle);
         let before = self.functions.insert(handle, launchable).and_then(|old| old.module).map(|module| module.handle);
@@ -83,7 +93,7 @@ impl Known {
         }
     }
 
-    fn remove(&mut self, handle: cuda::Module) {
+    fn remove(&mut self, handle: driver::Module) {
         let Some(module) = self.modules.remove(&handle).filter(|module| module.handle == handle) else { return };
         module.unloaded.store(true, Relaxed);
         for child in self.children.remove(&handle).unwrap_or_default() {
@@ -91,16 +101,16 @@ impl Known {
             {
                 self.functions.remove(&Function(child));
             }
-            if self.modules.get(&cuda::Module(child)).is_some_and(|it| !it.is_loaded()) {
-                self.modules.remove(&cuda::Module(child));
+            if self.modules.get(&driver::Module(child)).is_some_and(|it| !it.is_loaded()) {
+                self.modules.remove(&driver::Module(child));
             }
         }
     }
 }
 
 /// The context to which code belongs that is loaded now. For a green context that is the primary one.
-fn owning_context() -> cuda::Context {
-    let Some(current) = cuda::Context::current() else { return cuda::Context::default() };
+fn owning_context() -> driver::Context {
+    let Some(current) = driver::Context::current() else { return driver::Context::default() };
     current.enter().ok().and_then(|entered| entered.primary_if_green()).unwrap_or(current)
 }
 
@@ -110,9 +120,15 @@ impl Modules {
         self.0.try_lock().is_ok_and(|known| known.modules.is_empty())
     }
 
-    pub fn loaded(&self, handle: cuda::Module, is_library: bool, loaded: Loaded<'_>, jit_options: Vec<JitOption>) {
-        let (origin, image) = Image::keep(loaded);
-        let context = (!is_library).then(owning_context);
+    pub fn loaded(
+        &self,
+        handle: driver::Module,
+        is_library: bool,
+        source: ImageSource<'_>,
+        jit_options: Vec<JitOption>,
+    ) {
+        let (origin, image) = Image::keep(source);
+        let context = if is_library { None } else { Some(owning_context()) };
         let (unloaded, exposed, cache_preferences) = Default::default();
         let module = Module { handle, context, origin, image, jit_options, unloaded, exposed, cache_preferences };
         let mut known = lock(&self.0);
@@ -121,31 +137,33 @@ impl Modules {
     }
 
     /// Makes no call of the driver, since programs unload while they exit.
-    pub fn unloading(&self, handle: cuda::Module) {
+    pub fn unloading(&self, handle: driver::Module) {
         lock(&self.0).remove(handle);
-        super::outdate(Handles::Functions);
+        super::invalidate(Handles::Functions);
     }
 
-    pub(super) fn context_ended(&self, context: cuda::Context) {
+    pub fn context_ended(&self, context: driver::Context) {
         let mut known = lock(&self.0);
         let ended: Vec<_> =
             known.modules.values().filter(|it| it.context == Some(context)).map(|it| it.handle).collect();
-        ended.into_iter().for_each(|handle| known.remove(handle));
+        for handle in ended {
+            known.remove(handle);
+        }
         known.functions.retain(|_, function| function.context != Some(context));
     }
 
-    pub fn got_module(&self, handle: cuda::Module, library: cuda::Module) {
+    pub fn got_module(&self, handle: driver::Module, library: driver::Module) {
         let mut known = lock(&self.0);
-        if let Some(module) = known.modules.get(&library).cloned()
-            && known.modules.insert(handle, module).is_none()
-        {
+        let Some(module) = known.modules.get(&library).cloned() else { return };
+        let before = known.modules.insert(handle, module);
+        if before.is_none() {
             known.children.entry(library).or_default().push(handle.0);
         }
     }
 
     /// A `CUfunction` of a module, or a `CUkernel` of a library.
-    pub fn got_by_name(&self, handle: Function, from: cuda::Module, symbol: &str, is_kernel: bool) {
-        let current = (!is_kernel).then(owning_context);
+    pub fn got_by_name(&self, handle: Function, from: driver::Module, symbol: &str, is_kernel: bool) {
+        let current = if is_kernel { None } else { Some(owning_context()) };
         let mut known = lock(&self.0);
         let module = known.modules.get(&from).cloned();
         let context = module.as_ref().and_then(|module| module.context).or(current);
@@ -159,14 +177,14 @@ impl Modules {
         }
     }
 
-    pub fn expose(&self, module: cuda::Module, variable: &str) {
+    pub fn expose(&self, module: driver::Module, variable: &str) {
         if let Some(module) = lock(&self.0).modules.get(&module) {
             lock(&module.exposed).insert(variable.into());
         }
     }
 
     /// The program has set the cache preference of a `CUfunction` or, for a device, of a `CUkernel`.
-    pub fn prefer_cache(&self, handle: Function, device: Option<cuda::Device>, preference: i32) {
+    pub fn prefer_cache(&self, handle: Function, device: Option<driver::Device>, preference: i32) {
         let Some(Launchable { module: Some(module), symbol, context }) = self.describe(handle) else { return };
         let scope = match device {
             Some(device) => Scope::Device(device),

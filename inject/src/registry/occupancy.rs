@@ -3,7 +3,7 @@
 use warpmeter_proto::Limiter;
 
 use super::Gpu;
-use crate::cuda::{Function, FunctionAttribute, LaunchAttributes, Size};
+use crate::driver::{Function, FunctionAttribute, LaunchAttributes, Size};
 
 /// Each of an SM's four schedulers has a quarter of the registers, given out 256 at a time.
 const SCHEDULERS: u32 = 4;

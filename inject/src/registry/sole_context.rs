@@ -4,7 +4,7 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::cuda::{Context, Device};
+use crate::driver::{Context, Device};
 
 const NONE_YET: usize = 0;
 const SEVERAL: usize = 1;
@@ -21,7 +21,7 @@ pub fn current() -> Option<Context> {
 }
 
 /// The program has used a context for the first time.
-pub(super) fn note(context: Context) {
+pub fn note(context: Context) {
     let is_alone = |sole| [NONE_YET, context.0].contains(&sole) && Device::count() == Ok(1);
     let _ = SOLE.fetch_update(Relaxed, Relaxed, |sole| Some(if is_alone(sole) { context.0 } else { SEVERAL }));
 }

@@ -154,7 +154,7 @@ fn the_librarys_own_calls_have_the_drivers_signatures() {
         let (name, parameters) = line.trim().strip_suffix(");")?.split_once('(')?;
         Some(format!("TAKES(decltype(&{name}), {})", sizes(parameters)))
     };
-    assert_compiles(&Vec::from_iter(block("cuda/table.rs", "\ntable! {").lines().filter_map(assertion)));
+    assert_compiles(&Vec::from_iter(block("driver/table.rs", "\ntable! {").lines().filter_map(assertion)));
 }
 
 #[test]
@@ -172,12 +172,12 @@ fn faults_and_launch_attributes_have_the_drivers_numbers() {
     ];
     let attributes =
         ["COOPERATIVE", "CLUSTER_DIMENSION", "DEVICE_UPDATABLE_KERNEL_NODE", "PREFERRED_SHARED_MEMORY_CARVEOUT"];
-    let listed = block("cuda/mod.rs", "const FAULTS");
+    let listed = block("driver/mod.rs", "const FAULTS");
     let listed = listed.split_once("= [").unwrap().1.split_once(']').unwrap().0;
     let mut assertions = Vec::new();
     for (prefix, names, source) in [
         ("CUDA_ERROR", &faults[..], listed),
-        ("CU_LAUNCH_ATTRIBUTE", &attributes, &block("cuda/mod.rs", "mod launch_attribute {")),
+        ("CU_LAUNCH_ATTRIBUTE", &attributes, &block("driver/mod.rs", "mod launch_attribute {")),
     ] {
         let numbers = Vec::from_iter(words(source).filter_map(|word| word.parse::<u32>().ok()));
         assert_eq!(numbers.len(), names.len());
@@ -214,7 +214,7 @@ fn attributes_have_the_drivers_numbers() {
     ];
     let mut assertions = Vec::new();
     for (kind, prefix, names) in [("Device", "DEVICE", &device[..]), ("Function", "FUNC", &function)] {
-        let variants = block("cuda/mod.rs", &format!("enum {kind}Attribute {{"));
+        let variants = block("driver/mod.rs", &format!("enum {kind}Attribute {{"));
         for (ours, number) in variants.lines().filter_map(|line| line.trim().strip_suffix(',')?.split_once(" = ")) {
             // The header of CUDA 13.0 does not have it yet.
             if ours == "SharedMemoryMode" {

@@ -1,0 +1,114 @@
+//! What sampling may cost the program, and has cost it. This joins the pure [`TokenBucket`] to the clock, the live
+//! settings, and the `overhead` that reports show.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, MutexGuard};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use warpmeter_proto::Settings;
+
+use crate::config::LiveSettings;
+use crate::policy::{HW_BUDGET_SHARE, RankSync, TokenBucket};
+use crate::shm::Region;
+use crate::sys::lock;
+
+const DEFAULT_PERCENT: f64 = 1.0;
+/// What the fast path is assumed to add to a launch.
+const HOOK_NANOS: u64 = 50;
+
+/// Seconds since 1970. Sampling goes by the wall clock, since the ranks of a job share it.
+pub fn now() -> f64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64()
+}
+
+fn share_of(settings: &Settings) -> f64 {
+    settings.budget.unwrap_or(DEFAULT_PERCENT) / 100.0
+}
+
+pub struct Budget {
+    pub settings: LiveSettings,
+    /// Whether the process has a kernel of NCCL's, or of a library like it.
+    communicates: AtomicBool,
+    /// Whether hardware counters take their share of the budget.
+    is_shared_with_hw_counters: AtomicBool,
+    bucket: Mutex<TokenBucket>,
+}
+
+impl Budget {
+    pub fn new(settings: LiveSettings) -> Self {
+        let (communicates, is_shared_with_hw_counters) = Default::default();
+        let bucket = Mutex::new(TokenBucket::new(now()));
+        let budget = Self { settings, communicates, is_shared_with_hw_counters, bucket };
+        budget.apply(&Settings::default());
+        budget
+    }
+
+    /// Takes the aggregators' settings, and says whether that changed any.
+    pub fn apply(&self, theirs: &Settings) -> bool {
+        let has_changed = self.settings.apply(theirs);
+        let settings = self.settings.get();
+        let part = if self.is_shared_with_hw_counters.load(Relaxed) { 1.0 - HW_BUDGET_SHARE } else { 1.0 };
+        self.bucket().set_rate(now(), part * share_of(&settings), settings.enabled == Some(false));
+        has_changed
+    }
+
+    /// The share of the program's time that hardware counters may cost.
+    pub fn hw_counters_share(&self) -> f64 {
+        let settings = self.settings.get();
+        let is_wanted = settings.hardware_counters == Some(true) && self.settings.is_enabled();
+        if is_wanted { HW_BUDGET_SHARE * share_of(&settings) } else { 0.0 }
+    }
+
+    /// It takes effect at the next [`Budget::apply`].
+    pub fn share_with_hw_counters(&self, is_shared: bool) {
+        self.is_shared_with_hw_counters.store(is_shared, Relaxed);
+    }
+
+    pub fn bucket(&self) -> MutexGuard<'_, TokenBucket> {
+        lock(&self.bucket)
+    }
+
+    pub fn note_communication(&self) {
+        self.communicates.store(true, Relaxed);
+    }
+
+    pub fn rank_sync(&self) -> RankSync {
+        if self.communicates.load(Relaxed) { RankSync::OnGpu } else { RankSync::OnHost }
+    }
+
+    /// Whether even the samples that need no credit are forbidden.
+    pub fn is_off(&self) -> bool {
+        !self.settings.is_enabled() || self.bucket().is_zero()
+    }
+
+    /// See [`TokenBucket::is_starting`].
+    pub fn is_starting(&self) -> bool {
+        self.bucket().is_starting()
+    }
+
+    /// See [`TokenBucket::allows`].
+    pub fn allows(&self, reserve_share: f64) -> bool {
+        self.settings.is_enabled() && self.bucket().allows(reserve_share)
+    }
+
+    /// Pays for time that a thread of the program's has spent in the library.
+    pub fn spend(&self, region: &Region, time: Duration) {
+        self.settle(region, time.as_secs_f64(), 0.0);
+    }
+
+    /// Pays a `cost` in seconds, and takes back what had been `prepaid` for it.
+    pub fn settle(&self, region: &Region, cost: f64, prepaid: f64) {
+        region.add_overhead(Duration::from_nanos((cost * 1e9) as u64));
+        let mut bucket = self.bucket();
+        bucket.refund(prepaid);
+        bucket.spend(now(), cost);
+    }
+
+    /// Pays for so many launches' way through the fast path.
+    pub fn spend_on_hooks(&self, region: &Region, launches: u64) {
+        let cost = Duration::from_nanos(launches * HOOK_NANOS);
+        region.add_overhead(cost);
+        self.bucket().spend_on_hooks(cost.as_secs_f64());
+    }
+}

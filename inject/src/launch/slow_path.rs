@@ -1,0 +1,126 @@
+//! Every launch that the fast path does not make: a kernel that is new or may be sampled, a graph, or a rare call.
+
+use std::sync::Arc;
+
+use warpmeter_proto::Tally;
+
+use super::cache::{LaunchKey, StreamCache, StreamKey};
+use super::is_captured;
+use super::thread_state::{CachedShape, SlowPathState, ThreadState};
+use crate::driver::{self, GraphExec, Launch, Stream};
+use crate::measure::graph::{self, GraphLaunch};
+use crate::measure::{Candidate, Resolver, Sampler, ShapeKey, StreamState, Submit};
+use crate::quiesce::Quiesce;
+use crate::runtime::Runtime;
+
+/// The most shapes without a record in the region that a thread remembers.
+const MAX_UNLISTED: usize = 1 << 16;
+
+pub fn kernel(runtime: &'static Runtime, launch: &Launch, call: &dyn Submit) {
+    if is_captured(&runtime.quiesce, launch.stream) {
+        return;
+    }
+    let Some(region) = runtime.region() else { return };
+    let (quiesce, sampler) = (&runtime.quiesce, runtime.sampler(region));
+    let count_unlisted = |is_accepted: bool| region.counter.tally(Tally::UnlistedLaunches, is_accepted.into());
+    ThreadState::with(region, &quiesce.gate, |ThreadState { streams, shapes, unlisted, .. }| {
+        let Some(stream) = &find_stream(&sampler.resolver, streams, launch.stream) else {
+            return count_unlisted(submit_anywhere(quiesce, || call.original()));
+        };
+        let context = stream.context.context.handle;
+        let key =
+            LaunchKey { function: launch.function, context, shape: ShapeKey::of(&launch.size, launch.attributes) };
+        let is_unlisted = unlisted.cached(key).is_some();
+        let is_new = !is_unlisted && shapes.cached(key).is_none();
+        let first_use = if is_new { runtime.lazy_loads.begin(context) } else { None };
+        let look_up = || if is_unlisted { None } else { find_shape(&sampler.resolver, stream, launch) };
+        let Some(cached) = shapes.get_or_look_up(key, look_up) else {
+            drop(first_use);
+            let is_accepted = quiesce.submit(&stream.drain, true, || call.original());
+            if is_accepted && unlisted.len() < MAX_UNLISTED {
+                unlisted.get_or_look_up(key, || Some(()));
+            }
+            return count_unlisted(is_accepted);
+        };
+
+        let draw = cached.advance();
+        let SlowPathState { kernel, shape, plan, last_index, .. } = &mut *cached.slow;
+        sampler.resolver.budget.spend_on_hooks(region, cached.index - *last_index);
+        *last_index = cached.index;
+        runtime.hw_counters.before_launch(runtime.hw_parts(region), &stream.context, draw, || 1);
+        let launch = &Launch { size: shape.true_size(&launch.size), ..*launch };
+        let candidate = Candidate { stream, kernel, shape, launch };
+        sampler.launch(candidate, call, draw, plan, streams.has_kept_to_one(), first_use);
+        cached.follow_plan();
+    });
+}
+
+/// `call` and `fulfil` are as in [`GraphLaunch`].
+pub fn graph(runtime: &'static Runtime, exec: GraphExec, stream: Stream, call: &dyn Fn() -> bool, fulfil: &dyn Fn()) {
+    with_stream(runtime, stream, call, |Sampler { finder, collector, permits, .. }, stream, is_only_stream| {
+        let (contents, draw) = (&runtime.executables.contents(exec), graph::next_draw());
+        let hw_parts = runtime.hw_parts(finder.loader.region);
+        runtime.hw_counters.before_launch(hw_parts, &stream.context, draw, || contents.kernels());
+        GraphLaunch { finder, collector, permits, stream, exec, contents, call, fulfil }.run(draw, is_only_stream);
+    });
+}
+
+pub fn upload(runtime: &'static Runtime, exec: GraphExec, stream: Stream, call: &dyn Fn() -> bool) {
+    with_stream(runtime, stream, call, |_, stream, _| {
+        graph::upload(&runtime.quiesce, stream, &runtime.executables.contents(exec), call);
+    });
+}
+
+/// Counts a launch that cannot be measured, since it was made through a deprecated call. Call it inside the gate.
+pub fn count_only(resolver: &Resolver<'_>, launch: &Launch) {
+    let (region, stream) = (resolver.region, resolver.stream(launch.stream));
+    resolver.quiesce.note_unknown_work();
+    match stream.and_then(|stream| find_shape(resolver, &stream, launch)) {
+        Some(cached) => {
+            region.counter.add(cached.id, 1);
+            region.set_reason(cached.slow.shape.kernel.id, "it is launched through a deprecated call of the driver");
+        }
+        None => region.counter.tally(Tally::UnlistedLaunches, 1),
+    }
+}
+
+/// Runs `work` with a stream's state, and whether the thread has lately kept to that stream. If the stream is unknown,
+/// it makes the program's `call` instead.
+fn with_stream(
+    runtime: &'static Runtime,
+    stream: Stream,
+    call: &dyn Fn() -> bool,
+    work: impl Fn(Sampler<'_>, &Arc<StreamState>, bool),
+) {
+    if is_captured(&runtime.quiesce, stream) {
+        return;
+    }
+    let Some(region) = runtime.region() else { return };
+    let sampler = runtime.sampler(region);
+    ThreadState::with(region, &runtime.quiesce.gate, |thread| {
+        match find_stream(&sampler.resolver, &mut thread.streams, stream) {
+            Some(stream) => work(sampler, &stream, thread.streams.has_kept_to_one()),
+            None => _ = submit_anywhere(&runtime.quiesce, call),
+        }
+    });
+}
+
+fn find_stream(resolver: &Resolver<'_>, cache: &mut StreamCache, stream: Stream) -> Option<Arc<StreamState>> {
+    cache.get_or_look_up(StreamKey::new(stream, driver::Context::current)?, || resolver.stream(stream)).cloned()
+}
+
+fn find_shape(resolver: &Resolver<'_>, stream: &StreamState, launch: &Launch) -> Option<CachedShape> {
+    let (region, context) = (resolver.region, &stream.context.context);
+    let current = context.handle.enter().ok()?;
+    let kernel = resolver.kernel(&stream.context, launch.function, &current)?;
+    let shape = kernel.shape(region, &context.gpu, &launch.size, launch.attributes, &current)?;
+    let launches = region.counter.launches(shape.id);
+    Some(CachedShape::new(kernel, shape, launches))
+}
+
+/// Makes a launch of which nothing is known, not even its stream.
+fn submit_anywhere(quiesce: &Quiesce, call: impl FnOnce() -> bool) -> bool {
+    let _inside = quiesce.gate.enter();
+    quiesce.note_unknown_work();
+    call()
+}

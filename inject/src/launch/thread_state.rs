@@ -1,0 +1,110 @@
+//! What each launching thread keeps for itself, so that the fast path shares no memory with other threads.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
+
+use warpmeter_proto::{ShapeId, Stripe};
+
+use super::cache::{ShapeCache, StreamCache};
+use crate::measure::{KernelState, Shape};
+use crate::policy::{CounterRng, Draw, Plan};
+use crate::quiesce::{Gate, ThreadFlag};
+use crate::shm::Region;
+
+thread_local!(pub static THREAD: RefCell<Option<ThreadState>> = const { RefCell::new(None) });
+
+pub struct ThreadState {
+    /// Its own launch counters in the region.
+    pub stripe: Stripe,
+    pub gate_flag: Arc<ThreadFlag>,
+    pub streams: StreamCache,
+    pub shapes: ShapeCache<CachedShape>,
+    /// The shapes for which the region had no room, so that they are not looked up again.
+    pub unlisted: ShapeCache<()>,
+}
+
+impl ThreadState {
+    /// Runs `work` with this thread's state, which is made at its first launch.
+    pub fn with(region: &Region, gate: &Gate, mut work: impl FnMut(&mut Self)) {
+        let new = || Self {
+            stripe: region.counter.stripe(),
+            gate_flag: gate.new_flag(),
+            streams: StreamCache::default(),
+            shapes: ShapeCache::new(),
+            unlisted: ShapeCache::new(),
+        };
+        let outcome = THREAD.try_with(|thread| work(thread.borrow_mut().get_or_insert_with(new)));
+        if outcome.is_err() {
+            // Exit handlers and destructors can launch after the thread's own state is gone.
+            work(&mut new());
+        }
+    }
+}
+
+/// A shape, as one thread launches it.
+pub struct CachedShape {
+    /// Counts its launches, each of which has its own draw.
+    pub index: u64,
+    rng: CounterRng,
+    /// That of the next launch. It is computed one launch ahead, so that no launch waits for it.
+    draw: Draw,
+    /// A launch whose draw is above this takes the fast path.
+    threshold: u64,
+    pub id: ShapeId,
+    pub may_wait: bool,
+    pub slow: Box<SlowPathState>,
+}
+
+/// State for the slow path only, boxed to keep the cache entry small.
+pub struct SlowPathState {
+    pub kernel: Arc<KernelState>,
+    pub shape: Arc<Shape>,
+    pub plan: Option<Plan>,
+    /// The index of the latest launch that took the slow path.
+    pub last_index: u64,
+    /// No launch is sampled before this time since 1970. Until then, the slow path is needed only to renew the plan,
+    /// for which this lower threshold holds.
+    slot_opens: Duration,
+    replan_threshold: u64,
+}
+
+impl CachedShape {
+    /// `index` is the number of its launches so far, by any thread. Its next launch takes the slow path.
+    pub fn new(kernel: Arc<KernelState>, shape: Arc<Shape>, index: u64) -> Self {
+        let (id, rng) = (shape.id, shape.rng);
+        let (slot_opens, replan_threshold) = (Duration::ZERO, u64::MAX);
+        let slow =
+            Box::new(SlowPathState { kernel, shape, plan: None, last_index: index, slot_opens, replan_threshold });
+        Self { index, rng, draw: rng.draw(index), threshold: u64::MAX, id, may_wait: true, slow }
+    }
+
+    #[inline(always)]
+    pub fn needs_slow_path(&self) -> bool {
+        self.draw.is_within(self.threshold) && self.slow.is_due(self.draw)
+    }
+
+    /// Gives the draw of the launch at hand.
+    #[inline(always)]
+    pub fn advance(&mut self) -> Draw {
+        self.index += 1;
+        std::mem::replace(&mut self.draw, self.rng.draw(self.index))
+    }
+
+    /// Brings the fast path up to date with what the slow path has planned and learnt.
+    pub fn follow_plan(&mut self) {
+        self.may_wait = self.slow.kernel.kernel.may_wait();
+        if let Some(plan) = self.slow.plan {
+            self.threshold = Draw::threshold(plan.slow_path_chance);
+            self.slow.slot_opens = Duration::from_secs_f64(plan.slot_opens);
+            self.slow.replan_threshold = Draw::threshold(plan.replan_chance);
+        }
+    }
+}
+
+impl SlowPathState {
+    #[cold]
+    fn is_due(&self, draw: Draw) -> bool {
+        draw.is_within(self.replan_threshold) || UNIX_EPOCH.elapsed().is_ok_and(|now| now >= self.slot_opens)
+    }
+}

@@ -1,0 +1,132 @@
+//! What sampling keeps for each kernel, and for each *shape*: the launches of a kernel that have about the same size.
+
+use std::collections::HashMap;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use warpmeter_proto::ShapeId;
+
+use super::autotuning::AutotuningGuard;
+use crate::driver::{Current, LaunchAttributes, Size};
+use crate::policy::{CounterRng, Grid, History, KernelSlowdown};
+use crate::registry::{DeclaredSize, Gpu, Kernel, occupancy};
+use crate::shm::Region;
+use crate::sys::lock;
+use crate::twins::KernelTwins;
+
+/// The bit of a key that parts shapes made with a [`DeclaredSize`] from those made before it was known.
+const DECLARED_BIT: u32 = 56;
+
+/// Says which launches are alike: the same block and carveout, and a grid and shared memory within an eighth.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ShapeKey(pub u64);
+
+impl ShapeKey {
+    #[inline]
+    pub fn of(size: &Size, attributes: LaunchAttributes) -> Self {
+        /// A number's magnitude and its four leading bits.
+        fn rounded(number: u64) -> u64 {
+            let dropped = (number >> 3 | 1).ilog2();
+            u64::from(dropped) << 4 | number >> dropped
+        }
+        // The driver refuses any launch for which these wrap.
+        let ([x, y, z], [width, height, depth]) = (size.grid.map(u64::from), size.block);
+        let (blocks, threads) = ((x * y).wrapping_mul(z), width.wrapping_mul(height).wrapping_mul(depth));
+        let carveout = attributes.carveout.map_or(0, |percent| u64::from(percent) + 1);
+        Self(carveout << 48 | u64::from(threads) << 32 | rounded(blocks) << 16 | rounded(size.shared_bytes.into()))
+    }
+}
+
+pub struct KernelState {
+    pub kernel: Arc<Kernel>,
+    pub(super) twins: Arc<KernelTwins>,
+    slowdown: KernelSlowdown,
+    shapes: Mutex<HashMap<ShapeKey, Arc<Shape>>>,
+}
+
+pub struct Shape {
+    pub id: ShapeId,
+    pub kernel: Arc<Kernel>,
+    pub rng: CounterRng,
+    /// What was known of its kernel's `__block_size__` when it was made.
+    pub(super) declared_size: Option<DeclaredSize>,
+    /// A first launch finds cold caches and is always measured, so it would skew the estimate for the others. It is
+    /// recorded as a shape of its own.
+    pub(super) first_launch: Option<Arc<Shape>>,
+    pub(super) autotuning: AutotuningGuard,
+    was_launched: AtomicBool,
+    history: Mutex<History>,
+}
+
+impl KernelState {
+    pub(super) fn new(twins: KernelTwins) -> Self {
+        let (kernel, twins) = (Arc::clone(&twins.kernel), Arc::new(twins));
+        Self { kernel, twins, slowdown: KernelSlowdown::default(), shapes: Mutex::default() }
+    }
+
+    /// The shape of a launch, which is listed in the region if it is new. `None` if the region is full.
+    pub fn shape(
+        &self,
+        region: &Region,
+        gpu: &Gpu,
+        size: &Size,
+        attributes: LaunchAttributes,
+        _: &Current,
+    ) -> Option<Arc<Shape>> {
+        let (kernel, declared_size) = (&self.kernel, self.kernel.declared_size());
+        let size = &declared_size.map_or(*size, |declared| declared.apply(size));
+        let key = ShapeKey(ShapeKey::of(size, attributes).0 | u64::from(declared_size.is_some()) << DECLARED_BIT);
+        if let Some(shape) = lock(&self.shapes).get(&key) {
+            return Some(Arc::clone(shape));
+        }
+        let resident = occupancy::blocks_per_sm(gpu, kernel.function, size, attributes);
+        let warps = size.threads().div_ceil(32);
+        let record = warpmeter_proto::Shape {
+            kernel: kernel.id,
+            blocks: size.blocks(),
+            threads: size.threads(),
+            theoretical_occupancy: resident
+                .map(|blocks| f64::from(blocks) * f64::from(warps) / f64::from(gpu.warps_per_sm)),
+            limiter: match resident {
+                Some(blocks) if warps > 0 => Some(occupancy::limiter(gpu, kernel.registers, blocks, warps)),
+                _ => None,
+            },
+        };
+        let grid = Grid { blocks: size.blocks(), resident: u64::from(resident.unwrap_or(1)) * u64::from(gpu.sms) };
+        let add = |key: ShapeKey| {
+            let id = region.shape(key.0, &record)?;
+            let (has_twins, launches) = (self.twins.arch.is_some(), region.counter.launches(id));
+            Some(Shape {
+                id,
+                kernel: Arc::clone(kernel),
+                rng: CounterRng::keyed((&kernel.symbol, key)),
+                declared_size,
+                first_launch: None,
+                autotuning: AutotuningGuard::default(),
+                was_launched: AtomicBool::new(false),
+                history: Mutex::new(History::new(grid, has_twins, self.slowdown.clone(), launches)),
+            })
+        };
+        let mut shape = add(key)?;
+        shape.first_launch = add(ShapeKey(!key.0)).map(Arc::new);
+        Some(Arc::clone(lock(&self.shapes).entry(key).or_insert(Arc::new(shape))))
+    }
+}
+
+impl Shape {
+    pub(super) fn history(&self) -> MutexGuard<'_, History> {
+        lock(&self.history)
+    }
+
+    /// The record for the shape's very first launch. Only the first call gets it.
+    pub(super) fn take_first_launch(&self) -> Option<&Arc<Shape>> {
+        let was_launched = self.was_launched.swap(true, Relaxed);
+        if was_launched { None } else { self.first_launch.as_ref() }
+    }
+
+    /// What runs for a launch of this shape that was given this size.
+    pub fn true_size(&self, size: &Size) -> Size {
+        self.declared_size.map_or(*size, |declared| declared.apply(size))
+    }
+}

@@ -1,0 +1,171 @@
+//! The slow path of a kernel's launch: decides whether to measure it, and makes the launch either way.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::method::Chooser;
+use super::pending::PendingSample;
+use super::request::{self, SampleRequest};
+use super::{Collector, KernelState, Permits, Resolver, Shape, StreamState, Submit, autotuning};
+use crate::budget;
+use crate::driver::{Current, Launch, RelaxedCapture};
+use crate::policy::{Draw, Plan};
+use crate::registry::Module;
+use crate::twins::{FirstUse, Loader, PreloadedFunction, Preloader, Preloads, TwinFinder};
+
+/// A launch that might be measured.
+#[derive(Clone, Copy)]
+pub struct Candidate<'a> {
+    pub stream: &'a Arc<StreamState>,
+    pub kernel: &'a Arc<KernelState>,
+    pub shape: &'a Arc<Shape>,
+    pub launch: &'a Launch,
+}
+
+/// The slow path may resolve handles, build and load twins, and collect results, so it has the parts for all three.
+#[derive(Clone, Copy)]
+pub struct Sampler<'a> {
+    pub resolver: Resolver<'a>,
+    pub finder: TwinFinder<'a>,
+    pub collector: Collector<'a>,
+    pub preloads: &'a Preloads,
+    pub permits: &'a Permits,
+}
+
+impl Sampler<'_> {
+    /// Makes a launch, measured or not.
+    ///
+    /// `plan` is the one that this thread has followed since its last slow path for the shape, and is replaced by the
+    /// next. `is_only_stream` says that the thread has lately used no other. `first_use` is dropped once the launch has
+    /// its twin or has to do without.
+    pub fn launch(
+        &self,
+        candidate: Candidate<'_>,
+        call: &dyn Submit,
+        draw: Draw,
+        plan: &mut Option<Plan>,
+        is_only_stream: bool,
+        first_use: Option<FirstUse<'_>>,
+    ) {
+        let (Candidate { stream, kernel, shape, .. }, loader) = (candidate, self.finder.loader);
+        let first_launch = if plan.is_none() { shape.take_first_launch() } else { None };
+        let (is_first, launches) = (first_launch.is_some(), loader.region.counter.launches(shape.id));
+        // The process's very first launch is slow in any case, so no autotuner can be relying on its time.
+        let is_very_first = if is_first { loader.schedule.note_kernel() } else { false };
+        let is_protected = !is_very_first && shape.autotuning.is_protected(launches);
+        if !is_protected {
+            if is_first {
+                self.prepare_preloaded_before(kernel);
+            }
+            loader.before_launch(&stream.drain, is_first, is_only_stream);
+        }
+
+        let request = self.request(candidate, draw, plan, is_first, is_protected);
+        let candidate = Candidate { shape: first_launch.unwrap_or(shape), ..candidate };
+        let (mut sample, mut _permit) = (None, None);
+        if let Some(request) = request {
+            shape.autotuning.note_sample(launches);
+            _permit = self.permits.take();
+            sample = self.prepare(candidate, request, _permit.is_some());
+        }
+        drop(first_use);
+
+        loader.quiesce.submit(&stream.drain, kernel.kernel.may_wait(), || {
+            let count = || loader.region.counter.add(candidate.shape.id, 1);
+            if let Some((sample, _current)) = sample {
+                return sample.launch(&self.collector, call, count);
+            }
+            let is_accepted = call.original();
+            if is_accepted {
+                count();
+            }
+            is_accepted
+        });
+    }
+
+    /// `is_protected` says that the program may be timing the launch for an autotuner.
+    fn request(
+        &self,
+        Candidate { kernel, shape, .. }: Candidate<'_>,
+        draw: Draw,
+        plan: &mut Option<Plan>,
+        is_first: bool,
+        is_protected: bool,
+    ) -> Option<SampleRequest> {
+        let Loader { config, region, budget, schedule, .. } = self.finder.loader;
+        if let Some(exact) = config.exact {
+            return if budget.settings.is_enabled() { Some(SampleRequest::Exact(exact)) } else { None };
+        }
+        if is_first {
+            if budget.is_off() {
+                return None;
+            }
+            if is_protected && kernel.twins.arch.is_some() {
+                region.set_reason(kernel.kernel.id, autotuning::REASON);
+            }
+            return Some(if is_protected { SampleRequest::FirstByEvents } else { SampleRequest::First });
+        }
+        let now = budget::now();
+        let next = request::replan(budget, schedule, region, shape, now);
+        // The old plan's rate decided that this launch came here, so only that rate gives its true weight.
+        let rate = plan.replace(next).unwrap_or(next).rate(draw.measure());
+        if is_protected {
+            return None;
+        }
+        let now = budget.bucket().slot_time(now);
+        request::within_budget(budget, kernel, shape, rate.select(draw, now), now)
+    }
+
+    /// Gives the sample, with its context made current.
+    fn prepare(
+        &self,
+        candidate: Candidate<'_>,
+        request: SampleRequest,
+        may_run_twin: bool,
+    ) -> Option<(PendingSample, Current)> {
+        let (Self { finder, collector, .. }, started) = (*self, Instant::now());
+        let prepare = || {
+            let (current, _relaxed) = (candidate.stream.enter()?, RelaxedCapture::new());
+            collector.collect(&candidate.stream.context);
+            let method = Chooser { finder, collector, candidate, may_run_twin, current: &current }.choose(request)?;
+            let has_room = collector.await_room(&candidate.stream.context, 1);
+            let sample = if has_room { PendingSample::new(&collector, candidate, method, &current) } else { None };
+            Some((sample?, current))
+        };
+        let prepared = prepare();
+        finder.loader.budget.spend(finder.loader.region, started.elapsed());
+        prepared
+    }
+
+    fn prepare_preloaded_before(&self, kernel: &KernelState) {
+        let Loader { config, region, budget, .. } = self.finder.loader;
+        let prepare_twin = &|module: &Module, function| self.prepare_preloaded(module, function);
+        let preloader = Preloader { preloads: self.preloads, config, budget, prepare_twin };
+        if let Some(spent) = preloader.before_first_launch(&kernel.kernel) {
+            region.add_overhead(spent);
+        }
+    }
+
+    /// Gives a counting twin to a function that the program has loaded and not launched. False if the process is busy.
+    pub fn prepare_preloaded(&self, module: &Module, function: PreloadedFunction) -> bool {
+        let (Loader { quiesce, schedule, .. }, _relaxed) = (self.finder.loader, RelaxedCapture::new());
+        // Resolving a kernel finishes its loading, which could wait for the GPU.
+        let Some(gate) = quiesce.try_stop() else { return false };
+        let Some(alive) = quiesce.teardown.hold_off() else { return false };
+        let resolve = || {
+            if !module.is_loaded() || !quiesce.streams.has_context(function.context, function.context_id) {
+                return None;
+            }
+            let current = function.context.enter().ok()?;
+            let context = self.resolver.context(function.context, &current)?;
+            Some((self.resolver.kernel(&context, function.handle, &current)?, context))
+        };
+        let resolved = resolve();
+        drop((gate, alive));
+        if let Some((kernel, context)) = resolved {
+            schedule.note_kernel();
+            self.finder.prepare_for_any_launch(&context.twins, &kernel.twins);
+        }
+        true
+    }
+}

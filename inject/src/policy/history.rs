@@ -1,0 +1,350 @@
+//! From what a shape's samples have shown so far, the sampling rates of its next launches.
+//!
+//! The method is optimal (Neyman) allocation in stratified sampling, with shapes as the strata. For a given cost, totals
+//! have the least error if a launch's chance is in proportion to the standard deviation of such launches, over the root
+//! of what a sample costs. A shape's first few samples, the *early* ones, are taken sooner than that would give.
+
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use super::running::RunningStats;
+use super::token_bucket::{Allocation, ShapeDemand, Usage};
+use super::{Measure, RankSync, SamplingRate, TokenBucket};
+use crate::sys::lock;
+
+/// No sample may be expected to cost more.
+pub const MAX_SAMPLE_COST: f64 = 0.1;
+/// What a sample is expected to cost besides a twin's slowness, until one has been taken.
+const FIXED_COST: f64 = 40e-6;
+/// What loading a twin is expected to cost.
+const LOAD_COST: f64 = 300e-6;
+/// A *slowdown* is what a counting twin adds, in multiples of the original's time. This one is expected until one has run.
+const EXPECTED_SLOWDOWN: f64 = 3.0;
+/// A reading below this is noise. So may one above `MAX_SLOWDOWN_IN_A_GRAPH` be, where only the whole graph is timed.
+const MIN_SLOWDOWN: f64 = 0.25;
+const MAX_SLOWDOWN_IN_A_GRAPH: f64 = 30.0;
+/// A shape's first sample is early, and so are this many during its first `EARLY_LAUNCHES`.
+const EARLY_SAMPLES: u32 = 3;
+const EARLY_LAUNCHES: u64 = 128;
+/// The chance of an early sample is this over the launches so far.
+pub(super) const EARLY_RATE: f64 = 32.0;
+/// A shape that has run for this many times a sample's cost may draw on the whole reserve for its first.
+const TIME_FOR_WHOLE_RESERVE: f64 = 50.0;
+/// Within a sync slot, at least one launch is selected in this much GPU time.
+const MAX_GAP_IN_SLOT: f64 = 4e-3;
+/// Plans are renewed at about this interval, and at least once in `MAX_LAUNCHES_PER_PLAN` launches on average.
+pub const REPLAN_INTERVAL: f64 = 0.25;
+const MAX_LAUNCHES_PER_PLAN: f64 = 1024.0;
+/// A partial twin probes enough blocks to cost this much, and at least `MIN_BLOCKS` unless they are over `MIN_BLOCKS_CAP`
+/// of all.
+const PARTIAL_COST: f64 = 2e-3;
+const MIN_BLOCKS: f64 = 32.0;
+const MIN_BLOCKS_CAP: f64 = 1.0 / 16.0;
+
+/// What the shapes of a kernel know together of its counting twin's slowdown.
+#[derive(Clone, Debug, Default)]
+pub struct KernelSlowdown(Arc<Mutex<FirstCount>>);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+enum FirstCount {
+    #[default]
+    NotBegun,
+    Pending,
+    /// With the latest slowdown.
+    Done(f64),
+}
+
+impl KernelSlowdown {
+    fn state(&self) -> MutexGuard<'_, FirstCount> {
+        lock(&self.0)
+    }
+
+    fn get(&self) -> f64 {
+        if let FirstCount::Done(slowdown) = *self.state() { slowdown } else { EXPECTED_SLOWDOWN }
+    }
+
+    fn advance(&self, from: FirstCount, to: FirstCount) {
+        let mut state = self.state();
+        if *state == from {
+            *state = to;
+        }
+    }
+}
+
+/// A launch's blocks, and how many of them the GPU holds at once.
+#[derive(Clone, Copy, Debug)]
+pub struct Grid {
+    pub blocks: u64,
+    pub resident: u64,
+}
+
+/// What counting one launch is expected to add to its time.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CountingCost {
+    pub seconds: f64,
+    /// The share of blocks to probe, unless all are.
+    pub partial: Option<f64>,
+    /// The part of the launch's time that the probes slow.
+    pub slowed: f64,
+}
+
+/// A shape's samples of one measure.
+#[derive(Clone, Copy, Debug, Default)]
+struct SampleStats {
+    /// The samples that have been launched, and those of them that ran a twin.
+    started: u32,
+    with_twin: u32,
+    values: RunningStats,
+    fixed_cost: RunningStats,
+    refusal: Option<Refusal>,
+}
+
+/// How things stood when a twin was last found not to be had.
+#[derive(Clone, Copy, Debug)]
+struct Refusal {
+    twins_version: u64,
+    launches: u64,
+}
+
+/// How a shape's next launches are sampled.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Plan {
+    rates: [SamplingRate; Measure::ALL.len()],
+    is_early: [bool; Measure::ALL.len()],
+    /// No launch is selected before this time.
+    pub slot_opens: f64,
+    /// The chance that a launch must take the slow path: until then, to renew the plan, and from then on.
+    pub replan_chance: f64,
+    pub slow_path_chance: f64,
+}
+
+impl Plan {
+    pub fn rate(&self, measure: Measure) -> SamplingRate {
+        self.rates[measure as usize]
+    }
+
+    /// Whether that is the rate of an early sample.
+    pub fn is_early(&self, measure: Measure) -> bool {
+        self.is_early[measure as usize]
+    }
+}
+
+#[derive(Debug)]
+pub struct History {
+    grid: Grid,
+    has_twins: bool,
+    /// Whether its kernel may have a partial twin.
+    pub may_count_in_part: bool,
+    samples: [SampleStats; Measure::ALL.len()],
+    slowdown: RunningStats,
+    kernels_slowdown: KernelSlowdown,
+    /// What its launch counter read when it was made, and its launches since.
+    counted_from: u64,
+    launches: u64,
+    /// The launches and the time at the start of the present interval, and the launches a second in the one before.
+    interval_launches: u64,
+    interval_start: f64,
+    launch_rate: f64,
+    demand: ShapeDemand,
+}
+
+impl History {
+    pub fn new(grid: Grid, has_twins: bool, kernels_slowdown: KernelSlowdown, counted_from: u64) -> Self {
+        Self {
+            grid,
+            has_twins,
+            may_count_in_part: true,
+            samples: Default::default(),
+            slowdown: RunningStats::default(),
+            kernels_slowdown,
+            counted_from,
+            launches: 0,
+            interval_launches: 0,
+            interval_start: 0.0,
+            launch_rate: 0.0,
+            demand: ShapeDemand::default(),
+        }
+    }
+
+    fn of(&self, measure: Measure) -> &SampleStats {
+        &self.samples[measure as usize]
+    }
+
+    /// A launch's GPU time.
+    pub fn time(&self) -> Option<f64> {
+        self.of(Measure::Time).values.mean()
+    }
+
+    pub fn started(&self, measure: Measure) -> u32 {
+        self.of(measure).started
+    }
+
+    pub fn counting_cost(&self) -> CountingCost {
+        let kernels = || self.kernels_slowdown.get();
+        let whole = self.time().unwrap_or(0.0) * self.slowdown.mean().unwrap_or_else(kernels);
+        let blocks = self.grid.blocks.max(1) as f64;
+        let share = (PARTIAL_COST / whole).max((MIN_BLOCKS / blocks).min(MIN_BLOCKS_CAP)).max(blocks.recip());
+        // The last probed block holds the launch up, though it then has its SM to itself.
+        let slowed = share + 0.5 * (self.grid.resident as f64 / blocks).min(1.0);
+        let max_slowed = if whole > MAX_SAMPLE_COST { 1.0 } else { 0.5 };
+        if self.may_count_in_part && slowed < max_slowed {
+            CountingCost { seconds: whole * slowed, partial: Some(share), slowed }
+        } else {
+            CountingCost { seconds: whole, partial: None, slowed: 1.0 }
+        }
+    }
+
+    /// What a sample is expected to cost in all.
+    pub fn cost(&self, measure: Measure) -> f64 {
+        let slowness = if measure == Measure::Counts { self.counting_cost().seconds } else { 0.0 };
+        self.of(measure).fixed_cost.mean().unwrap_or(FIXED_COST) + slowness
+    }
+
+    pub fn can_have_twin(&self, measure: Measure) -> bool {
+        self.has_twins && self.of(measure).refusal.is_none()
+    }
+
+    /// The samples of the best kind that it can have: by a twin, or else by events.
+    pub fn taken(&self, measure: Measure) -> u32 {
+        if self.can_have_twin(measure) { self.of(measure).with_twin } else { self.of(measure).started }
+    }
+
+    /// A launch's standard deviation in seconds, over the root of a sample's cost. Counts weigh by their kernel's time.
+    fn priority(&self, measure: Measure) -> f64 {
+        let is_possible = measure == Measure::Time || self.can_have_twin(measure);
+        let time = if is_possible { self.time().unwrap_or(0.0) } else { 0.0 };
+        // Time and counts tend to vary together, and either may be the first to show it.
+        let spread = self.samples.iter().map(|it| it.values.spread()).fold(0.0, f64::max);
+        time * spread / self.cost(measure).sqrt()
+    }
+
+    /// Takes in what its launch `counter` now reads, and plans its next launches. `twins_version` changes whenever a
+    /// twin that was refused may be had after all.
+    pub fn replan(
+        &mut self,
+        bucket: &mut TokenBucket,
+        now: f64,
+        counter: u64,
+        twins_version: u64,
+        sync: RankSync,
+    ) -> Plan {
+        let usage = self.observe(now, counter, twins_version);
+        let allocation = bucket.allocate(now, &mut self.demand, usage);
+        self.plan(allocation, sync, bucket.slot_time(now))
+    }
+
+    fn observe(&mut self, now: f64, counter: u64, twins_version: u64) -> Usage {
+        let launches = counter.saturating_sub(self.counted_from).max(self.launches);
+        let new = launches - self.launches;
+        self.launches = launches;
+        let interval = (now - self.interval_start).abs();
+        if interval >= REPLAN_INTERVAL {
+            self.launch_rate = (launches - self.interval_launches) as f64 / interval;
+            (self.interval_launches, self.interval_start) = (launches, now);
+        }
+        for samples in &mut self.samples {
+            // Other settings, or a better guess of its time, may let a twin run after all.
+            samples.refusal.take_if(|it| it.twins_version != twins_version || launches > 2 * it.launches);
+        }
+        let demand = Measure::ALL.into_iter().map(|measure| self.priority(measure) * self.cost(measure)).sum();
+        Usage { launches: new as f64, time: self.time().unwrap_or(0.0), demand }
+    }
+
+    fn is_early(&self, measure: Measure) -> bool {
+        let wanted = if self.launches <= EARLY_LAUNCHES { EARLY_SAMPLES } else { 1 };
+        let has_few = self.taken(measure) < wanted;
+        match measure {
+            // Results are read when a launch is sampled, so sampling goes on until there is one.
+            Measure::Time => has_few || self.time().is_none(),
+            Measure::Counts => has_few && self.can_have_twin(measure),
+        }
+    }
+
+    fn plan(&self, allocation: Allocation, sync: RankSync, now: f64) -> Plan {
+        let (launches, time) = (self.launches.max(1) as f64, self.time().unwrap_or(0.0));
+        let rates = Measure::ALL.map(|measure| {
+            let priority = self.priority(measure);
+            if self.is_early(measure) {
+                SamplingRate::anytime((EARLY_RATE / launches).min(1.0))
+            } else if priority == 0.0 {
+                SamplingRate::default()
+            } else {
+                // However alike its launches were, a shape is sampled again as it grows older.
+                let min_share = launches.recip().min(allocation.share * time / self.cost(measure));
+                SamplingRate::new((allocation.price * priority).max(min_share), time / MAX_GAP_IN_SLOT, sync)
+            }
+        });
+        // A burst after a lull must not take the slow path at every launch.
+        let per_plan = (self.launch_rate * REPLAN_INTERVAL).max((self.launches - self.interval_launches) as f64);
+        let replan_chance = per_plan.clamp(1.0, MAX_LAUNCHES_PER_PLAN).recip();
+        Plan {
+            rates,
+            is_early: Measure::ALL.map(|measure| self.is_early(measure)),
+            slot_opens: rates.iter().map(|rate| rate.slot_opens(now)).fold(f64::INFINITY, f64::min),
+            replan_chance,
+            slow_path_chance: rates.iter().map(|rate| rate.chance).fold(replan_chance, f64::max),
+        }
+    }
+
+    /// The share of the bucket's reserve that a sample may draw on. `None` if it must wait for another's result.
+    pub fn reserve_share(&self, measure: Measure) -> Option<f64> {
+        // A kernel is timed before it is counted, and counted once before it is counted again.
+        let awaits_cost = *self.kernels_slowdown.state() == FirstCount::Pending;
+        if measure == Measure::Counts && (self.time().is_none() || awaits_cost) {
+            return None;
+        }
+        let total_time = self.launches as f64 * self.time().unwrap_or(FIXED_COST);
+        Some(if self.taken(measure) == 0 {
+            (total_time / (self.cost(measure) + LOAD_COST) / TIME_FOR_WHOLE_RESERVE).min(1.0)
+        } else if self.is_early(measure) {
+            0.0
+        } else {
+            // Its rate is already the lower for a low credit.
+            1.0
+        })
+    }
+
+    /// Whether its kernel has never been counted, and counting it would cost about as little as timing it.
+    pub fn is_cheap_first_count(&self) -> bool {
+        let is_first = *self.kernels_slowdown.state() == FirstCount::NotBegun;
+        is_first && self.time().is_some() && self.counting_cost().seconds <= 2.0 * FIXED_COST
+    }
+
+    pub fn note_start(&mut self, measure: Measure, is_twin: bool, fixed_cost: f64) {
+        if measure == Measure::Counts {
+            self.kernels_slowdown.advance(FirstCount::NotBegun, FirstCount::Pending);
+        }
+        let samples = &mut self.samples[measure as usize];
+        samples.started = samples.started.saturating_add(1);
+        samples.with_twin = samples.with_twin.saturating_add(is_twin.into());
+        // A thread that lost its core meanwhile says nothing of the next sample.
+        samples.fixed_cost.add(fixed_cost.min(4.0 * samples.fixed_cost.mean().unwrap_or(FIXED_COST)));
+    }
+
+    /// A counting twin's results were lost, or a partial one happened to probe no block.
+    pub fn note_lost_counts(&mut self) {
+        self.kernels_slowdown.advance(FirstCount::Pending, FirstCount::NotBegun);
+        let SampleStats { started, with_twin, .. } = &mut self.samples[Measure::Counts as usize];
+        (*started, *with_twin) = (started.saturating_sub(1), with_twin.saturating_sub(1));
+    }
+
+    pub fn note_refusal(&mut self, measure: Measure, twins_version: u64) {
+        self.samples[measure as usize].refusal = Some(Refusal { twins_version, launches: self.launches });
+    }
+
+    /// `value` is in seconds or in warp instructions.
+    pub fn note_value(&mut self, measure: Measure, value: f64) {
+        self.samples[measure as usize].values.add(value);
+    }
+
+    /// A counting twin, of which this was `expected`, has `added` so many seconds.
+    pub fn note_cost(&mut self, expected: CountingCost, added: f64, is_in_graph: bool) {
+        let slowdown = (added / (self.time().unwrap_or(0.0) * expected.slowed).max(1e-9)).max(MIN_SLOWDOWN);
+        if is_in_graph {
+            self.slowdown.add(slowdown.min(MAX_SLOWDOWN_IN_A_GRAPH));
+            self.kernels_slowdown.advance(FirstCount::Pending, FirstCount::Done(EXPECTED_SLOWDOWN));
+        } else {
+            self.slowdown.add(slowdown);
+            *self.kernels_slowdown.state() = FirstCount::Done(self.slowdown.mean().unwrap_or(slowdown));
+        }
+    }
+}

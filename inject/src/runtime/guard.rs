@@ -1,0 +1,57 @@
+//! Runs the library's code on a thread of the program's, without harm to that thread.
+
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use super::Runtime;
+use crate::sys::{arithmetic, cancellation, stack};
+
+thread_local! {
+    /// Set while a hook runs. Another interposer may lead a call back to us, and it must count only once.
+    static IS_IN_HOOK: Cell<bool> = const { Cell::new(false) };
+}
+
+/// False if the thread is in a hook already. Until [`leave_hook`], all its calls go straight through.
+#[inline]
+pub fn enter_hook() -> bool {
+    !IS_IN_HOOK.replace(true)
+}
+
+#[inline]
+pub fn leave_hook() {
+    IS_IN_HOOK.set(false);
+}
+
+/// Runs `hook` unless the library is off or has not started, or this is a call within a hook.
+///
+/// Outside [`guard`], `hook` must not panic, compute with floats or use much stack.
+#[inline(always)]
+pub fn if_active<T>(hook: impl FnOnce(&'static Runtime) -> Option<T>) -> Option<T> {
+    let runtime = Runtime::active()?;
+    // Finding a thread-local variable is a call in a shared library, so it is done once.
+    // SAFETY: the variable has no destructor, and so lives as long as this thread.
+    let is_in_hook = unsafe { &*IS_IN_HOOK.with(std::ptr::from_ref) };
+    if is_in_hook.get() {
+        return None;
+    }
+    is_in_hook.set(true);
+    let result = hook(runtime);
+    is_in_hook.set(false);
+    result
+}
+
+/// Runs `work` with enough stack, the standard floating-point state and cancellation deferred. A panic turns the
+/// library off.
+#[inline(never)]
+pub fn guard(work: impl FnOnce(&arithmetic::Standard)) {
+    let (_deferred, standard, mut work) = (cancellation::Deferred::new(), arithmetic::Standard::new(), Some(work));
+    let mut has_finished = false;
+    stack::with_room(&mut || {
+        if let Some(work) = work.take() {
+            has_finished = catch_unwind(AssertUnwindSafe(|| work(&standard))).is_ok();
+        }
+    });
+    if !has_finished && let Some(runtime) = Runtime::active() {
+        runtime.switch.turn_off();
+    }
+}

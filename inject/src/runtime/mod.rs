@@ -1,0 +1,79 @@
+//! Owns the library's parts, and hands each caller only those that it needs. It is made when the program first uses
+//! CUDA.
+
+mod background;
+mod guard;
+mod lifecycle;
+mod program_events;
+
+use std::sync::OnceLock;
+
+pub use guard::{enter_hook, guard, if_active, leave_hook};
+
+use crate::budget::Budget;
+use crate::config::{Config, KillSwitch};
+use crate::hw_counters::{HwCounters, HwParts};
+use crate::measure::graph::Executables;
+use crate::measure::{Collector, Contexts, Permits, Recorder, Resolver, Sampler, Weights};
+use crate::quiesce::Quiesce;
+use crate::registry::Modules;
+use crate::shm::{Link, Region};
+use crate::twins::{Faults, LazyLoads, LoadQueues, LoadSchedule, Loader, Preloads, Throttle, TwinBuilder, TwinFinder};
+
+pub struct Runtime {
+    switch: KillSwitch,
+    config: Config,
+    /// Made at the first launch. `None` if that failed.
+    region: OnceLock<Option<Region>>,
+    link: Link,
+    pub modules: Modules,
+    budget: Budget,
+    pub quiesce: Quiesce,
+
+    builder: TwinBuilder,
+    queues: LoadQueues,
+    load_schedule: LoadSchedule,
+    pub lazy_loads: LazyLoads,
+    preloads: Preloads,
+    faults: Faults,
+
+    pub contexts: Contexts,
+    pub executables: Executables,
+    weights: Weights,
+    /// Limits the looks for results that the program's waits and queries bring about.
+    polls: Throttle,
+    permits: Permits,
+    pub hw_counters: HwCounters,
+}
+
+/// These take the region as an argument, since the caller must decide whether to make one that is not yet there.
+impl Runtime {
+    pub fn resolver<'a>(&'a self, region: &'a Region) -> Resolver<'a> {
+        let Self { config, budget, quiesce, modules, contexts, queues, builder, .. } = self;
+        Resolver { config, region, budget, quiesce, modules, contexts, queues, builder }
+    }
+
+    fn loader<'a>(&'a self, region: &'a Region) -> Loader<'a> {
+        let Self { config, budget, quiesce, queues, load_schedule: schedule, lazy_loads, .. } = self;
+        Loader { config, region, budget, quiesce, queues, schedule, lazy_loads }
+    }
+
+    fn collector<'a>(&'a self, region: &'a Region) -> Collector<'a> {
+        let Self { config, budget, quiesce, contexts, faults, weights, .. } = self;
+        Collector { config, quiesce, contexts, faults, recorder: Recorder { region, budget, weights } }
+    }
+
+    pub fn sampler<'a>(&'a self, region: &'a Region) -> Sampler<'a> {
+        Sampler {
+            resolver: self.resolver(region),
+            finder: TwinFinder { loader: self.loader(region), builder: &self.builder, faults: &self.faults },
+            collector: self.collector(region),
+            preloads: &self.preloads,
+            permits: &self.permits,
+        }
+    }
+
+    pub fn hw_parts<'a>(&'a self, region: &'a Region) -> HwParts<'a> {
+        HwParts { collector: self.collector(region), permits: &self.permits }
+    }
+}

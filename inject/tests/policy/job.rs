@@ -1,0 +1,159 @@
+//! A made-up job that launches its kernels in turn, and is sampled as the library would do it.
+
+use warpmeter_proto::{Counter, Counts, Samples};
+
+use crate::policy::{
+    CounterRng, Grid, History, KernelSlowdown, MAX_SAMPLE_COST, Measure, Plan, RankSync, Selection, TokenBucket,
+    WeightedSamples,
+};
+
+const BUDGET: f64 = 0.01;
+const FIXED_COST: f64 = 35e-6;
+/// What a shape's first sample of each kind costs besides, for loading its twin.
+const LOAD_COST: f64 = 300e-6;
+
+#[derive(Clone, Copy)]
+pub struct Kernel {
+    pub time: f64,
+    /// The factor on its time and on its counts, for each launch.
+    pub work: fn(u64) -> f64,
+    pub slowdown: f64,
+}
+
+impl Kernel {
+    pub fn lasting(time: f64) -> Self {
+        Self { time, work: |launch| 0.95 + 0.1 * CounterRng::COMMON.draw(launch).fraction(), slowdown: 3.0 }
+    }
+}
+
+struct Shape {
+    kernel: Kernel,
+    rng: CounterRng,
+    history: History,
+    plan: Option<Plan>,
+    weighted: WeightedSamples,
+    samples: Samples,
+    launches: u64,
+    /// The true total. A launch runs one instruction in each nanosecond.
+    nanos: f64,
+}
+
+pub struct Job {
+    shapes: Vec<Shape>,
+    bucket: TokenBucket,
+    pub now: f64,
+    pub cost: f64,
+    pub rank_sync: RankSync,
+}
+
+impl Job {
+    pub fn new(seed: u64, kernels: &[Kernel]) -> Self {
+        let now = 1e6 + 1000.3 * seed as f64;
+        let mut bucket = TokenBucket::new(now);
+        bucket.set_rate(now, BUDGET, false);
+        let shape = |(index, kernel): (usize, &Kernel)| Shape {
+            kernel: *kernel,
+            rng: CounterRng::keyed((seed, index)),
+            history: History::new(Grid { blocks: 20_000, resident: 1000 }, true, KernelSlowdown::default(), 0),
+            plan: None,
+            weighted: WeightedSamples::default(),
+            samples: Samples::default(),
+            launches: 0,
+            nanos: 0.0,
+        };
+        Self {
+            shapes: kernels.iter().enumerate().map(shape).collect(),
+            bucket,
+            now,
+            cost: 0.0,
+            rank_sync: RankSync::OnHost,
+        }
+    }
+
+    /// Gives the time that the launch took by itself, and what sampling added.
+    pub fn launch(&mut self, kernel: usize) -> (f64, f64) {
+        let shape = &mut self.shapes[kernel];
+        let time = shape.kernel.time * (shape.kernel.work)(shape.launches);
+        // Events time a shape's first launches, whatever the credit.
+        (shape.launches == 1).then(|| shape.history.note_value(Measure::Time, time));
+        let cost = shape
+            .select(&mut self.bucket, self.now, self.rank_sync)
+            .map_or(0.0, |selection| shape.sample(selection, time));
+        (cost > 0.0).then(|| self.bucket.spend(self.now + cost, cost));
+        (shape.launches, shape.nanos) = (shape.launches + 1, shape.nanos + time * 1e9);
+        (self.now, self.cost) = (self.now + time + cost, self.cost + cost);
+        (time, cost)
+    }
+
+    /// Launches each kernel once, and gives the time that they took by themselves.
+    pub fn step(&mut self) -> f64 {
+        (0..self.shapes.len()).map(|kernel| self.launch(kernel).0).sum()
+    }
+
+    pub fn run(&mut self, seconds: f64) {
+        let end = self.now + seconds;
+        while self.now < end {
+            self.step();
+        }
+    }
+
+    pub fn after(mut self, seconds: f64) -> Self {
+        self.run(seconds);
+        self
+    }
+
+    pub fn samples(&self, kernel: usize) -> Samples {
+        self.shapes[kernel].samples
+    }
+
+    /// The true error of the job's total and the stated one, both over the true total.
+    pub fn error(&self, measure: Measure) -> (f64, f64) {
+        let (mut total, mut variance, mut truth) = (0.0, 0.0, 0.0);
+        for Shape { samples, launches, nanos, .. } in &self.shapes {
+            let (count, sum, squares) = match measure {
+                Measure::Counts => {
+                    (samples.counted, samples.counts[Counter::WarpInstructions], samples.warp_instruction_squares)
+                }
+                Measure::Time => (samples.timed, samples.nanos, samples.nano_squares),
+            };
+            let (count, launches, mean) = (count as f64, *launches as f64, sum as f64 / count as f64);
+            total += launches * mean;
+            variance += launches * launches * (squares / count - mean * mean) / (count - 1.0).max(1.0);
+            truth += nanos;
+        }
+        (total / truth - 1.0, variance.sqrt() / truth)
+    }
+}
+
+impl Shape {
+    fn select(&mut self, bucket: &mut TokenBucket, now: f64, rank_sync: RankSync) -> Option<Selection> {
+        let draw = self.rng.draw(self.launches);
+        if self.plan.is_some_and(|plan| {
+            !draw.is_below(if now < plan.slot_opens { plan.replan_chance } else { plan.slow_path_chance })
+        }) {
+            return None;
+        }
+        let next = self.history.replan(bucket, now, self.launches, 0, rank_sync);
+        let rate = self.plan.replace(next).unwrap_or(next).rate(draw.measure());
+        let selection = rate.select(draw, bucket.slot_time(now))?;
+        let is_allowed = bucket.allows(self.history.reserve_share(selection.measure)?);
+        (is_allowed && self.history.cost(selection.measure) <= MAX_SAMPLE_COST).then_some(selection)
+    }
+
+    /// Gives what it cost.
+    fn sample(&mut self, selection: Selection, time: f64) -> f64 {
+        let (nanos, expected) = ((time * 1e9) as u64, self.history.counting_cost());
+        let cost = FIXED_COST + if self.history.started(selection.measure) == 0 { LOAD_COST } else { 0.0 };
+        self.history.note_start(selection.measure, true, FIXED_COST);
+        if selection.measure == Measure::Time {
+            self.history.note_value(Measure::Time, time);
+            self.weighted.add_time(&mut self.samples, selection, nanos, Some(0.5));
+            return cost;
+        }
+        let added = time * self.kernel.slowdown * expected.partial.map_or(1.0, |share| share + 0.02);
+        self.history.note_cost(expected, added, false);
+        self.history.note_value(Measure::Counts, nanos as f64);
+        self.weighted.add_counts(&mut self.samples, selection, Counts::from_fn(|_| nanos));
+        cost + added
+    }
+}
