@@ -5,7 +5,7 @@ use std::fmt;
 /// A reason, worded as a clause that follows "not counted:".
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Decline {
-    /// The image contradicts itself or is cut short. Names the part.
+    /// The image is inconsistent or truncated. Holds the name of the part.
     Damaged(&'static str),
     /// The image holds nothing that this compute capability can run.
     NoCode(u32),
@@ -13,11 +13,11 @@ pub enum Decline {
     NotFound,
     /// An instruction that the tables do not have, or not in this form.
     Instruction { opcode: u16, offset: usize },
-    /// A relocation of this type, or in this place.
+    /// A relocation that is unknown, or is in an unexpected section. Holds its type.
     Relocation(u32),
-    /// An attribute that might describe code which the twin moves.
+    /// An unknown or malformed attribute. It might list instructions, which a twin moves.
     Attribute(u8),
-    /// A call of a function that the driver supplies.
+    /// A call of a driver function that twins do not support.
     Calls(String),
     /// A variable that the driver does not find in the original module.
     Variable(String),

@@ -1,66 +1,44 @@
-//! The ELF file around the code.
+//! Cubins: the ELF files that hold CUDA machine code.
 //!
-//! A [`Cubin`] holds some of a file's sections and symbols under their original numbers, which
-//! are renumbered only when it is written. So taking a part out needs no more than removing it.
+//! A [`Cubin`] holds some of a file's sections and symbols under their original numbers. They are
+//! renumbered only when it is written, so removing a part needs no other references to be fixed.
+//!
+//! The headers' layouts and constants are the `object` crate's. Its reader and its builder are not
+//! used: a cubin may be only partly decompressed when it is read, and NVIDIA's sections hold symbol
+//! numbers that a general ELF writer would not renumber.
 
 pub mod attribute;
-mod cut;
+mod extract;
 mod read;
 mod target;
 mod write;
 
 use std::collections::BTreeMap;
 
+use object::{LittleEndian, elf};
+
 pub use attribute::Attribute;
-pub use cut::cut;
-pub use read::{code_at, kernels, length, other_kernels, section_table_at};
+pub use extract::extract;
+pub use read::{first_code_offset, kernels, length, other_kernels, section_table_offset};
 pub use target::built_for;
 
-pub const MAGIC: [u8; 4] = *b"\x7fELF";
-pub const HEADER_SIZE: usize = 64;
-const SECTION_HEADER_SIZE: u64 = 64;
-const SEGMENT_HEADER_SIZE: u64 = 56;
-const SYMBOL_SIZE: u64 = 24;
+type FileHeader = elf::FileHeader64<LittleEndian>;
+type SectionHeader = elf::SectionHeader64<LittleEndian>;
+type ProgramHeader = elf::ProgramHeader64<LittleEndian>;
+type SymbolEntry = elf::Sym64<LittleEndian>;
 
-/// Offsets in the file's header.
-mod header {
-    pub const ABI_VERSION: usize = 8;
-    /// The compute capability is the first byte of the flags or, from version 8 on, the second.
-    pub const FLAGS: usize = 0x30;
-    /// From version 8 on, the top byte of the flags is the number of the section that names the target.
-    pub const TARGET_NOTE: usize = 0x33;
-    pub const SEGMENTS_AT: u64 = 0x20;
-    pub const SECTIONS_AT: u64 = 0x28;
-    pub const SEGMENT_COUNT: u64 = 0x38;
-    pub const SECTION_COUNT: u64 = 0x3c;
-    pub const SECTION_NAMES: u64 = 0x3e;
-}
+pub const MAGIC: [u8; 4] = elf::ELFMAG;
+pub const HEADER_SIZE: usize = size_of::<FileHeader>();
 
-/// Types of section.
-mod kind {
-    pub const SYMBOLS: u32 = 2;
-    pub const RELOCATIONS_WITH_ADDENDS: u32 = 4;
-    pub const NOTE: u32 = 7;
-    pub const ZEROES: u32 = 8;
-    pub const RELOCATIONS: u32 = 9;
-    pub const ATTRIBUTES: u32 = 0x7000_0000;
-    pub const CALL_GRAPH: u32 = 0x7000_0001;
-}
+/// The type of the `.nv.info` sections, which hold attributes.
+const SHT_CUDA_INFO: elf::SectionType = elf::SectionType(elf::SHT_LOPROC);
+const SHT_CUDA_CALLGRAPH: elf::SectionType = elf::SectionType(elf::SHT_LOPROC + 1);
+/// Marks the sections of the kernels' portable form, which target.rs describes.
+const SHF_CUDA_PORTABLE: elf::SectionFlags = elf::SectionFlags(0x1000_0000);
 
-/// Flags of a section.
-mod flag {
-    pub const WRITABLE: u64 = 1;
-    pub const LOADED: u64 = 2;
-    pub const CODE: u64 = 4;
-    /// Its `info` is the number of the section that it belongs to.
-    pub const BELONGS: u64 = 0x40;
-    /// It is part of the kernels' portable form.
-    pub const PORTABLE: u64 = 0x1000_0000;
-}
-
-/// In a code section's `info`, the bits that number its function. Old files keep the register
-/// count above them.
-const FUNCTION_BITS: u32 = 0xFF_FFFF;
+/// The bits of a code section's `sh_info` that hold the number of its function's symbol. Old files
+/// keep the register count in the bits above.
+const FUNCTION_MASK: u32 = 0xFF_FFFF;
 
 /// Types of relocation.
 pub mod relocation {
@@ -70,7 +48,7 @@ pub mod relocation {
     pub const LOW_HALF: u32 = 0x38;
     pub const HIGH_HALF: u32 = 0x39;
     pub const CALL_TARGET: u32 = 0x4b;
-    /// The same before Hopper.
+    /// `CALL_TARGET` on architectures before Hopper.
     pub const OLD_CALL_TARGET: u32 = 0x3a;
 }
 
@@ -79,18 +57,23 @@ pub type SymbolId = u32;
 
 #[derive(Clone, Debug)]
 pub struct Cubin {
-    header: [u8; HEADER_SIZE],
-    /// The sections that hold the sections' names and the symbols' names.
-    name_tables: [SectionId; 2],
+    header: FileHeader,
+    string_tables: StringTables,
     pub sections: BTreeMap<SectionId, Section>,
     pub symbols: BTreeMap<SymbolId, Symbol>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct StringTables {
+    section_names: SectionId,
+    symbol_names: SectionId,
 }
 
 #[derive(Clone, Debug)]
 pub struct Section {
     pub name: String,
-    kind: u32,
-    flags: u64,
+    kind: elf::SectionType,
+    flags: elf::SectionFlags,
     link: u32,
     info: u32,
     align: u64,
@@ -104,18 +87,24 @@ pub enum Body {
     Zeroes(u64),
     Attributes(Vec<Attribute>),
     Relocations(Vec<Relocation>),
-    /// Callers and callees, and between them markers with a negative number.
-    CallGraph(Vec<[i32; 2]>),
-    /// Symbols and names, which are made when the file is written.
+    CallGraph(Vec<CallEdge>),
+    /// The symbol table or a string table. Their contents are generated when the file is written.
     Table,
+}
+
+/// Two symbol numbers. A caller of zero with a negative callee is a marker that starts a list.
+#[derive(Clone, Copy, Debug)]
+pub struct CallEdge {
+    caller: i32,
+    callee: i32,
 }
 
 #[derive(Clone, Debug)]
 pub struct Symbol {
     pub name: String,
-    info: u8,
-    other: u8,
-    /// Zero if the driver supplies it.
+    info: elf::SymbolInfo,
+    other: elf::SymbolOther,
+    /// Zero for an undefined symbol, which the driver resolves.
     pub section: SectionId,
     pub value: u64,
     pub size: u64,
@@ -126,39 +115,36 @@ pub struct Relocation {
     pub offset: u64,
     pub kind: u32,
     pub symbol: SymbolId,
-    /// `None` where the bytes in place are the addend.
+    /// `None` in a REL section, where the relocated bytes hold the addend.
     pub addend: Option<i64>,
 }
 
 impl Symbol {
-    const OBJECT: u8 = 1;
-    const FUNCTION: u8 = 2;
-    const SECTION: u8 = 3;
-
     pub fn is_function(&self) -> bool {
-        self.info & 0xF == Self::FUNCTION
+        self.info.st_type() == elf::STT_FUNC
     }
 
     pub fn is_variable(&self) -> bool {
-        self.info & 0xF == Self::OBJECT && self.section != 0
+        self.info.st_type() == elf::STT_OBJECT && self.section != 0
     }
 }
 
 impl Section {
     pub fn is_code(&self) -> bool {
-        self.flags & flag::CODE != 0
+        self.flags.contains(elf::SHF_EXECINSTR)
     }
 
-    /// The section that this one describes or serves.
+    /// The section that this one belongs to, as relocations, attributes and a parameter bank belong
+    /// to a code section.
     pub fn owner(&self) -> Option<SectionId> {
-        let relocates = matches!(self.kind, kind::RELOCATIONS | kind::RELOCATIONS_WITH_ADDENDS);
-        let serves = self.flags & flag::BELONGS != 0 || self.kind == kind::ATTRIBUTES || self.flags & flag::LOADED != 0;
-        Some(self.info).filter(|owner| *owner != 0 && !self.is_code() && (relocates || serves))
+        let info_is_section = matches!(self.kind, elf::SHT_REL | elf::SHT_RELA | SHT_CUDA_INFO)
+            || self.flags.intersects(elf::SHF_INFO_LINK | elf::SHF_ALLOC);
+        if info_is_section && self.info != 0 && !self.is_code() { Some(self.info) } else { None }
     }
 
     /// The symbol of a code section's function.
     pub fn function(&self) -> SymbolId {
-        self.info & FUNCTION_BITS
+        self.info & FUNCTION_MASK
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -168,9 +154,10 @@ impl Section {
         }
     }
 
+    /// Updates the register count, if this file keeps one in the section's header.
     pub fn set_registers(&mut self, count: u32) {
-        if self.info > FUNCTION_BITS {
-            self.info = self.function() | count << FUNCTION_BITS.count_ones();
+        if self.info > FUNCTION_MASK {
+            self.info = self.function() | count << FUNCTION_MASK.count_ones();
         }
     }
 }
@@ -204,19 +191,20 @@ impl Cubin {
         sections.filter_map(|section| if let Body::Relocations(list) = &mut section.body { Some(list) } else { None })
     }
 
-    /// The symbol that stands for a whole section, which is added if there is none.
+    /// The `STT_SECTION` symbol of a section. Adds one if there is none.
     pub fn section_symbol(&mut self, section: SectionId) -> SymbolId {
-        let found = self.symbols.iter().find(|(_, symbol)| symbol.section == section && symbol.info == Symbol::SECTION);
+        let info = elf::SymbolInfo::new(elf::STB_LOCAL, elf::STT_SECTION);
+        let found = self.symbols.iter().find(|(_, symbol)| symbol.section == section && symbol.info == info);
         if let Some((id, _)) = found {
             return *id;
         }
         let id = self.symbols.last_key_value().map_or(0, |(last, _)| last + 1);
         let name = self.sections.get(&section).map(|section| section.name.clone()).unwrap_or_default();
-        self.symbols.insert(id, Symbol { name, info: Symbol::SECTION, other: 0, section, value: 0, size: 0 });
+        self.symbols.insert(id, Symbol { name, info, other: elf::SymbolOther(0), section, value: 0, size: 0 });
         id
     }
 
-    /// Takes out a section, with its symbols and the sections that serve it.
+    /// Removes a section, the sections that belong to it, and the symbols of all those.
     pub fn remove(&mut self, id: SectionId) {
         self.sections.retain(|number, section| *number != id && section.owner() != Some(id));
         self.symbols.retain(|_, symbol| symbol.section == 0 || self.sections.contains_key(&symbol.section));

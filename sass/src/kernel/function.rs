@@ -153,9 +153,9 @@ impl Function {
         let length = self.code.len();
         let mut edges = Vec::new();
         for list in cubin.attributes(Some(self.section)).iter().filter(|it| it.code == attribute::JUMP_TARGETS) {
-            for (at, targets) in list.jumps() {
-                for target in targets {
-                    edges.push((self.index(list.word(at).into())?, self.index((*target).into())?));
+            for table in list.jump_tables() {
+                for target in &list.words[table.target_words] {
+                    edges.push((self.index(list.word(table.jump_word).into())?, self.index((*target).into())?));
                 }
             }
         }

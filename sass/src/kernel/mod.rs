@@ -44,7 +44,7 @@ impl Kernel {
 
     /// Cuts the kernel named `symbol` out of a cubin.
     pub fn extract(arch: &'static Arch, cubin: &[u8], symbol: &str) -> Result<Self> {
-        let (mut cubin, entry) = cubin::cut(cubin, symbol)?;
+        let (mut cubin, entry) = cubin::extract(cubin, symbol)?;
         cubin.retarget(arch.capability)?;
         let mut code: Vec<_> = cubin.sections.iter().filter(|(_, section)| section.is_code()).collect();
         code.sort_by_key(|(id, _)| **id != entry);
