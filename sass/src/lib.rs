@@ -1,7 +1,8 @@
-//! Bytes in, bytes out: from a CUDA image to a *twin*, a copy of one kernel with probes.
+//! Rewrites a CUDA kernel's machine code (SASS) into a *twin*: a copy with probes that count or
+//! time it. The crate works only on bytes, and never calls the driver.
 //!
 //! 1. [`image::code_for`] finds the cubins or the PTX that a GPU would run.
-//! 2. [`Kernel::extract`] cuts one kernel, and what it calls, out of a cubin, and decodes it.
+//! 2. [`Kernel::extract`] takes one kernel, and what it calls, out of a cubin, and decodes it.
 //! 3. [`Kernel::twin`] adds the probes.
 //! 4. [`Twin::link`] points the twin at the original module's variables, and gives a cubin.
 //! 5. The twin takes one more argument than the original, [`results::argument`] or
@@ -25,5 +26,5 @@ mod twin;
 
 pub use arch::Arch;
 pub use decline::Decline;
-pub use kernel::Kernel;
-pub use twin::{Kind, Twin, Variable};
+pub use kernel::{Kernel, Variable};
+pub use twin::{Kind, Twin};

@@ -1,4 +1,5 @@
-//! The facts that differ between GPU architectures. A new one is a table here and a line in `ALL`.
+//! What differs between GPU architectures: opcodes, encodings, latencies and the layout of constant
+//! bank 0. To add an architecture, write its table here and list it in `ALL`.
 
 mod sm100;
 mod sm120;
@@ -6,16 +7,18 @@ mod sm75;
 mod sm80;
 mod sm90;
 
-use crate::isa::{Dialect, Opcode};
+use crate::decline::{Decline, Result};
+use crate::isa::{Dialect, Instruction, Latencies, Opcode, Scoreboards, Sequence, Word, field};
 
 /// One architecture.
 #[derive(Debug)]
 pub struct Arch {
     /// The compute capability: 90 for 9.0.
     pub capability: u32,
-    /// Whether its twins were only checked with a disassembler, so that a GPU has to show that they work.
+    /// Whether its twins were checked only with a disassembler, so that they need a self-test on a
+    /// GPU.
     pub needs_self_test: bool,
-    /// Tables, each sorted by number. The first that has a number decides.
+    /// Opcode tables, each sorted by number. Earlier tables override later ones.
     pub(crate) opcodes: &'static [&'static [Opcode]],
     pub(crate) dialect: &'static Dialect,
     /// The registers of an SM are split evenly between this many schedulers.
@@ -23,17 +26,13 @@ pub struct Arch {
     pub(crate) registers_per_sm: u32,
     /// Whether kernels set up the convergence barriers before they set the stack pointer.
     pub(crate) has_prologue: bool,
-    /// Offsets in constant bank 0, which the driver fills.
-    pub(crate) stack_top: u16,
-    pub(crate) constants_address: u16,
-    pub(crate) parameters: u16,
-    /// Cycles until the result of an instruction without a scoreboard can be used.
-    pub(crate) register_latency: u32,
-    pub(crate) predicate_latency: u32,
-    pub(crate) uniform_latency: u32,
-    /// The same for the slowest arithmetic, and for the slowest matrix instruction.
-    pub(crate) longest_latency: u32,
-    pub(crate) matrix_latency: u32,
+    /// Where the driver puts the initial stack pointer in constant bank 0.
+    pub(crate) stack_top_offset: u16,
+    /// Where it puts the generic address of the `__constant__` variables.
+    pub(crate) constants_address_offset: u16,
+    /// Where it puts the kernel's parameters.
+    pub(crate) parameters_offset: u16,
+    pub(crate) latencies: Latencies,
 }
 
 const ALL: [&Arch; 11] = [
@@ -50,7 +49,7 @@ const ALL: [&Arch; 11] = [
     &sm120::SM121,
 ];
 
-/// Registers are handed out in multiples of this.
+/// A thread's registers are allocated in multiples of this.
 const REGISTER_UNIT: u32 = 8;
 pub(crate) const MAX_REGISTERS: u32 = 255;
 
@@ -60,13 +59,32 @@ impl Arch {
         ALL.into_iter().find(|arch| arch.capability == capability)
     }
 
-    /// The most registers for each thread with which an SM still holds this many warps.
+    /// The largest register count for each thread at which an SM still holds `warps` warps.
     pub fn registers_for(&self, warps: u32) -> u32 {
         let threads = warps.max(1).div_ceil(self.schedulers).saturating_mul(self.schedulers * 32);
         (self.registers_per_sm / threads / REGISTER_UNIT * REGISTER_UNIT).min(MAX_REGISTERS)
     }
 
-    pub(crate) fn opcode(&self, number: u16) -> Option<&'static Opcode> {
+    /// Declines an instruction that the tables do not describe. `offset` is only for that error.
+    pub(crate) fn decode(&self, word: Word, offset: usize) -> Result<Instruction> {
+        let (number, form) = (word.get(field::OPCODE) as u16, word.form());
+        if let Some(opcode) = self.opcode(number)
+            && opcode.forms.contains(&form)
+        {
+            let instruction = Instruction::new(word, opcode, self.dialect);
+            if instruction.is_supported() && !(self.needs_self_test && instruction.contradicts_table()) {
+                return Ok(instruction);
+            }
+        }
+        Err(Decline::Instruction { opcode: number | u16::from(form) << 9, offset })
+    }
+
+    /// Starts a new piece of code for this architecture.
+    pub(crate) fn sequence(&self, scoreboards: Scoreboards) -> Sequence {
+        Sequence::new(self.dialect, self.latencies, scoreboards)
+    }
+
+    fn opcode(&self, number: u16) -> Option<&'static Opcode> {
         let find = |table: &&'static [Opcode]| table.get(table.binary_search_by_key(&number, |it| it.number).ok()?);
         self.opcodes.iter().find_map(find)
     }

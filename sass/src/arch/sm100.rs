@@ -2,34 +2,36 @@
 
 use super::sm75::SM75;
 use super::{Arch, sm90};
-use crate::isa::Class::{Control, Fixed, Late, Load, Memory, Stash, UniformConstant};
+use crate::isa::Class::{Control, Fixed, Load, Memory, RpcMove, UniformConstant, VarLatency};
 use crate::isa::Flow::Branch;
-use crate::isa::{Addressing, Dialect, Effect, Field, Opcode, absent, dialect, field, op};
+use crate::isa::{
+    AccessSizes, Addressing, Dialect, Effect, Field, Opcode, PredicateField, dialect, field, op, removed,
+};
 
 pub static SM100: Arch = Arch {
     capability: 100,
     opcodes: &[OPCODES, sm90::OPCODES],
     dialect: &BLACKWELL,
-    stack_top: 0x37c,
-    constants_address: 0x120,
-    parameters: 0x380,
+    stack_top_offset: 0x37c,
+    constants_address_offset: 0x120,
+    parameters_offset: 0x380,
     ..SM75
 };
-pub static SM103: Arch = Arch { capability: 103, opcodes: &[SLOW_DOUBLES, OPCODES, sm90::OPCODES], ..SM100 };
-/// It lacks Hopper's minimum, and has the one from before.
+pub static SM103: Arch = Arch { capability: 103, opcodes: &[SLOW_FP64, OPCODES, sm90::OPCODES], ..SM100 };
+/// It has the older `IMNMX` in the place of Hopper's `VIMNMX`.
 pub static SM110: Arch = Arch { capability: 110, dialect: &Dialect { min: dialect::IMNMX, ..BLACKWELL }, ..SM103 };
 
 const BLACKWELL: Dialect = Dialect {
     uniform_zero: 255,
     reduce: dialect::REDUCE_WITHOUT_UNIFORM,
     all_lanes: &[(field::UNIFORM, 1), (field::A, 255), (Field(82, 1), 1)],
-    adds_and_clamps: false,
-    sums_lanes: false,
+    has_add_min: false,
+    sums_in_warp: false,
     times_fence: false,
     ..sm90::HOPPER
 };
 
-/// A uniform register's number has eight bits, which has moved the flags that lay above it.
+/// A uniform register's number now takes eight bits, so the flags next to it have moved.
 const GLOBAL_STORE: Addressing = Addressing { uniform: field::C, ..sm90::GLOBAL_STORE };
 const GLOBAL_LOAD: Addressing = Addressing { uniform: field::B, ..sm90::GLOBAL_LOAD };
 const GENERIC_STORE: Addressing = Addressing { uniform: field::C, ..sm90::GENERIC_STORE };
@@ -46,35 +48,47 @@ const ATOMIC: Addressing = Addressing {
 const FLOAT_ATOMIC: Addressing = Addressing { sizes: sm90::FLOAT_SIZES, descriptor: Field(90, 1), ..ATOMIC };
 const GENERIC_ATOMIC: Addressing = Addressing { generic: true, ..ATOMIC };
 const GENERIC_FLOAT_ATOMIC: Addressing = Addressing { generic: true, ..FLOAT_ATOMIC };
-const ASYNC_COPY: Addressing =
-    Addressing { sizes: (Field(74, 2), &[4, 8, 16]), uniform: field::C, wide: Field(83, 1), ..sm90::ASYNC_COPY };
-/// 32 bytes for each lane. The offset counts whole sectors, and so changes no count.
-const LONG_STORE: Addressing =
-    Addressing { sizes: (Field::NONE, &[32]), offset: Field::NONE, wide: Field(75, 1), ..GLOBAL_STORE };
-const LONG_LOAD: Addressing =
-    Addressing { effect: Effect::Read, uniform: field::B, predicate: Some((field::PREDICATE_IN, 7)), ..LONG_STORE };
+const ASYNC_COPY: Addressing = Addressing {
+    sizes: AccessSizes { type_field: Field(74, 2), bytes: &[4, 8, 16] },
+    uniform: field::C,
+    wide: Field(83, 1),
+    ..sm90::ASYNC_COPY
+};
+/// 32 bytes for each lane. The offset is in whole sectors, so it changes no count and is ignored.
+const STORE_256: Addressing = Addressing {
+    sizes: AccessSizes { type_field: Field::NONE, bytes: &[32] },
+    offset: Field::NONE,
+    wide: Field(75, 1),
+    ..GLOBAL_STORE
+};
+const LOAD_256: Addressing = Addressing {
+    effect: Effect::Read,
+    uniform: field::B,
+    predicate: Some(PredicateField { field: field::PREDICATE_IN, inverted_bits: 7 }),
+    ..STORE_256
+};
 
-/// Left out, and so declined: all that works on tensor memory, and the taking over of other blocks' work.
+/// Left out, and so declined: tensor memory (`tcgen05`) and cluster launch control.
 pub const OPCODES: &[Opcode] = &[
-    op(0x02c, "CLMAD", &[1, 14, 15], Late),
-    absent(0x035),
-    absent(0x03d),
+    op(0x02c, "CLMAD", &[1, 14, 15], VarLatency),
+    removed(0x035),
+    removed(0x03d),
     op(0x049, "FFMA2", &[1, 2, 4, 14, 15], Fixed),
     op(0x04a, "FMUL2", &[1, 4, 14], Fixed),
     op(0x04b, "FADD2", &[1, 2, 15], Fixed),
     op(0x076, "FMNMX3", &[1, 4, 14], Fixed),
-    absent(0x0b9),
-    absent(0x0bb),
+    removed(0x0b9),
+    removed(0x0bb),
     op(0x0cc, "CREDUX", &[1], Fixed),
     op(0x147, "BRA", &[4, 10, 12], Control(Branch)),
-    op(0x152, "RPCMOV", &[1], Stash),
-    op(0x153, "RPCMOV", &[1], Stash),
-    op(0x161, "TEX", &[14], Late),
-    op(0x164, "TLD4", &[14], Late),
-    op(0x167, "TLD", &[14], Late),
-    op(0x16d, "TXD", &[14], Late),
-    op(0x17e, "LDG", &[12], Memory(&LONG_LOAD)),
-    op(0x17f, "STG", &[12], Memory(&LONG_STORE)),
+    op(0x152, "RPCMOV", &[1], RpcMove),
+    op(0x153, "RPCMOV", &[1], RpcMove),
+    op(0x161, "TEX", &[14], VarLatency),
+    op(0x164, "TLD4", &[14], VarLatency),
+    op(0x167, "TLD", &[14], VarLatency),
+    op(0x16d, "TXD", &[14], VarLatency),
+    op(0x17e, "LDG", &[12], Memory(&LOAD_256)),
+    op(0x17f, "STG", &[12], Memory(&STORE_256)),
     op(0x180, "LD", &[4, 12], Memory(&GENERIC_LOAD)),
     op(0x181, "LDG", &[1, 12], Memory(&GLOBAL_LOAD)),
     op(0x185, "ST", &[1, 12], Memory(&GENERIC_STORE)),
@@ -90,15 +104,15 @@ pub const OPCODES: &[Opcode] = &[
     op(0x1a9, "ATOMG", &[1], Memory(&ATOMIC)),
     op(0x1ac, "LDCU", &[11], UniformConstant),
     op(0x1ae, "LDGSTS", &[15], Memory(&ASYNC_COPY)),
-    absent(0x1c5),
-    absent(0x1f0),
-    absent(0x1f1),
-    absent(0x1f2),
-    absent(0x1f3),
+    removed(0x1c5),
+    removed(0x1f0),
+    removed(0x1f1),
+    removed(0x1f2),
+    removed(0x1f3),
 ];
 
-/// Where few units do double precision, its results come late.
-pub const SLOW_DOUBLES: &[Opcode] = &[
+/// On chips with few FP64 units, these have a variable latency and take a scoreboard.
+pub const SLOW_FP64: &[Opcode] = &[
     op(0x028, "DMUL", &[1, 4, 14], Load),
     op(0x029, "DADD", &[1, 2, 15], Load),
     op(0x02a, "DSETP", &[1, 2, 15], Load),

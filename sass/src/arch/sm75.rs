@@ -2,14 +2,15 @@
 
 use super::Arch;
 use crate::isa::Class::{
-    Barrier, Constant, Control, Fixed, Late, LateMatrix, Load, LoadConstant, Matrix, Memory, Store,
+    Barrier, Constant, Control, Fixed, Load, LoadConstant, Matrix, Memory, Store, VarLatency, VarLatencyMatrix,
 };
 use crate::isa::Flow::{
-    Branch, Call, CallAbsolute, Converge, Exit, Jump, JumpUniform, OwnAddress, Return, SetConvergence, WarpSync,
+    Branch, Call, CallAbsolute, Converge, Exit, Jump, JumpUniform, ReadPc, Return, SetConvergence, WarpSync,
 };
-use crate::isa::{Addressing, Dialect, Effect, Field, Opcode, dialect, op};
+use crate::isa::{AccessSizes, Addressing, Dialect, Effect, Field, Latencies, Opcode, PredicateField, dialect, op};
 
-/// No twin has run on such a GPU, so each latency is some cycles above the most that ptxas leaves.
+/// No twin has run on such a GPU, so each latency is a few cycles above the longest stall that
+/// ptxas uses.
 pub static SM75: Arch = Arch {
     capability: 75,
     opcodes: &[OPCODES],
@@ -18,14 +19,10 @@ pub static SM75: Arch = Arch {
     schedulers: 4,
     registers_per_sm: 65536,
     has_prologue: false,
-    stack_top: 0x28,
-    constants_address: 0x50,
-    parameters: 0x160,
-    register_latency: 10,
-    predicate_latency: 15,
-    uniform_latency: 20,
-    longest_latency: 20,
-    matrix_latency: 64,
+    stack_top_offset: 0x28,
+    constants_address_offset: 0x50,
+    parameters_offset: 0x160,
+    latencies: Latencies { register: 10, predicate: 15, uniform: 20, max_arithmetic: 20, max_matrix: 64 },
 };
 
 pub const TURING: Dialect = Dialect {
@@ -33,13 +30,13 @@ pub const TURING: Dialect = Dialect {
     constant_forms: &[3, 5],
     uniform_zero: 63,
     memory_order: Field(79, 2),
-    unordered: [0, 1],
+    weak_orders: [0, 1],
     min: dialect::IMNMX,
     reduce: 0x0011_4500,
     all_lanes: &[],
-    adds_and_clamps: false,
-    branches_if_any: false,
-    sums_lanes: false,
+    has_add_min: false,
+    has_branch_any: false,
+    sums_in_warp: false,
     times_fence: false,
 };
 
@@ -51,7 +48,7 @@ const GLOBAL_STORE: Addressing = Addressing {
     effect: Effect::Write,
     generic: false,
     // The last type is a load of 16 bytes that many lanes share.
-    sizes: (Field(73, 3), &[1, 1, 2, 2, 4, 8, 16, 16]),
+    sizes: AccessSizes { type_field: Field(73, 3), bytes: &[1, 1, 2, 2, 4, 8, 16, 16] },
     offset: Field(40, 24),
     plain_offset: Field(40, 24),
     uniform: Field(64, 6),
@@ -59,11 +56,16 @@ const GLOBAL_STORE: Addressing = Addressing {
     wide: Field(90, 1),
     predicate: None,
 };
-const GLOBAL_LOAD: Addressing =
-    Addressing { effect: Effect::Read, uniform: Field(32, 6), predicate: Some((Field(64, 4), 7)), ..GLOBAL_STORE };
+const GLOBAL_LOAD: Addressing = Addressing {
+    effect: Effect::Read,
+    uniform: Field(32, 6),
+    predicate: Some(PredicateField { field: Field(64, 4), inverted_bits: 7 }),
+    ..GLOBAL_STORE
+};
 const GENERIC_STORE: Addressing = Addressing { generic: true, plain_offset: Field(32, 32), ..GLOBAL_STORE };
 const GENERIC_LOAD: Addressing = Addressing { generic: true, plain_offset: Field(32, 32), ..GLOBAL_LOAD };
-const REDUCTION: Addressing = Addressing { sizes: (Field(73, 3), ATOMIC_SIZES), ..GLOBAL_STORE };
+const REDUCTION: Addressing =
+    Addressing { sizes: AccessSizes { type_field: Field(73, 3), bytes: ATOMIC_SIZES }, ..GLOBAL_STORE };
 const ATOMIC: Addressing = Addressing { effect: Effect::Exchange, wide: Field(70, 1), ..REDUCTION };
 const GENERIC_ATOMIC: Addressing = Addressing { generic: true, ..ATOMIC };
 
@@ -116,9 +118,9 @@ pub const OPCODES: &[Opcode] = &[
     op(0x037, "IMMA", &[1], Matrix),
     op(0x038, "I2I", &[1, 4, 5, 14], Fixed),
     op(0x039, "I2IP", &[1, 4, 5, 14], Fixed),
-    op(0x03a, "MOVM", &[1], Late),
+    op(0x03a, "MOVM", &[1], VarLatency),
     op(0x03b, "LDSM", &[4, 12], Load),
-    op(0x03c, "HMMA", &[1], LateMatrix),
+    op(0x03c, "HMMA", &[1], VarLatencyMatrix),
     op(0x03d, "BMMA", &[1], Matrix),
     op(0x082, "UMOV", &[4, 14], Fixed),
     op(0x083, "UP2UR", &[12, 14], Fixed),
@@ -173,25 +175,25 @@ pub const OPCODES: &[Opcode] = &[
     op(0x148, "WARPSYNC", &[1, 4], Control(WarpSync)),
     op(0x149, "BRX", &[4], Control(Jump)),
     op(0x14d, "EXIT", &[4], Control(Exit)),
-    op(0x14e, "LEPC", &[1], Control(OwnAddress)),
+    op(0x14e, "LEPC", &[1], Control(ReadPc)),
     op(0x150, "RET", &[4], Control(Return)),
-    op(0x155, "BMOV", &[1, 7], Late),
+    op(0x155, "BMOV", &[1, 7], VarLatency),
     op(0x156, "BMOV", &[1, 4, 14], Store),
     op(0x158, "BRXU", &[12], Control(JumpUniform)),
     op(0x15c, "BPT", &[4], Fixed),
     op(0x15d, "NANOSLEEP", &[1, 4, 5, 14], Fixed),
-    op(0x160, "TEX", &[5, 15], Late),
-    op(0x161, "TEX", &[1], Late),
-    op(0x163, "TLD4", &[5, 15], Late),
-    op(0x164, "TLD4", &[1], Late),
-    op(0x166, "TLD", &[5, 15], Late),
-    op(0x167, "TLD", &[1], Late),
-    op(0x169, "TMML", &[5, 15], Late),
-    op(0x16a, "TMML", &[1], Late),
-    op(0x16c, "TXD", &[5, 15], Late),
-    op(0x16d, "TXD", &[1], Late),
-    op(0x16f, "TXQ", &[5, 15], Late),
-    op(0x170, "TXQ", &[1], Late),
+    op(0x160, "TEX", &[5, 15], VarLatency),
+    op(0x161, "TEX", &[1], VarLatency),
+    op(0x163, "TLD4", &[5, 15], VarLatency),
+    op(0x164, "TLD4", &[1], VarLatency),
+    op(0x166, "TLD", &[5, 15], VarLatency),
+    op(0x167, "TLD", &[1], VarLatency),
+    op(0x169, "TMML", &[5, 15], VarLatency),
+    op(0x16a, "TMML", &[1], VarLatency),
+    op(0x16c, "TXD", &[5, 15], VarLatency),
+    op(0x16d, "TXD", &[1], VarLatency),
+    op(0x16f, "TXQ", &[5, 15], VarLatency),
+    op(0x170, "TXQ", &[1], VarLatency),
     op(0x180, "LD", &[4, 12], Memory(&GENERIC_LOAD)),
     op(0x181, "LDG", &[1, 12], Memory(&GLOBAL_LOAD)),
     op(0x182, "LDC", &[5], LoadConstant),
@@ -207,23 +209,23 @@ pub const OPCODES: &[Opcode] = &[
     op(0x18c, "ATOMS", &[1, 12], Load),
     op(0x18d, "ATOMS", &[1], Load),
     op(0x18e, "RED", &[4, 12], Memory(&REDUCTION)),
-    op(0x18f, "CCTL", &[4, 14], Late),
-    op(0x190, "CCTLL", &[4, 14], Late),
+    op(0x18f, "CCTL", &[4, 14], VarLatency),
+    op(0x190, "CCTLL", &[4, 14], VarLatency),
     op(0x192, "MEMBAR", &[4], Fixed),
-    op(0x193, "SUATOM", &[15], Late),
-    op(0x194, "SUATOM", &[1], Late),
-    op(0x195, "SUATOM", &[15], Late),
-    op(0x196, "SUATOM", &[1], Late),
-    op(0x197, "SULD", &[5, 15], Late),
-    op(0x198, "SULD", &[4], Late),
-    op(0x199, "SULD", &[5, 15], Late),
-    op(0x19a, "SULD", &[4], Late),
-    op(0x19b, "SUST", &[5, 15], Late),
-    op(0x19c, "SUST", &[4], Late),
-    op(0x19d, "SUST", &[5, 15], Late),
-    op(0x19e, "SUST", &[4], Late),
-    op(0x19f, "SURED", &[15], Late),
-    op(0x1a0, "SURED", &[1], Late),
+    op(0x193, "SUATOM", &[15], VarLatency),
+    op(0x194, "SUATOM", &[1], VarLatency),
+    op(0x195, "SUATOM", &[15], VarLatency),
+    op(0x196, "SUATOM", &[1], VarLatency),
+    op(0x197, "SULD", &[5, 15], VarLatency),
+    op(0x198, "SULD", &[4], VarLatency),
+    op(0x199, "SULD", &[5, 15], VarLatency),
+    op(0x19a, "SULD", &[4], VarLatency),
+    op(0x19b, "SUST", &[5, 15], VarLatency),
+    op(0x19c, "SUST", &[4], VarLatency),
+    op(0x19d, "SUST", &[5, 15], VarLatency),
+    op(0x19e, "SUST", &[4], VarLatency),
+    op(0x19f, "SURED", &[15], VarLatency),
+    op(0x1a0, "SURED", &[1], VarLatency),
     op(0x1a1, "MATCH", &[1], Load),
     op(0x1a8, "ATOMG", &[1, 12], Memory(&ATOMIC)),
     op(0x1a9, "ATOMG", &[1], Memory(&ATOMIC)),

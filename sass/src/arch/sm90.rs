@@ -2,14 +2,16 @@
 
 use super::Arch;
 use crate::isa::Class::{
-    Barrier, Constant, Control, Fixed, Late, LateUniform, Load, LoadConstant, Matrix, Memory, Registers, Store,
-    Warpgroup,
+    Barrier, Constant, Control, Fixed, Load, LoadConstant, Matrix, Memory, SetMaxRegisters, Store, VarLatency,
+    VarLatencyUniform, Warpgroup,
 };
 use crate::isa::Flow::{
     Branch, Call, CallAbsolute, Converge, EndCollective, Exit, Jump, JumpUniform, Return, ReturnAddress,
     SetConvergence, WarpSync,
 };
-use crate::isa::{Addressing, Dialect, Effect, Field, Opcode, dialect, field, op};
+use crate::isa::{
+    AccessSizes, Addressing, Dialect, Effect, Field, Latencies, Opcode, PredicateField, dialect, field, op,
+};
 
 pub static SM90: Arch = Arch {
     capability: 90,
@@ -19,14 +21,10 @@ pub static SM90: Arch = Arch {
     schedulers: 4,
     registers_per_sm: 65536,
     has_prologue: false,
-    stack_top: 0x28,
-    constants_address: 0xd0,
-    parameters: 0x210,
-    register_latency: 6,
-    predicate_latency: 13,
-    uniform_latency: 15,
-    longest_latency: 15,
-    matrix_latency: 45,
+    stack_top_offset: 0x28,
+    constants_address_offset: 0xd0,
+    parameters_offset: 0x210,
+    latencies: Latencies { register: 6, predicate: 13, uniform: 15, max_arithmetic: 15, max_matrix: 45 },
 };
 
 pub const HOPPER: Dialect = Dialect {
@@ -34,20 +32,21 @@ pub const HOPPER: Dialect = Dialect {
     constant_forms: &[],
     uniform_zero: 63,
     memory_order: Field(77, 4),
-    unordered: [0, 4],
+    weak_orders: [0, 4],
     min: dialect::VIMNMX,
     reduce: 0x0C10_E53F,
     all_lanes: &[(field::UNIFORM, 1), (field::A, 0x7F)],
-    adds_and_clamps: true,
-    branches_if_any: true,
-    sums_lanes: true,
+    has_add_min: true,
+    has_branch_any: true,
+    sums_in_warp: true,
     times_fence: true,
 };
 
-/// Bytes for each lane, by the value of the type field. Zero is no valid type.
-const PLAIN_SIZES: (Field, &[u8]) = (Field(73, 3), &[1, 1, 2, 2, 4, 8, 16]);
-const INTEGER_SIZES: (Field, &[u8]) = (Field(73, 3), &[4, 4, 8, 8, 16]);
-pub const FLOAT_SIZES: (Field, &[u8]) = (Field(73, 4), &[4, 8, 16, 4, 8, 16, 0, 0, 0, 4, 8, 16, 4, 8, 16, 8]);
+/// Zero marks a value that is no valid type.
+const PLAIN_SIZES: AccessSizes = AccessSizes { type_field: Field(73, 3), bytes: &[1, 1, 2, 2, 4, 8, 16] };
+const INTEGER_SIZES: AccessSizes = AccessSizes { type_field: Field(73, 3), bytes: &[4, 4, 8, 8, 16] };
+pub const FLOAT_SIZES: AccessSizes =
+    AccessSizes { type_field: Field(73, 4), bytes: &[4, 8, 16, 4, 8, 16, 0, 0, 0, 4, 8, 16, 4, 8, 16, 8] };
 
 pub const GLOBAL_STORE: Addressing = Addressing {
     effect: Effect::Write,
@@ -60,8 +59,12 @@ pub const GLOBAL_STORE: Addressing = Addressing {
     wide: Field(90, 1),
     predicate: None,
 };
-pub const GLOBAL_LOAD: Addressing =
-    Addressing { effect: Effect::Read, uniform: Field(32, 6), predicate: Some((Field(64, 4), 7)), ..GLOBAL_STORE };
+pub const GLOBAL_LOAD: Addressing = Addressing {
+    effect: Effect::Read,
+    uniform: Field(32, 6),
+    predicate: Some(PredicateField { field: Field(64, 4), inverted_bits: 7 }),
+    ..GLOBAL_STORE
+};
 pub const GENERIC_STORE: Addressing = Addressing { generic: true, plain_offset: Field(32, 32), ..GLOBAL_STORE };
 pub const GENERIC_LOAD: Addressing = Addressing { generic: true, plain_offset: Field(32, 32), ..GLOBAL_LOAD };
 pub const REDUCTION: Addressing = Addressing { sizes: INTEGER_SIZES, descriptor: Field(71, 1), ..GLOBAL_STORE };
@@ -70,8 +73,12 @@ pub const ATOMIC: Addressing = Addressing { effect: Effect::Exchange, wide: Fiel
 const FLOAT_ATOMIC: Addressing = Addressing { sizes: FLOAT_SIZES, ..ATOMIC };
 const GENERIC_ATOMIC: Addressing = Addressing { generic: true, ..ATOMIC };
 const GENERIC_FLOAT_ATOMIC: Addressing = Addressing { generic: true, ..FLOAT_ATOMIC };
-pub const ASYNC_COPY: Addressing =
-    Addressing { offset: Field(32, 12), wide: Field(70, 1), predicate: Some((Field(87, 4), 0)), ..GLOBAL_STORE };
+pub const ASYNC_COPY: Addressing = Addressing {
+    offset: Field(32, 12),
+    wide: Field(70, 1),
+    predicate: Some(PredicateField { field: Field(87, 4), inverted_bits: 0 }),
+    ..GLOBAL_STORE
+};
 
 /// Left out, and so declined: graphics and debugger instructions, absolute jumps, multicast loads,
 /// and the forms that take an operand straight from a constant bank, which ptxas never emits here.
@@ -129,12 +136,12 @@ pub const OPCODES: &[Opcode] = &[
     op(0x037, "IMMA", &[1], Matrix),
     op(0x038, "I2I", &[1, 4, 14], Fixed),
     op(0x039, "I2IP", &[1, 4, 14], Fixed),
-    op(0x03a, "MOVM", &[1], Late),
+    op(0x03a, "MOVM", &[1], VarLatency),
     op(0x03b, "LDSM", &[4, 12], Load),
     op(0x03c, "HMMA", &[1], Matrix),
     op(0x03d, "BMMA", &[1], Matrix),
     op(0x03e, "F2FP", &[1, 4, 14], Fixed),
-    op(0x03f, "DMMA", &[1], Late),
+    op(0x03f, "DMMA", &[1], VarLatency),
     op(0x040, "HMNMX2", &[1, 4, 14], Fixed),
     op(0x043, "F2IP", &[1, 2, 4, 14, 15], Fixed),
     op(0x044, "STSM", &[4, 12], Store),
@@ -205,18 +212,18 @@ pub const OPCODES: &[Opcode] = &[
     op(0x158, "BRXU", &[12], Control(JumpUniform)),
     op(0x15c, "BPT", &[4], Fixed),
     op(0x15d, "NANOSLEEP", &[1, 4, 14], Fixed),
-    op(0x160, "TEX", &[15], Late),
-    op(0x161, "TEX", &[1], Late),
-    op(0x163, "TLD4", &[15], Late),
-    op(0x164, "TLD4", &[1], Late),
-    op(0x166, "TLD", &[15], Late),
-    op(0x167, "TLD", &[1], Late),
-    op(0x169, "TMML", &[15], Late),
-    op(0x16a, "TMML", &[1], Late),
-    op(0x16c, "TXD", &[15], Late),
-    op(0x16d, "TXD", &[1], Late),
-    op(0x16f, "TXQ", &[15], Late),
-    op(0x170, "TXQ", &[1], Late),
+    op(0x160, "TEX", &[15], VarLatency),
+    op(0x161, "TEX", &[1], VarLatency),
+    op(0x163, "TLD4", &[15], VarLatency),
+    op(0x164, "TLD4", &[1], VarLatency),
+    op(0x166, "TLD", &[15], VarLatency),
+    op(0x167, "TLD", &[1], VarLatency),
+    op(0x169, "TMML", &[15], VarLatency),
+    op(0x16a, "TMML", &[1], VarLatency),
+    op(0x16c, "TXD", &[15], VarLatency),
+    op(0x16d, "TXD", &[1], VarLatency),
+    op(0x16f, "TXQ", &[15], VarLatency),
+    op(0x170, "TXQ", &[1], VarLatency),
     op(0x180, "LD", &[4, 12], Memory(&GENERIC_LOAD)),
     op(0x181, "LDG", &[1, 12], Memory(&GLOBAL_LOAD)),
     op(0x182, "LDC", &[5], LoadConstant),
@@ -232,23 +239,23 @@ pub const OPCODES: &[Opcode] = &[
     op(0x18c, "ATOMS", &[1, 12, 15], Load),
     op(0x18d, "ATOMS", &[1], Load),
     op(0x18e, "REDG", &[4, 12], Memory(&REDUCTION)),
-    op(0x18f, "CCTL", &[4, 14], Late),
-    op(0x190, "CCTLL", &[4, 14], Late),
+    op(0x18f, "CCTL", &[4, 14], VarLatency),
+    op(0x190, "CCTLL", &[4, 14], VarLatency),
     op(0x192, "MEMBAR", &[4], Fixed),
-    op(0x193, "SUATOM", &[15], Late),
-    op(0x194, "SUATOM", &[1], Late),
-    op(0x195, "SUATOM", &[15], Late),
-    op(0x196, "SUATOM", &[1], Late),
-    op(0x197, "SULD", &[15], Late),
-    op(0x198, "SULD", &[4], Late),
-    op(0x199, "SULD", &[15], Late),
-    op(0x19a, "SULD", &[4], Late),
-    op(0x19b, "SUST", &[15], Late),
-    op(0x19c, "SUST", &[4], Late),
-    op(0x19d, "SUST", &[15], Late),
-    op(0x19e, "SUST", &[4], Late),
-    op(0x19f, "SURED", &[15], Late),
-    op(0x1a0, "SURED", &[1], Late),
+    op(0x193, "SUATOM", &[15], VarLatency),
+    op(0x194, "SUATOM", &[1], VarLatency),
+    op(0x195, "SUATOM", &[15], VarLatency),
+    op(0x196, "SUATOM", &[1], VarLatency),
+    op(0x197, "SULD", &[15], VarLatency),
+    op(0x198, "SULD", &[4], VarLatency),
+    op(0x199, "SULD", &[15], VarLatency),
+    op(0x19a, "SULD", &[4], VarLatency),
+    op(0x19b, "SUST", &[15], VarLatency),
+    op(0x19c, "SUST", &[4], VarLatency),
+    op(0x19d, "SUST", &[15], VarLatency),
+    op(0x19e, "SUST", &[4], VarLatency),
+    op(0x19f, "SURED", &[15], VarLatency),
+    op(0x1a0, "SURED", &[1], VarLatency),
     op(0x1a1, "MATCH", &[1], Load),
     op(0x1a2, "ATOM", &[1, 12], Memory(&GENERIC_FLOAT_ATOMIC)),
     op(0x1a3, "ATOMG", &[1, 12], Memory(&FLOAT_ATOMIC)),
@@ -260,27 +267,27 @@ pub const OPCODES: &[Opcode] = &[
     op(0x1ab, "ERRBAR", &[2, 4], Fixed),
     op(0x1ae, "LDGSTS", &[15], Memory(&ASYNC_COPY)),
     op(0x1af, "LDGDEPBAR", &[4], Fixed),
-    op(0x1b0, "ARRIVES", &[12], Late),
-    op(0x1b1, "SYNCS", &[4, 10, 12], Late),
-    op(0x1b2, "SYNCS", &[9, 10, 12], LateUniform),
-    op(0x1b3, "SUQUERY", &[4, 15], Late),
-    op(0x1b4, "UTMALDG", &[9, 10], LateUniform),
-    op(0x1b5, "UTMASTG", &[9], LateUniform),
-    op(0x1b6, "UTMAREDG", &[9], LateUniform),
+    op(0x1b0, "ARRIVES", &[12], VarLatency),
+    op(0x1b1, "SYNCS", &[4, 10, 12], VarLatency),
+    op(0x1b2, "SYNCS", &[9, 10, 12], VarLatencyUniform),
+    op(0x1b3, "SUQUERY", &[4, 15], VarLatency),
+    op(0x1b4, "UTMALDG", &[9, 10], VarLatencyUniform),
+    op(0x1b5, "UTMASTG", &[9], VarLatencyUniform),
+    op(0x1b6, "UTMAREDG", &[9], VarLatencyUniform),
     op(0x1b7, "UTMACMDFLUSH", &[4], Fixed),
-    op(0x1b8, "UTMAPF", &[9, 10], LateUniform),
-    op(0x1b9, "UTMACCTL", &[4, 12], LateUniform),
-    op(0x1ba, "UBLKCP", &[9], LateUniform),
-    op(0x1bb, "UBLKRED", &[9], LateUniform),
-    op(0x1bc, "UBLKPF", &[9], LateUniform),
-    op(0x1bd, "STAS", &[14], Late),
-    op(0x1be, "REDAS", &[14], Late),
+    op(0x1b8, "UTMAPF", &[9, 10], VarLatencyUniform),
+    op(0x1b9, "UTMACCTL", &[4, 12], VarLatencyUniform),
+    op(0x1ba, "UBLKCP", &[9], VarLatencyUniform),
+    op(0x1bb, "UBLKRED", &[9], VarLatencyUniform),
+    op(0x1bc, "UBLKPF", &[9], VarLatencyUniform),
+    op(0x1bd, "STAS", &[14], VarLatency),
+    op(0x1be, "REDAS", &[14], VarLatency),
     op(0x1c3, "S2UR", &[4], Load),
     op(0x1c4, "REDUX", &[1], Load),
     op(0x1c5, "WARPGROUP", &[4], Fixed),
     op(0x1c6, "FENCE", &[1], Fixed),
     op(0x1c7, "UCGABAR_WAIT", &[12, 14], Fixed),
-    op(0x1c8, "USETMAXREG", &[9, 12], Registers),
+    op(0x1c8, "USETMAXREG", &[9, 12], SetMaxRegisters),
     op(0x1f0, "HGMMA", &[12, 14], Warpgroup),
     op(0x1f1, "IGMMA", &[12, 14], Warpgroup),
     op(0x1f2, "BGMMA", &[12, 14], Warpgroup),

@@ -1,9 +1,7 @@
-//! What an instruction word means.
+//! Decoding: the questions that the analyses and the probes ask about one instruction.
 
 use super::encode::input;
-use super::{Class, Dialect, Effect, Field, Flow, Opcode, Place, Predicate, Register, Word, field};
-use crate::arch::Arch;
-use crate::decline::{Decline, Result};
+use super::{Class, Dialect, Effect, Field, Flow, Location, Opcode, Predicate, Register, Word, field};
 
 /// The form in which operand B is a register, and not an immediate.
 pub(super) const REGISTER_FORM: u64 = 1;
@@ -11,8 +9,8 @@ pub(super) const IMMEDIATE_FORM: u64 = 4;
 /// The form of a branch that has a uniform predicate too.
 const UNIFORM_PREDICATE_FORM: u8 = 10;
 const UNIFORM_PREDICATE: Field = Field(24, 4);
-/// Opcodes below this do arithmetic, in a time that most chips have fixed.
-const FIRST_LATE_OPCODE: u16 = 0x100;
+/// Opcodes below this are arithmetic, whose latency is fixed on most chips.
+const FIRST_NON_ARITHMETIC_OPCODE: u16 = 0x100;
 /// A branch's distance, in units of four bytes, without [`Dialect::distance_low`].
 const DISTANCE_HIGH: Field = Field(34, 48);
 const CONVERGENCE_DISTANCE: Field = Field(34, 30);
@@ -22,8 +20,8 @@ pub(super) const BRANCH_MODE: Field = Field(32, 2);
 const ABSOLUTE_RETURN: Field = Field(85, 1);
 const COLLECTIVE: Field = Field(86, 1);
 const EXIT_MODE: Field = Field(84, 3);
-/// The most bytes that one operand holds.
-const WIDEST_OPERAND: u32 = 16;
+/// The size of the widest operand, which is four registers.
+const MAX_OPERAND_BYTES: u32 = 16;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Instruction {
@@ -47,22 +45,25 @@ pub struct Access {
     pub generic: bool,
 }
 
+/// An operand in a constant bank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ConstantRead {
+    pub bank: u8,
+    /// `None` if a register is added to it.
+    pub offset: Option<u16>,
+}
+
 impl Instruction {
-    /// `offset` is for the error alone.
-    pub fn decode(arch: &Arch, word: Word, offset: usize) -> Result<Self> {
-        let number = word.get(field::OPCODE) as u16;
-        let form = word.form();
-        let known = arch.opcode(number).filter(|opcode| opcode.forms.contains(&form));
-        let instruction = known.map(|opcode| Self { word, opcode, dialect: arch.dialect });
-        let instruction =
-            instruction.filter(|it| it.is_understood() && !(arch.needs_self_test && it.belies_its_class()));
-        instruction.ok_or(Decline::Instruction { opcode: number | u16::from(form) << 9, offset })
+    pub fn new(word: Word, opcode: &'static Opcode, dialect: &'static Dialect) -> Self {
+        Self { word, opcode, dialect }
     }
 
-    fn is_understood(&self) -> bool {
+    /// Whether probes can handle it with these modifiers and operands.
+    pub fn is_supported(&self) -> bool {
         match self.class() {
-            // The test for global memory takes a pair of registers and a 24-bit offset. A uniform
-            // pair is added only where there are no descriptors, as no later compiler asks for that.
+            // A probe tests a generic address with `QSPC`, which takes a register pair and a 24-bit
+            // offset. A uniform pair is supported only on architectures without descriptors, since
+            // compilers emit none for the later ones.
             Class::Memory(addressing) => self.access().is_some_and(|access| {
                 let terms_fit = access.uniform.is_none() || addressing.descriptor == Field::NONE;
                 !access.generic || (access.wide && terms_fit && access.offset.unsigned_abs() < 1 << 23)
@@ -72,13 +73,15 @@ impl Instruction {
         }
     }
 
-    /// Whether the compiler waits for it, though the table says that its time is fixed.
-    fn belies_its_class(&self) -> bool {
-        let is_fixed = matches!(self.class(), Class::Fixed | Class::Matrix) && self.opcode.number < FIRST_LATE_OPCODE;
+    /// Whether the compiler gave it a scoreboard, though the table says that its latency is fixed.
+    /// The table is then wrong for this chip.
+    pub fn contradicts_table(&self) -> bool {
+        let is_fixed =
+            matches!(self.class(), Class::Fixed | Class::Matrix) && self.opcode.number < FIRST_NON_ARITHMETIC_OPCODE;
         is_fixed && self.word.scoreboards() != 0
     }
 
-    /// The same instruction, as it is after a change that leaves its opcode alone.
+    /// This instruction with a changed word, which must have the same opcode.
     pub fn with_word(&self, word: Word) -> Self {
         Self { word, ..*self }
     }
@@ -105,25 +108,26 @@ impl Instruction {
             || (has_uniform && self.word.predicate(UNIFORM_PREDICATE) != Predicate::TRUE)
     }
 
-    /// Whether a branch leaves each lane to decide for itself.
+    /// Whether lanes can go different ways at this branch.
     pub fn may_diverge(&self) -> bool {
         !self.word.has(BRANCH_MODE)
     }
 
-    /// Whether it waits for all the lanes of the warp, and does no more.
+    /// Whether it is a plain `WARPSYNC` of the full warp.
     pub fn synchronizes_warp(&self) -> bool {
         const MODE: Field = Field(85, 2);
         // From Hopper on, this form has no mask.
-        let names_all = matches!(self.word.signed(field::IMMEDIATE), 0 | -1);
+        let has_full_mask = matches!(self.word.signed(field::IMMEDIATE), 0 | -1);
         let is_plain = self.word.get(field::FORM) != REGISTER_FORM && !self.word.has(MODE);
-        self.flow() == Some(Flow::WarpSync) && is_plain && names_all
+        self.flow() == Some(Flow::WarpSync) && is_plain && has_full_mask
     }
 
     pub fn starts_collective(&self) -> bool {
         self.flow() == Some(Flow::WarpSync) && self.word.has(COLLECTIVE)
     }
 
-    /// Whether a register is added to the target. That target is then the section's start.
+    /// Whether its target is an offset in a register. [`Instruction::distance`] then leads to the
+    /// base of that offset, which is the section's start.
     pub fn is_indirect(&self) -> bool {
         match self.flow() {
             Some(Flow::Jump | Flow::JumpUniform | Flow::Return) => true,
@@ -132,23 +136,24 @@ impl Instruction {
         }
     }
 
-    /// The register that gives each lane a target of its own in the twin.
+    /// For an indirect jump, call or return within the twin, the register that holds each lane's
+    /// target.
     pub fn target_register(&self) -> Option<Register> {
-        let is_own = self.is_indirect() && !matches!(self.flow(), Some(Flow::JumpUniform | Flow::CallAbsolute));
-        is_own.then(|| self.word.register(field::A))
+        let is_per_lane = self.is_indirect() && !matches!(self.flow(), Some(Flow::JumpUniform | Flow::CallAbsolute));
+        if is_per_lane { Some(self.word.register(field::A)) } else { None }
     }
 
-    /// Bytes from the next instruction to the one that this one names.
+    /// The PC-relative distance to its target, in bytes from the next instruction.
     pub fn distance(&self) -> Option<i64> {
         match self.flow()? {
             Flow::SetConvergence => Some(self.word.signed(CONVERGENCE_DISTANCE) * 4),
             Flow::ReturnAddress => Some(self.word.signed(BYTE_DISTANCE)),
             Flow::Return if self.word.has(ABSOLUTE_RETURN) => None,
             Flow::WarpSync if !self.starts_collective() => None,
-            Flow::CallAbsolute | Flow::OwnAddress | Flow::Exit | Flow::Converge | Flow::EndCollective => None,
+            Flow::CallAbsolute | Flow::ReadPc | Flow::Exit | Flow::Converge | Flow::EndCollective => None,
             _ => {
                 let low = self.dialect.distance_low;
-                Some((self.word.signed(DISTANCE_HIGH) << low.1 | self.word.get(low) as i64) * 4)
+                Some((self.word.signed(DISTANCE_HIGH) << low.width() | self.word.get(low) as i64) * 4)
             }
         }
     }
@@ -166,26 +171,28 @@ impl Instruction {
         let (Class::Memory(addressing), word) = (self.class(), self.word) else { return None };
         let has_uniform = word.has(field::UNIFORM);
         let uniform = word.get(addressing.uniform) as u8;
-        let size = *addressing.sizes.1.get(word.get(addressing.sizes.0) as usize).filter(|size| **size != 0)?;
+        let size =
+            *addressing.sizes.bytes.get(word.get(addressing.sizes.type_field) as usize).filter(|size| **size != 0)?;
+        let adds_uniform = has_uniform && !word.has(addressing.descriptor) && uniform != self.dialect.uniform_zero;
         Some(Access {
             base: word.register(field::A),
             wide: !has_uniform || word.has(addressing.wide),
-            uniform: (has_uniform && !word.has(addressing.descriptor) && uniform != self.dialect.uniform_zero)
-                .then_some(uniform),
+            uniform: if adds_uniform { Some(uniform) } else { None },
             offset: word.signed(if has_uniform { addressing.offset } else { addressing.plain_offset }) as i32,
             size: size.into(),
             predicate: addressing
                 .predicate
-                .map_or(Predicate::TRUE, |(field, flip)| Predicate(word.get(field) as u8 ^ flip)),
+                .map_or(Predicate::TRUE, |it| Predicate(word.get(it.field) as u8 ^ it.inverted_bits)),
             generic: addressing.generic,
         })
     }
 
-    /// Whether, run again and again, it could see a value that another block writes.
+    /// Whether it could be part of a spin loop: if repeated, it may see, or help to see, another
+    /// block's write.
     pub fn may_poll(&self) -> bool {
         match self.class() {
             Class::Memory(addressing) => match addressing.effect {
-                Effect::Read => !self.dialect.unordered.contains(&self.word.get(self.dialect.memory_order)),
+                Effect::Read => !self.dialect.weak_orders.contains(&self.word.get(self.dialect.memory_order)),
                 Effect::Exchange => self.word.register(field::DESTINATION) != Register::ZERO,
                 Effect::Write => false,
             },
@@ -205,12 +212,12 @@ impl Instruction {
     pub fn has_result(&self) -> bool {
         let reads = matches!(self.class(), Class::Memory(addressing) if addressing.effect == Effect::Read);
         // Such a load has a second destination.
-        let is_long = reads && self.access().is_some_and(|access| access.size > WIDEST_OPERAND);
-        is_long || self.word.register(field::DESTINATION) != Register::ZERO
+        let is_256_bit = reads && self.access().is_some_and(|access| access.size > MAX_OPERAND_BYTES);
+        is_256_bit || self.word.register(field::DESTINATION) != Register::ZERO
     }
 
-    /// The bank that it reads and, unless a register is added to it, the offset.
-    pub fn constant(&self) -> Option<(u8, Option<u16>)> {
+    /// Its operand in a constant bank, if it has one.
+    pub fn constant(&self) -> Option<ConstantRead> {
         const LONG_OFFSET: Field = Field(37, 17);
         let word = self.word;
         let (indexed, offset) = match self.class() {
@@ -221,7 +228,8 @@ impl Instruction {
             _ if self.dialect.constant_forms.contains(&word.form()) => (false, field::CONSTANT_OFFSET),
             _ => return None,
         };
-        Some((word.get(field::CONSTANT_BANK) as u8, (!indexed).then_some(word.get(offset) as u16)))
+        let offset = if indexed { None } else { Some(word.get(offset) as u16) };
+        Some(ConstantRead { bank: word.get(field::CONSTANT_BANK) as u8, offset })
     }
 
     /// Whether it puts the constant that it reads in a register, unchanged.
@@ -229,11 +237,11 @@ impl Instruction {
         const CONSTANT_LAST_FORM: u8 = 3;
         const NEGATED: Field = Field(63, 1);
         let word = self.word;
-        let adds_to_nothing =
+        let multiplies_zero =
             word.form() == CONSTANT_LAST_FORM && word.register(field::A) == Register::ZERO && !word.has(NEGATED);
         self.class() == Class::LoadConstant
             || self.opcode.name == "MOV"
-            || (self.opcode.name == "IMAD" && adds_to_nothing)
+            || (self.opcode.name == "IMAD" && multiplies_zero)
     }
 
     /// The constant that it adds to `register` in every lane, if that is all that it does.
@@ -246,7 +254,7 @@ impl Instruction {
         let plain = word.get(field::FORM) == IMMEDIATE_FORM
             && !word.has(NEGATED_OR_CARRIED)
             && word.predicate(field::GUARD) == Predicate::TRUE;
-        (two_terms && in_place && plain).then(|| word.signed(field::IMMEDIATE) as i32)
+        if two_terms && in_place && plain { Some(word.signed(field::IMMEDIATE) as i32) } else { None }
     }
 
     /// Whether it clears the lowest bits of `register` in every lane, and does no more.
@@ -261,7 +269,7 @@ impl Instruction {
             && word.predicate(field::GUARD) == Predicate::TRUE
     }
 
-    /// Whether its result is another register's value. Multiplying zeroes and adding is one way.
+    /// Whether it is a move between registers, which ptxas also writes as `IMAD d, RZ, RZ, source`.
     pub fn copies_register(&self) -> bool {
         let multiplies_zeroes = [field::A, field::B].map(|field| self.word.register(field)) == [Register::ZERO; 2];
         u64::from(self.word.form()) == REGISTER_FORM
@@ -274,49 +282,48 @@ impl Instruction {
             && self.word.signed(field::MEMORY_OFFSET) < 0
     }
 
-    /// Every place that it may use after it has issued, and often more: each field that can hold
-    /// an operand is taken for one, as wide as its alignment allows.
-    pub fn late_places(&self) -> Vec<Place> {
+    /// A superset of the locations that it may read or write after its issue. Each field that can
+    /// hold an operand is assumed to hold one, as wide as its alignment allows.
+    pub fn late_operands(&self) -> Vec<Location> {
         use field::{A, B, C, DESTINATION, EXTRA};
-        const ACCUMULATOR: u8 = 128;
+        const MAX_ACCUMULATOR_REGISTERS: u8 = 128;
         const A_IN_REGISTERS: u64 = 6;
         let widest = if self.opcode.name == "DMMA" { 8 } else { 4 };
         let any = [(DESTINATION, widest), (A, widest), (B, widest), (C, widest)];
-        let product = [(DESTINATION, ACCUMULATOR), (C, ACCUMULATOR), (EXTRA, 1), (A, 4)];
+        let product = [(DESTINATION, MAX_ACCUMULATOR_REGISTERS), (C, MAX_ACCUMULATOR_REGISTERS), (EXTRA, 1), (A, 4)];
         let (registers, uniform_width): (&[_], u8) = match self.class() {
-            // A barrier's number would be taken for a register's, and some of these allow no scoreboard.
+            // A barrier's number would be mistaken for a register's, and some of these accept no
+            // scoreboard.
             _ if self.touches_only_barriers() => return Vec::new(),
-            Class::Load | Class::LoadConstant | Class::Store | Class::Memory(_) | Class::Late | Class::LateMatrix => {
-                (&any, 2)
-            }
-            Class::LateUniform => (&[], 8),
+            Class::Load
+            | Class::LoadConstant
+            | Class::Store
+            | Class::Memory(_)
+            | Class::VarLatency
+            | Class::VarLatencyMatrix => (&any, 2),
+            Class::VarLatencyUniform => (&[], 8),
             Class::Warpgroup if self.word.get(field::FORM) == A_IN_REGISTERS => (&product, 4),
             Class::Warpgroup => (&product[..3], 4),
             _ => return Vec::new(),
         };
-        let mut places = vec![self.word.predicate(field::PREDICATE_OUT).into()];
+        let mut locations = vec![self.word.predicate(field::PREDICATE_OUT).into()];
         for (operand, widest) in registers {
             let first = self.word.register(*operand);
             let width = if first.0.is_multiple_of(4) { *widest } else { (2 - first.0 % 2).min(*widest) };
-            places.extend((0..width).map(|n| Place::from(first.plus(n))));
+            locations.extend((0..width).map(|n| Location::from(first.plus(n))));
         }
         for first in [DESTINATION, A, B, EXTRA, C].map(|operand| self.word.get(operand) as u8 % 64) {
-            places.extend((first..Register::UNIFORM_LIMIT.min(first + uniform_width)).map(Place::uniform));
+            locations.extend((first..Register::UNIFORM_LIMIT.min(first + uniform_width)).map(Location::uniform));
         }
-        places
+        locations
     }
 }
 
 impl Word {
-    /// The form field, with the uniform bit as 8.
-    fn form(self) -> u8 {
-        (self.get(field::FORM) | self.get(field::UNIFORM) << 3) as u8
-    }
-
     /// A branch, call or return with its target this many bytes from the next instruction.
     #[must_use]
     pub fn with_branch_distance(self, dialect: &Dialect, bytes: i64) -> Self {
         let (low, units) = (dialect.distance_low, bytes >> 2);
-        self.with(low, units as u64).with(DISTANCE_HIGH, (units >> low.1) as u64)
+        self.with(low, units as u64).with(DISTANCE_HIGH, (units >> low.width()) as u64)
     }
 }

@@ -1,4 +1,4 @@
-//! The rows of an architecture's table.
+//! The rows of an architecture's opcode table.
 
 use super::Field;
 
@@ -6,7 +6,7 @@ use super::Field;
 pub struct Opcode {
     pub number: u16,
     pub name: &'static str,
-    /// The values of the form field, with the uniform bit as 8, that are understood.
+    /// The supported values of [`super::Word::form`].
     pub forms: &'static [u8],
     pub class: Class,
 }
@@ -15,48 +15,52 @@ pub const fn op(number: u16, name: &'static str, forms: &'static [u8], class: Cl
     Opcode { number, name, forms, class }
 }
 
-/// Takes away a row of an older architecture's table.
-pub const fn absent(number: u16) -> Opcode {
+/// Hides a row of an older architecture's table: it supports no form.
+pub const fn removed(number: u16) -> Opcode {
     op(number, "", &[], Class::Fixed)
 }
 
-/// What a twin must know of an instruction: above all, when it is done with its operands.
+/// What a twin must know about an instruction. Above all, that is when it is done with its
+/// operands, and whether a scoreboard can be added to find out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
-    /// Done after a fixed number of cycles.
+    /// Fixed latency.
     Fixed,
-    /// The same, but after many.
+    /// A matrix product with a long, fixed latency.
     Matrix,
     /// As `Fixed`, and reads a constant bank.
     Constant,
-    /// Fills uniform registers from a constant bank. Where this exists, probes borrow none of those.
+    /// Loads uniform registers from a constant bank. On architectures that have it, probes borrow
+    /// no uniform register.
     UniformConstant,
-    /// Writes its result late, and can be given a scoreboard that says when.
+    /// Variable latency. It writes its result late, and accepts a write scoreboard. Conversions,
+    /// shuffles and special functions belong here too.
     Load,
     /// As `Load`, and reads a constant bank.
     LoadConstant,
-    /// Reads its operands late, and can be given a scoreboard that says when.
+    /// Variable latency. It reads its operands late, and accepts a read scoreboard.
     Store,
-    /// Late too, but not known to accept a scoreboard that the compiler did not give it.
-    Late,
-    /// The same, with uniform registers as its only operands.
-    LateUniform,
-    /// As `Matrix` on some chips, and as `Late` on others that run the same code.
-    LateMatrix,
+    /// Variable latency, and not known to accept a scoreboard that the compiler did not give it.
+    VarLatency,
+    /// As `VarLatency`, with only uniform registers as operands.
+    VarLatencyUniform,
+    /// As `Matrix` on some chips, and as `VarLatency` on others that run the same code.
+    VarLatencyMatrix,
     /// A warpgroup's matrix product: no scoreboard says when it is done.
     Warpgroup,
-    /// Puts a value aside in the register that keeps a parted lane's place, or takes it back.
-    Stash,
-    /// Changes how many registers the warp owns.
-    Registers,
-    /// Waits for other warps. Lanes that arrived apart may leave together.
+    /// `RPCMOV`: saves a value in, or restores it from, the register that holds a diverged lane's
+    /// program counter.
+    RpcMove,
+    /// `setmaxnreg`: changes how many registers the warp owns.
+    SetMaxRegisters,
+    /// Waits for other warps. Lanes that arrive diverged may leave it converged.
     Barrier,
     /// An access to global or generic memory.
     Memory(&'static Addressing),
     Control(Flow),
 }
 
-/// Instructions that change, or name, the place where lanes continue.
+/// Instructions that transfer control, or that refer to an address of code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flow {
     Branch,
@@ -70,20 +74,24 @@ pub enum Flow {
     Exit,
     /// Puts the address of another instruction in a register.
     ReturnAddress,
-    /// Puts its own address in a register. The code up to the next call makes the return address of that.
-    OwnAddress,
-    /// Notes the lanes that a later `Converge` waits for.
+    /// Puts its own address in a register. The instructions up to the next call compute the return
+    /// address from it.
+    ReadPc,
+    /// `BSSY`: records in a convergence barrier the lanes that a later `Converge` (`BSYNC`) waits
+    /// for.
     SetConvergence,
     Converge,
     WarpSync,
     EndCollective,
 }
 
+/// What an access does to memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effect {
     Read,
     /// Also an asynchronous copy and a reduction: no register gets a result.
     Write,
+    /// An atomic that returns the old value.
     Exchange,
 }
 
@@ -93,15 +101,31 @@ pub struct Addressing {
     pub effect: Effect,
     /// The address may also point into shared or local memory.
     pub generic: bool,
-    pub sizes: (Field, &'static [u8]),
-    /// The constant offset, with and without a uniform register in the instruction.
+    pub sizes: AccessSizes,
+    /// The immediate offset, in the forms that have a uniform register.
     pub offset: Field,
+    /// The immediate offset in the other forms.
     pub plain_offset: Field,
     pub uniform: Field,
     /// Set when the uniform register is a cache descriptor, and so no part of the address.
     pub descriptor: Field,
     /// Set when the address register is a 64-bit pair.
     pub wide: Field,
-    /// A second predicate that turns the access off, and the bits to flip in it.
-    pub predicate: Option<(Field, u8)>,
+    /// A second predicate, besides the guard, that disables the access.
+    pub predicate: Option<PredicateField>,
+}
+
+/// How many bytes each lane accesses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AccessSizes {
+    pub type_field: Field,
+    /// Indexed by the value of the type field.
+    pub bytes: &'static [u8],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PredicateField {
+    pub field: Field,
+    /// The bits that this instruction stores inverted.
+    pub inverted_bits: u8,
 }

@@ -1,12 +1,16 @@
 //! The 128-bit instruction word, and the fields that all instructions share.
 
-/// The first bit and the width of a field.
+/// A range of bits: `Field(first_bit, width)`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Field(pub u32, pub u32);
 
 impl Field {
-    /// One that an instruction lacks. It reads as zero.
+    /// A field that an instruction does not have. It reads as zero.
     pub const NONE: Self = Self(0, 0);
+
+    pub fn width(self) -> u32 {
+        self.1
+    }
 }
 
 pub mod field {
@@ -17,8 +21,10 @@ pub mod field {
     pub const FORM: Field = Field(9, 3);
     /// Set when an operand is a uniform register. It counts as the fourth bit of the form.
     pub const UNIFORM: Field = Field(91, 1);
+    /// The predicate of `@P0`: the instruction runs only in the lanes where it holds.
     pub const GUARD: Field = Field(12, 4);
     pub const DESTINATION: Field = Field(16, 8);
+    /// `A`, `B` and `C` are the source operands.
     pub const A: Field = Field(24, 8);
     pub const B: Field = Field(32, 8);
     pub const C: Field = Field(64, 8);
@@ -33,20 +39,23 @@ pub mod field {
 
     /// Cycles to wait before the next instruction.
     pub const STALL: Field = Field(105, 4);
-    /// Asks the scheduler to stay with this warp. Only valid with a short stall.
-    pub const STAY: Field = Field(109, 1);
-    /// The scoreboards that count this instruction until it has written, or has read, its operands.
+    /// The yield flag. If set, the scheduler prefers to issue this warp's next instruction. Only
+    /// valid with a short stall.
+    pub const NO_YIELD: Field = Field(109, 1);
+    /// The scoreboard that counts this instruction until it has written its result. 7 is none.
     pub const WRITE_SCOREBOARD: Field = Field(110, 3);
+    /// The scoreboard that counts it until it has read its operands.
     pub const READ_SCOREBOARD: Field = Field(113, 3);
     /// The scoreboards that must be clear before this instruction starts.
-    pub const WAITS: Field = Field(116, 6);
-    /// Keeps operands in a cache for the next instruction.
+    pub const WAIT_MASK: Field = Field(116, 6);
+    /// Keeps operands in the reuse cache for the next instruction.
     pub const REUSE: Field = Field(122, 4);
 }
 
 pub const SCOREBOARDS: u8 = 6;
 pub const ALL_SCOREBOARDS: u8 = (1 << SCOREBOARDS) - 1;
 
+/// One encoded instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Word(pub u128);
 
@@ -58,7 +67,7 @@ impl Word {
     }
 
     pub fn signed(self, field: Field) -> i64 {
-        self.get(field).checked_shl(64 - field.1).map_or(0, |top| top as i64 >> (64 - field.1))
+        self.get(field).checked_shl(64 - field.width()).map_or(0, |top| top as i64 >> (64 - field.width()))
     }
 
     pub fn has(self, field: Field) -> bool {
@@ -70,6 +79,11 @@ impl Word {
     pub fn with(self, Field(at, width): Field, value: impl Into<u64>) -> Self {
         let mask = ((1 << width) - 1) << at;
         Self(self.0 & !mask | u128::from(value.into()) << at & mask)
+    }
+
+    /// The form field, with the uniform flag as its fourth bit.
+    pub fn form(self) -> u8 {
+        (self.get(field::FORM) | self.get(field::UNIFORM) << 3) as u8
     }
 
     pub fn register(self, field: Field) -> Register {
@@ -92,13 +106,13 @@ impl Word {
             .fold(0, |mask, index| mask | 1 << index)
     }
 
-    pub fn waits(self) -> u8 {
-        self.get(field::WAITS) as u8
+    pub fn wait_mask(self) -> u8 {
+        self.get(field::WAIT_MASK) as u8
     }
 
     #[must_use]
     pub fn with_stall(self, cycles: u32) -> Self {
-        self.with(field::STALL, cycles).with(field::STAY, cycles <= 2)
+        self.with(field::STALL, cycles).with(field::NO_YIELD, cycles <= 2)
     }
 }
 
@@ -108,17 +122,17 @@ pub struct Register(pub u8);
 impl Register {
     pub const ZERO: Self = Self(255);
     pub const STACK: Self = Self(1);
-    /// No probe borrows a uniform register from this one up.
+    /// Probes borrow only uniform registers below this one, which is URZ up to Hopper.
     pub const UNIFORM_LIMIT: u8 = 63;
 
-    /// The register `n` places up. The zero register is zero at any width.
+    /// The register whose number is `n` higher. RZ stays RZ, as it does in a wide operand.
     #[must_use]
     pub fn plus(self, n: u8) -> Self {
         Self(self.0.saturating_add(n))
     }
 }
 
-/// A predicate's number, and in the fourth bit its negation.
+/// A predicate operand: its number in the low three bits, and a negation flag in the fourth.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Predicate(pub u8);
 
@@ -138,26 +152,36 @@ impl std::ops::Not for Predicate {
     }
 }
 
-/// Anything that holds a value, numbered so that one table covers all.
+/// A register, a uniform register or a predicate, numbered so that one table covers all three.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Place(pub usize);
+pub struct Location(pub usize);
 
-impl Place {
-    pub const COUNT: usize = 256 + 64 + 8;
+impl Location {
+    const FIRST_UNIFORM: usize = 256;
+    const FIRST_PREDICATE: usize = Self::FIRST_UNIFORM + 64;
+    pub const COUNT: usize = Self::FIRST_PREDICATE + 8;
 
     pub fn uniform(number: u8) -> Self {
-        Self(256 + usize::from(number % 64))
+        Self(Self::FIRST_UNIFORM + usize::from(number % 64))
+    }
+
+    pub fn is_register(self) -> bool {
+        self.0 < Self::FIRST_UNIFORM
+    }
+
+    pub fn is_predicate(self) -> bool {
+        self.0 >= Self::FIRST_PREDICATE
     }
 }
 
-impl From<Register> for Place {
+impl From<Register> for Location {
     fn from(register: Register) -> Self {
         Self(register.0.into())
     }
 }
 
-impl From<Predicate> for Place {
+impl From<Predicate> for Location {
     fn from(predicate: Predicate) -> Self {
-        Self(256 + 64 + usize::from(predicate.number()))
+        Self(Self::FIRST_PREDICATE + usize::from(predicate.number()))
     }
 }

@@ -1,9 +1,17 @@
-//! One code section: its instructions, and the ways that lanes can take through them.
+//! One code section, decoded and split into basic blocks.
+//!
+//! A counting twin has one probe in each block, so a block ends wherever the set of active lanes
+//! may change: at a control instruction, at a barrier, and before a branch target. Any backward
+//! edge counts as a loop. Code that a probe cannot be inserted into safely is declined here.
+
+use std::ops::RangeInclusive;
 
 use crate::arch::Arch;
 use crate::cubin::{Cubin, SectionId, SymbolId, attribute, relocation};
 use crate::decline::{Decline, Result};
 use crate::isa::{Class, Flow, Instruction, Word};
+
+pub const FUNCTION_ADDRESS: Decline = Decline::Unsupported("it takes the address of a function");
 
 /// A kernel or a separately compiled function. Other functions are part of their caller's section.
 #[derive(Debug)]
@@ -11,20 +19,23 @@ pub struct Function {
     pub section: SectionId,
     pub symbol: SymbolId,
     pub code: Vec<Instruction>,
-    /// The instruction that each one names, if any. It may be the one past the end.
+    /// For each instruction, the index of its PC-relative target, if any. It may be one past the
+    /// end.
     pub targets: Vec<Option<usize>>,
-    /// For the last instruction of each basic block that can run, the block's length. A collective
-    /// region must stay in one piece, so its first instruction stands for it. So must a call and
-    /// the making of its return address.
-    pub block_ends: Vec<Option<u32>>,
-    /// The calls that go to the driver's functions, each by the instruction that stands for it.
+    /// The length of each basic block, at the instruction before which its probe goes. That is its
+    /// last one, unless the block ends with instructions that must stay together: a collective
+    /// region, or a call and the computation of its return address. Padding has no probe.
+    pub block_probes: Vec<Option<u32>>,
+    /// The calls of the driver's functions, sorted. Each is the instruction before which its probe
+    /// goes.
     pub driver_calls: Vec<usize>,
     /// Whether data holds offsets into this section: return addresses or jump tables.
-    pub has_addresses: bool,
-    /// The first and last instruction of each stretch that can run more than once.
-    loops: Vec<(usize, usize)>,
-    /// The first instruction of the first function that the section calls, if any.
-    called_from: usize,
+    pub needs_trampolines: bool,
+    /// The instructions from the target of each backward edge to its source.
+    loops: Vec<RangeInclusive<usize>>,
+    /// Where the first device function within this section starts, or `usize::MAX` if there is
+    /// none.
+    first_callee: usize,
 }
 
 /// The instruction at a byte offset.
@@ -41,8 +52,7 @@ impl Function {
         if words.is_empty() || !rest.is_empty() {
             return Err(Decline::Damaged("code section"));
         }
-        let decode =
-            |(i, word): (usize, &_)| Instruction::decode(arch, Word(u128::from_le_bytes(*word)), i * Word::BYTES);
+        let decode = |(i, word): (usize, &_)| arch.decode(Word(u128::from_le_bytes(*word)), i * Word::BYTES);
         let code = words.iter().enumerate().map(decode).collect::<Result<Vec<_>>>()?;
         let target = |(i, instruction): (usize, &Instruction)| {
             let offset = instruction.distance().map(|distance| distance.wrapping_add(((i + 1) * Word::BYTES) as i64));
@@ -53,21 +63,21 @@ impl Function {
         let mut function = Self {
             section: id,
             symbol: section.function(),
-            has_addresses: code
+            needs_trampolines: code
                 .iter()
                 .zip(&targets)
                 .any(|(instruction, target)| instruction.is_indirect() && target.is_some()),
             code,
             targets,
-            block_ends: Vec::new(),
+            block_probes: Vec::new(),
             driver_calls: Vec::new(),
             loops: Vec::new(),
-            called_from: usize::MAX,
+            first_callee: usize::MAX,
         };
         function.check_calls(cubin)?;
         let starts = function.block_starts(cubin)?;
-        function.measure_blocks(&starts)?;
-        function.check_stashes()?;
+        function.place_block_probes(&starts)?;
+        function.check_rpc_moves()?;
         Ok(function)
     }
 
@@ -88,7 +98,7 @@ impl Function {
 
     /// The first instructions of its loops, in order.
     pub fn loop_heads(&self) -> Vec<usize> {
-        let mut heads: Vec<_> = self.loops.iter().map(|(first, _)| *first).collect();
+        let mut heads: Vec<_> = self.loops.iter().map(|body| *body.start()).collect();
         heads.sort_unstable();
         heads
     }
@@ -101,11 +111,12 @@ impl Function {
     pub fn polls_in_loop(&self) -> bool {
         let polls: Vec<_> = (0..self.code.len()).filter(|i| self.code[*i].may_poll()).collect();
         let next_poll = |from: usize| polls.get(polls.partition_point(|poll| *poll < from));
-        let in_callee = next_poll(self.called_from).is_some();
-        self.loops.iter().any(|(first, last)| in_callee || next_poll(*first).is_some_and(|poll| poll <= last))
+        let in_callee = next_poll(self.first_callee).is_some();
+        self.loops.iter().any(|body| in_callee || next_poll(*body.start()).is_some_and(|poll| poll <= body.end()))
     }
 
-    /// Every absolute call must have a known callee: a function that the twin has, or the driver's.
+    /// Checks that every absolute call has a known callee, in the twin or in the driver, and
+    /// records the calls of the driver.
     fn check_calls(&mut self, cubin: &Cubin) -> Result<()> {
         let mut known = vec![false; self.code.len()];
         let listed = cubin.attributes(Some(self.section)).iter().filter(|it| it.code == attribute::DRIVER_CALLS);
@@ -129,14 +140,16 @@ impl Function {
                 relocation::LOW_HALF | relocation::HIGH_HALF
                     if symbol.section == self.section && entry.addend > Some(0) =>
                 {
-                    self.has_addresses = true;
+                    self.needs_trampolines = true;
                 }
-                relocation::LOW_HALF | relocation::HIGH_HALF => return Err(super::variables::FUNCTION_ADDRESS),
+                relocation::LOW_HALF | relocation::HIGH_HALF => return Err(FUNCTION_ADDRESS),
                 other => return Err(Decline::Relocation(other)),
             }
         }
         self.driver_calls.sort_unstable();
-        self.driver_calls.iter().for_each(|call| known[*call] = true);
+        for call in &self.driver_calls {
+            known[*call] = true;
+        }
         if self
             .code
             .iter()
@@ -148,7 +161,7 @@ impl Function {
         Ok(())
     }
 
-    /// Where the set of active lanes may differ from that of the instruction before.
+    /// Marks the instructions that start a basic block, and records the loops.
     fn block_starts(&mut self, cubin: &Cubin) -> Result<Vec<bool>> {
         let length = self.code.len();
         let mut edges = Vec::new();
@@ -178,7 +191,7 @@ impl Function {
                 _ => {}
             }
             starts[i + 1] = match instruction.class() {
-                Class::Control(Flow::SetConvergence | Flow::ReturnAddress | Flow::OwnAddress) => false,
+                Class::Control(Flow::SetConvergence | Flow::ReturnAddress | Flow::ReadPc) => false,
                 Class::Control(_) | Class::Barrier => true,
                 _ => false,
             };
@@ -186,60 +199,67 @@ impl Function {
         for (from, to) in edges {
             starts[to] = true;
             if self.code[from].flow() == Some(Flow::Call) {
-                self.called_from = self.called_from.min(to);
+                self.first_callee = self.first_callee.min(to);
             }
             if to < from {
-                self.loops.push((to, from));
+                self.loops.push(to..=from);
             }
         }
         for symbol in cubin.symbols.values().filter(|symbol| symbol.section == self.section && symbol.value != 0) {
             let entry = self.index(symbol.value)?;
             starts[entry] = true;
-            self.called_from = self.called_from.min(entry);
+            self.first_callee = self.first_callee.min(entry);
         }
         starts[length] = true;
         Ok(starts)
     }
 
-    fn measure_blocks(&mut self, starts: &[bool]) -> Result<()> {
-        let odd_region = Decline::Unsupported("it has an unusual collective region");
-        self.block_ends = vec![None; self.code.len()];
+    fn place_block_probes(&mut self, starts: &[bool]) -> Result<()> {
+        let unusual_region = Decline::Unsupported("it has an unusual collective region");
+        self.block_probes = vec![None; self.code.len()];
         let mut start = 0;
         while start < self.code.len() {
             let probed = (start..).find(|i| starts[i + 1]).unwrap_or(start);
             let mut last = probed;
             if self.code[probed].starts_collective() {
                 last = (probed + 1..).find(|i| starts.get(i + 1) != Some(&false)).unwrap_or(probed);
-                let region = self.code.get(probed..=last).ok_or(odd_region.clone())?;
+                let region = self.code.get(probed..=last).ok_or(unusual_region.clone())?;
                 if self.code[last].flow() != Some(Flow::EndCollective) || region.iter().any(|it| it.access().is_some())
                 {
-                    return Err(odd_region);
+                    return Err(unusual_region);
                 }
             }
-            let is_trap = |i: &usize| self.targets[*i] == Some(*i) && !self.code[*i].is_conditional();
-            // A section is padded with a branch to itself and then NOPs.
-            let padding = is_trap(&start)
-                || (start.checked_sub(1).filter(is_trap).is_some() && self.code[start].opcode.name == "NOP");
-            let probed = self.keep_call_whole(start, probed)?;
-            self.block_ends[probed] = (!padding).then_some((last + 1 - start) as u32);
+            let is_self_loop = |i: &usize| self.targets[*i] == Some(*i) && !self.code[*i].is_conditional();
+            // A section ends with padding that never runs: a branch to itself, and then NOPs.
+            let padding = is_self_loop(&start)
+                || (start > 0 && is_self_loop(&(start - 1)) && self.code[start].opcode.name == "NOP");
+            let probed = self.probe_index(start, probed)?;
+            if !padding {
+                self.block_probes[probed] = Some((last + 1 - start) as u32);
+            }
             start = last + 1;
         }
         Ok(())
     }
 
-    /// A probe might overwrite a value that is put aside, so none may come before it is taken back.
-    fn check_stashes(&self) -> Result<()> {
-        let stashes: Vec<_> = (0..self.code.len()).filter(|i| self.code[*i].class() == Class::Stash).collect();
-        let is_unprobed = |i: usize| self.block_ends[i].is_none() && self.code[i].access().is_none();
-        let is_whole = |pair: &[usize]| matches!(pair, [first, last] if (first + 1..=*last).all(is_unprobed));
-        let all_whole = stashes.chunks(2).all(is_whole);
-        all_whole.then_some(()).ok_or(Decline::Unsupported("it keeps a value where a probe might overwrite it"))
+    /// `RPCMOV`s come in pairs that save and restore a value. A probe in between might overwrite
+    /// it.
+    fn check_rpc_moves(&self) -> Result<()> {
+        let moves: Vec<_> = (0..self.code.len()).filter(|i| self.code[*i].class() == Class::RpcMove).collect();
+        let is_unprobed = |i: usize| self.block_probes[i].is_none() && self.code[i].access().is_none();
+        let has_no_probe_between =
+            |pair: &[usize]| matches!(pair, [first, last] if (first + 1..=*last).all(is_unprobed));
+        if !moves.chunks(2).all(has_no_probe_between) {
+            return Err(Decline::Unsupported("it keeps a value where a probe might overwrite it"));
+        }
+        Ok(())
     }
 
-    /// Where the probe of a block goes. A return address that is made of an instruction's own, by
-    /// adding the distance to the end of the block, is right only with no probe in between.
-    fn keep_call_whole(&mut self, start: usize, end: usize) -> Result<usize> {
-        let Some(first) = (start..=end).find(|i| self.code[*i].flow() == Some(Flow::OwnAddress)) else {
+    /// The instruction before which a block's probe goes: normally `end`. But some calls compute
+    /// their return address as the PC plus a constant, which a probe in between would make wrong.
+    /// The probe then goes before the read of the PC.
+    fn probe_index(&mut self, start: usize, end: usize) -> Result<usize> {
+        let Some(first) = (start..=end).find(|i| self.code[*i].flow() == Some(Flow::ReadPc)) else {
             return Ok(end);
         };
         if self.code[end].flow() != Some(Flow::CallAbsolute)
@@ -247,7 +267,9 @@ impl Function {
         {
             return Err(Decline::Unsupported("it uses the address of its own code in an unknown way"));
         }
-        self.driver_calls.iter_mut().filter(|call| **call == end).for_each(|call| *call = first);
+        for call in self.driver_calls.iter_mut().filter(|call| **call == end) {
+            *call = first;
+        }
         Ok(first)
     }
 }

@@ -1,28 +1,30 @@
-//! One kernel, decoded and checked: all that its twins share.
+//! One kernel, extracted, decoded and analysed: everything that its twins have in common.
 
 mod calls;
 mod function;
-mod in_flight;
+mod hazards;
 mod parameters;
 mod stack;
 mod variables;
 
 pub(crate) use function::Function;
-pub(crate) use in_flight::InFlight;
+pub(crate) use hazards::Hazards;
 pub(crate) use parameters::Parameters;
 pub(crate) use stack::Stack;
+pub use variables::Variable;
 pub(crate) use variables::{Binding, Variables};
 
 use crate::arch::{Arch, MAX_REGISTERS};
 use crate::cubin::{self, Cubin, attribute};
 use crate::decline::{Decline, Result};
-use crate::isa::{Class, Instruction};
-use crate::twin::{self, Kind, Twin};
+use crate::isa::{Class, Instruction, Word};
 
-/// The most instructions in a kernel and the functions that it calls.
+/// The limit for a kernel together with the functions that it calls.
 const MAX_INSTRUCTIONS: usize = 1 << 20;
-/// The driver's functions that a twin may call. The first never returns.
-const DRIVER_FUNCTIONS: [&str; 4] = ["__assertfail", "vprintf", "malloc", "free"];
+/// The driver's function for a failed `assert`. It never returns.
+const ASSERT_FAIL: &str = "__assertfail";
+/// The driver's functions that a twin may call.
+const DRIVER_FUNCTIONS: [&str; 4] = [ASSERT_FAIL, "vprintf", "malloc", "free"];
 
 /// A kernel that a twin can be made of.
 #[derive(Debug)]
@@ -33,24 +35,24 @@ pub struct Kernel {
     pub(crate) functions: Vec<Function>,
     pub(crate) parameters: Parameters,
     pub(crate) variables: Variables,
-    /// Whether it may call the driver and come back, with its spare registers overwritten.
+    /// Whether it calls a driver function that returns. That may overwrite the registers above the
+    /// kernel's own.
     pub(crate) calls_driver: bool,
     registers: u32,
 }
 
 impl Kernel {
-    /// No twin has more registers than this above the original's.
+    /// How many registers a twin takes at most beyond the original's, unless that has fewer than 8:
+    /// a twin may always have 24.
     pub const MOST_EXTRA_REGISTERS: u32 = 16;
 
-    /// Cuts the kernel named `symbol` out of a cubin.
+    /// Extracts the kernel named `symbol` from a cubin, and checks that twins can be made of it.
     pub fn extract(arch: &'static Arch, cubin: &[u8], symbol: &str) -> Result<Self> {
         let (mut cubin, entry) = cubin::extract(cubin, symbol)?;
         cubin.retarget(arch.capability)?;
         let mut code: Vec<_> = cubin.sections.iter().filter(|(_, section)| section.is_code()).collect();
         code.sort_by_key(|(id, _)| **id != entry);
-        if code.iter().map(|(_, section)| section.bytes().len()).sum::<usize>()
-            > MAX_INSTRUCTIONS * crate::isa::Word::BYTES
-        {
+        if code.iter().map(|(_, section)| section.bytes().len()).sum::<usize>() > MAX_INSTRUCTIONS * Word::BYTES {
             return Err(Decline::Unsupported("it has more than a million instructions"));
         }
         let functions = code.iter().map(|(id, _)| Function::decode(arch, &cubin, **id)).collect::<Result<Vec<_>>>()?;
@@ -60,7 +62,7 @@ impl Kernel {
             if !DRIVER_FUNCTIONS.contains(&name) {
                 return Err(Decline::Calls(name.to_owned()));
             }
-            calls_driver |= name != DRIVER_FUNCTIONS[0];
+            calls_driver |= name != ASSERT_FAIL;
         }
 
         let is_ours = |symbol| functions.iter().any(|function| function.symbol == symbol);
@@ -82,16 +84,16 @@ impl Kernel {
         self.registers
     }
 
-    /// False only if no block can be waiting for another block or for the host, because no loop
-    /// holds an instruction that could see their writes. If true, a twin must fit as many blocks
-    /// on an SM as the original, or it might never end.
+    /// Whether a block might spin until another block or the host writes something. False only if
+    /// no loop has an instruction that could see such a write. If true, a twin must fit as many
+    /// blocks on an SM as the original, or it could deadlock.
     pub fn may_wait(&self) -> bool {
         let callee_polls = self.functions.iter().skip(1).flat_map(|function| &function.code).any(Instruction::may_poll);
         self.functions.iter().any(|function| function.polls_in_loop() || (callee_polls && function.has_loop()))
     }
 
-    /// The threads of a block and the blocks of a cluster, if it was declared with `__block_size__`. A launch then need
-    /// give no block, and its grid counts clusters.
+    /// For a kernel declared with `__block_size__`, the threads in a block and the blocks in a
+    /// cluster. Its launches need not give a block size, and their grid counts clusters.
     pub fn declared_size(&self) -> Option<(u32, u32)> {
         let find = |code| self.cubin.attributes(Some(self.functions[0].section)).iter().find(|it| it.code == code);
         let product = |code| find(code).map(|it| it.words.iter().fold(1, |all: u32, side| all.saturating_mul(*side)));
@@ -102,12 +104,6 @@ impl Kernel {
     /// Without a loop, a launch's size bounds its time, and so the cost of counting it.
     pub fn has_loop(&self) -> bool {
         self.functions.iter().any(Function::has_loop)
-    }
-
-    /// Makes a twin with at most `max_registers`, or as many as the original if that has more.
-    /// With too few to spare, probes borrow the kernel's own, and are slower.
-    pub fn twin(&self, kind: Kind, max_registers: u32) -> Result<Twin> {
-        twin::build(self, kind, max_registers.clamp(self.registers, MAX_REGISTERS))
     }
 
     pub(crate) fn instructions(&self) -> impl Iterator<Item = &Instruction> {

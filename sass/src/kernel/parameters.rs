@@ -4,24 +4,27 @@ use crate::arch::Arch;
 use crate::cubin::{Attribute, Body, Cubin, SectionId, attribute};
 use crate::decline::{Decline, Result};
 
-/// The most bytes of parameters that the short form of their attribute describes, and the long one.
-const SHORT_FORM_LIMIT: u32 = 4352;
-const LIMIT: u32 = 32764;
+/// Up to this total size, [`attribute::PARAMETER`] describes a parameter. Above it,
+/// [`attribute::LARGE_PARAMETER`] does.
+const MAX_SHORT_FORM_BYTES: u32 = 4352;
+/// CUDA's limit on a kernel's parameters.
+const MAX_BYTES: u32 = 32764;
 /// The short form keeps the size above 18 bits of flags, which say "in the parameter bank".
 const SIZE_SHIFT: u32 = 18;
 const IN_BANK: u32 = 0x1F000;
-/// The size and the alignment of the added parameter.
-const ADDED: u32 = 16;
-const ALIGN: u32 = 8;
+/// The added parameter is two 64-bit words.
+const ADDED_BYTES: u32 = 16;
+const ADDED_ALIGN: u32 = 8;
 
 #[derive(Debug)]
 pub struct Parameters {
     /// How many the original has.
     pub count: usize,
-    /// Where the added one goes, from the start of the first.
-    pub added_at: u32,
+    /// The offset of the added parameter from the first one.
+    pub added_offset: u32,
     entry: SectionId,
     bank: SectionId,
+    /// The offset of the first parameter in constant bank 0.
     base: u16,
 }
 
@@ -30,36 +33,37 @@ impl Parameters {
         let attributes = cubin.attributes(Some(entry));
         let find = |code| attributes.iter().find(|it| it.code == code);
         let size = find(attribute::PARAMETERS_SIZE).map_or(0, |it| it.word(0));
-        let base = find(attribute::PARAMETER_BANK).map_or(arch.parameters, |it| it.word(1) as u16);
-        if size > LIMIT - ADDED - ALIGN {
+        let base = find(attribute::PARAMETER_BANK).map_or(arch.parameters_offset, |it| it.word(1) as u16);
+        if size > MAX_BYTES - ADDED_BYTES - ADDED_ALIGN {
             return Err(Decline::Unsupported("its parameters leave no room for one more"));
         }
         let mut banks =
             cubin.sections.iter().filter(|(_, it)| it.owner() == Some(entry) && it.name.starts_with(".nv.constant0."));
-        // Anything after the parameters would be overwritten.
+        // The bank must end with the parameters, or the added one would overwrite something.
         let bank = banks.next().filter(|(_, bank)| {
-            base == arch.parameters && bank.bytes().len() <= usize::from(base) + size.next_multiple_of(4) as usize
+            base == arch.parameters_offset
+                && bank.bytes().len() <= usize::from(base) + size.next_multiple_of(4) as usize
         });
         Ok(Self {
             count: attributes
                 .iter()
                 .filter(|it| [attribute::PARAMETER, attribute::LARGE_PARAMETER].contains(&it.code))
                 .count(),
-            added_at: size.next_multiple_of(ALIGN),
+            added_offset: size.next_multiple_of(ADDED_ALIGN),
             entry,
             bank: *bank.ok_or(Decline::Unsupported("its parameters are laid out in an unknown way"))?.0,
             base,
         })
     }
 
-    /// Where code finds the added parameter in constant bank 0.
-    pub fn added_constant(&self) -> u16 {
-        self.base + self.added_at as u16
+    /// The offset of the added parameter in constant bank 0.
+    pub fn added_bank_offset(&self) -> u16 {
+        self.base + self.added_offset as u16
     }
 
     /// Declares the added parameter.
     pub fn add_to(&self, cubin: &mut Cubin) -> Result<()> {
-        let size = self.added_at + ADDED;
+        let size = self.added_offset + ADDED_BYTES;
         if let Some(Body::Bytes(bank)) = cubin.sections.get_mut(&self.bank).map(|section| &mut section.body) {
             bank.resize(usize::from(self.base) + size as usize, 0);
         }
@@ -67,12 +71,13 @@ impl Parameters {
         let attributes = cubin.attributes_mut(Some(self.entry)).ok_or(Decline::Damaged("attributes"))?;
         attributes.retain(|it| ![attribute::PARAMETERS_SIZE, attribute::PARAMETER_BANK].contains(&it.code));
 
-        // The compiler lists parameters last to first, after the version of CUDA.
-        let added = vec![0, self.count as u32 | self.added_at << 16, IN_BANK | ADDED << SIZE_SHIFT];
+        // The compiler lists parameters from last to first, so the added one goes before the
+        // others.
+        let added = vec![0, self.count as u32 | self.added_offset << 16, IN_BANK | ADDED_BYTES << SIZE_SHIFT];
         let first =
             attributes.iter().position(|it| [attribute::PARAMETER, attribute::LARGE_PARAMETER].contains(&it.code));
         attributes.insert(first.unwrap_or(attributes.len()), Attribute::sized(attribute::PARAMETER, added));
-        if size > SHORT_FORM_LIMIT {
+        if size > MAX_SHORT_FORM_BYTES {
             for short in attributes.iter_mut().filter(|it| it.code == attribute::PARAMETER) {
                 *short = Attribute::sized(
                     attribute::LARGE_PARAMETER,

@@ -1,31 +1,42 @@
-//! The module's variables, which a twin must share with the original.
+//! Finds the module's variables that a twin must share with the original.
 //!
-//! A twin is a module of its own, and would get copies. So each place that holds the address of a
-//! variable is given the original's, and `__constant__` data is copied before each launch.
+//! A twin is a module of its own, and would get its own copies. Code finds a `__device__` variable
+//! through a relocation, either in an instruction or in constant bank 4, which is a table of
+//! addresses. Linking fills those with the original's addresses. `__constant__` variables live in
+//! bank 3 and cannot be shared, so they are listed, to be copied before each launch.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Function;
+use super::function::{FUNCTION_ADDRESS, Function};
 use crate::arch::Arch;
 use crate::cubin::{Cubin, SectionId, SymbolId, attribute, relocation};
 use crate::decline::{Decline, Result};
-use crate::twin::Variable;
+use crate::isa::ConstantRead;
 
-pub const FUNCTION_ADDRESS: Decline = Decline::Unsupported("it takes the address of a function");
-
+/// The bank of the `__constant__` variables.
 const USER_BANK: u8 = 3;
+/// The bank that holds the addresses of variables and of the driver's functions.
 const ADDRESS_BANK: u8 = 4;
 /// Banks 0 to 2 hold parameters and the compiler's own constants.
 const LAST_BANK: u8 = 4;
+
+/// A variable of the original's module.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Variable {
+    pub name: String,
+    pub size: u64,
+    /// The compiler made it and it never changes, so a twin can use its own copy.
+    pub(crate) is_literal: bool,
+}
 
 /// A variable whose address some relocations need.
 #[derive(Clone, Debug)]
 pub struct Binding {
     pub variable: Variable,
     /// Whether the name finds this variable and no other.
-    pub unique: bool,
+    pub has_unique_name: bool,
     /// Whether the kernel can reach one of those relocations.
-    pub used: bool,
+    pub is_used: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -34,38 +45,42 @@ pub struct Variables {
     /// The `__constant__` variables, if the kernel reads any.
     pub constants: Vec<Variable>,
     /// The sections whose relocations the bindings fill.
-    pub users: Vec<SectionId>,
+    pub relocated_sections: Vec<SectionId>,
 }
 
 /// What the code reads from the constant banks.
-struct Reads {
-    /// The offsets in the bank of addresses, or `None` if it may read any.
+struct ConstantReads {
+    /// The offsets that it reads in the address bank, or `None` if it may read any.
     addresses: Option<BTreeSet<u64>>,
+    /// Whether it reads `__constant__` variables.
     constants: bool,
 }
 
-impl Reads {
+impl ConstantReads {
     fn of(arch: &Arch, cubin: &Cubin, functions: &[Function]) -> Result<Self> {
         let (mut addresses, mut indexed, mut constants) = (BTreeSet::new(), 0, false);
-        for read in
-            functions.iter().flat_map(|function| &function.code).filter_map(|instruction| instruction.constant())
-        {
-            match read {
+        let instructions = functions.iter().flat_map(|function| &function.code);
+        for ConstantRead { bank, offset } in instructions.filter_map(|instruction| instruction.constant()) {
+            match (bank, offset) {
                 (0, Some(offset))
-                    if offset & !7 == arch.constants_address && cubin.section_named(".nv.constant3").is_some() =>
+                    if offset & !7 == arch.constants_address_offset
+                        && cubin.section_named(".nv.constant3").is_some() =>
                 {
                     return Err(Decline::Unsupported("it takes the address of a __constant__ variable"));
                 }
                 (USER_BANK, _) => constants = true,
-                (ADDRESS_BANK, Some(offset)) => drop(addresses.insert(u64::from(offset & !7))),
+                (ADDRESS_BANK, Some(offset)) => {
+                    addresses.insert(u64::from(offset & !7));
+                }
                 (ADDRESS_BANK, None) => indexed += 1,
-                (bank, _) if bank > LAST_BANK => return Err(Decline::Unsupported("it reads an unknown constant bank")),
+                _ if bank > LAST_BANK => return Err(Decline::Unsupported("it reads an unknown constant bank")),
                 _ => {}
             }
         }
-        // Each call of the driver loads its target through an index.
+        // Each call of the driver loads its target with an indexed read. Any further one could read
+        // anything.
         let calls: usize = functions.iter().map(|function| function.driver_calls.len()).sum();
-        Ok(Self { addresses: (indexed <= calls).then_some(addresses), constants })
+        Ok(Self { addresses: if indexed <= calls { Some(addresses) } else { None }, constants })
     }
 
     fn reaches(&self, offset: u64) -> bool {
@@ -74,9 +89,9 @@ impl Reads {
 }
 
 impl Variables {
-    /// Lists the variables, and takes out of `cubin` the relocations that the kernel has no use for.
+    /// Lists the variables, and removes from `cubin` the relocations that the kernel does not need.
     pub fn detach(arch: &Arch, cubin: &mut Cubin, functions: &[Function]) -> Result<Self> {
-        let reads = Reads::of(arch, cubin, functions)?;
+        let reads = ConstantReads::of(arch, cubin, functions)?;
         let mut uses = BTreeMap::new();
         for function in functions {
             uses.extend(cubin.relocations(function.section).map(|entry| (entry.symbol, true)));
@@ -88,11 +103,12 @@ impl Variables {
                 *uses.entry(entry.symbol).or_insert(false) |= reads.reaches(entry.offset);
             }
         }
-        let users: Vec<_> = functions.iter().map(|function| function.section).chain(table).collect();
+        let relocated_sections: Vec<_> = functions.iter().map(|function| function.section).chain(table).collect();
         let user_bank = cubin.section_named(".nv.constant3");
         for (id, section) in &cubin.sections {
-            let shared = users.contains(id) || Some(*id) == user_bank || section.name.starts_with(".nv.global");
-            if let Some(entry) = cubin.relocations(*id).next().filter(|_| !shared) {
+            let shared =
+                relocated_sections.contains(id) || Some(*id) == user_bank || section.name.starts_with(".nv.global");
+            if !shared && let Some(entry) = cubin.relocations(*id).next() {
                 return Err(Decline::Relocation(entry.kind));
             }
         }
@@ -101,7 +117,7 @@ impl Variables {
         for symbol in cubin.symbols.values().filter(|symbol| symbol.is_variable()) {
             *names.entry(symbol.name.as_str()).or_insert(0) += 1;
         }
-        let mut variables = Self { bindings: BTreeMap::new(), constants: Vec::new(), users };
+        let mut variables = Self { bindings: BTreeMap::new(), constants: Vec::new(), relocated_sections };
         for (id, symbol) in cubin.symbols.iter().filter(|(_, symbol)| symbol.is_variable()) {
             let span = symbol.value..symbol.value.saturating_add(symbol.size);
             let has_pointers = cubin.relocations(symbol.section).any(|entry| span.contains(&entry.offset));
@@ -109,24 +125,27 @@ impl Variables {
             let variable = Variable {
                 name: symbol.name.clone(),
                 size: symbol.size,
-                fixed: is_literal(&symbol.name) && has_bytes && !has_pointers,
+                is_literal: is_literal(&symbol.name) && has_bytes && !has_pointers,
             };
-            let unique = names[symbol.name.as_str()] == 1;
-            if Some(symbol.section) == user_bank && reads.constants && symbol.size != 0 && !variable.fixed {
-                variables
-                    .constants
-                    .push(unique.then(|| variable.clone()).ok_or(Decline::Variable(symbol.name.clone()))?);
+            let has_unique_name = names[symbol.name.as_str()] == 1;
+            if Some(symbol.section) == user_bank && reads.constants && symbol.size != 0 && !variable.is_literal {
+                if !has_unique_name {
+                    return Err(Decline::Variable(symbol.name.clone()));
+                }
+                variables.constants.push(variable.clone());
             }
-            if let Some(used) = uses.remove(id) {
-                variables.bindings.insert(*id, Binding { variable, unique, used });
+            if let Some(is_used) = uses.remove(id) {
+                variables.bindings.insert(*id, Binding { variable, has_unique_name, is_used });
             }
         }
-        // What is left is no variable. Code is the twin's own, and the rest is the driver's.
+        // The remaining symbols are not variables. A function is part of the twin, and an undefined
+        // symbol is the driver's. Anything else cannot be shared.
         if uses.keys().filter_map(|id| cubin.symbols.get(id)).any(|symbol| symbol.section != 0 && !symbol.is_function())
         {
             return Err(Decline::Unsupported("it uses memory of its module that has no name"));
         }
-        let data: Vec<_> = cubin.sections.keys().copied().filter(|id| !variables.users.contains(id)).collect();
+        let data: Vec<_> =
+            cubin.sections.keys().copied().filter(|id| !variables.relocated_sections.contains(id)).collect();
         for id in data {
             cubin.relocations_mut(id).for_each(Vec::clear);
         }
@@ -140,8 +159,9 @@ fn is_literal(name: &str) -> bool {
         && (!name.starts_with("__nv_static_") || name.contains("$str") || name.contains("__unnamed_"))
 }
 
-/// Keeps, in the bank of addresses, the variables and the driver's functions that the kernel calls.
-fn prune_addresses(cubin: &mut Cubin, table: SectionId, functions: &[Function], reads: &Reads) -> Result<()> {
+/// Removes the address bank's relocations, except for variables and for the driver's functions that
+/// this kernel calls.
+fn prune_addresses(cubin: &mut Cubin, table: SectionId, functions: &[Function], reads: &ConstantReads) -> Result<()> {
     let lists = functions.iter().flat_map(|function| cubin.attributes(Some(function.section)));
     let called: BTreeSet<_> =
         lists.filter(|it| it.code == attribute::EXTERNS).flat_map(|it| it.words.clone()).collect();
@@ -152,8 +172,8 @@ fn prune_addresses(cubin: &mut Cubin, table: SectionId, functions: &[Function], 
         if called.contains(&entry.symbol) || (understood && symbol.is_variable()) {
             continue;
         }
-        let others_call = symbol.section == 0 && symbol.is_function() && reads.addresses.is_none();
-        if reads.reaches(entry.offset) && !others_call {
+        let is_called_by_others = symbol.section == 0 && symbol.is_function() && reads.addresses.is_none();
+        if reads.reaches(entry.offset) && !is_called_by_others {
             return Err(if symbol.is_function() { FUNCTION_ADDRESS } else { Decline::Relocation(entry.kind) });
         }
         unused.insert(entry.symbol);

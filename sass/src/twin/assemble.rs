@@ -1,140 +1,157 @@
-//! Lays out a code section of a twin.
+//! Inserts probes into one code section, and fixes everything that refers to an instruction.
 //!
 //! ```text
-//! landings   one branch for each original instruction, at its original offset, to its copy
-//! entry      the entry probe
-//! body       the instructions, with their probes in line
-//! exits      the probes of conditional exits, which seldom run, where a branch can lead to them
-//! unprobed   in a partial twin, the original code: see unprobed.rs
+//! trampolines   at each original instruction's offset, a branch to its new position
+//! entry         the entry probe
+//! body          the original instructions, with their probes in line
+//! exits         the probes of conditional exits, out of line where `BRA.U.ANY` can lead to them
+//! original      only in a partial twin, the unchanged code: see original_copy.rs
 //! ```
 //!
-//! Return addresses and jump tables hold original offsets, as data that cannot all be found. The
-//! landings keep them valid. A section with neither has no landings.
+//! PC-relative targets, attributes, relocations and symbols are rewritten. Return addresses and
+//! jump tables cannot be, since they are data that cannot all be found. They keep their original
+//! offsets, which now lead to the trampolines. A section with neither has no trampolines.
 
-use super::{Needs, Probes, Site};
+use super::probes::{Probes, Resources, Site};
 use crate::cubin::{Body, Cubin};
 use crate::decline::Result;
-use crate::isa::encode::{self, Taken};
-use crate::isa::{Dialect, Flow, Sequence, Word, field};
-use crate::kernel::{Function, InFlight, Kernel};
+use crate::isa::encode::{self, BranchCondition};
+use crate::isa::{Dialect, Flow, Scoreboards, Word, field};
+use crate::kernel::{Function, Hazards, Kernel};
 
-/// The instruction cache reads ahead, so this many NOPs end a section, and more to align it.
-const TAIL: usize = 8;
+/// The instruction cache prefetches, so a section ends with at least this many NOPs.
+const TAIL_NOPS: usize = 8;
 /// The instructions in a line of that cache.
-const LINE: usize = 8;
+const CACHE_LINE_WORDS: usize = 8;
 
 /// The new code, and where each original instruction went.
 struct Layout {
     dialect: &'static Dialect,
     words: Vec<Word>,
-    /// Where lanes that jump to an instruction must go: to its first probe.
+    /// For each original instruction, the target of a branch to it: the start of its probes.
     starts: Vec<usize>,
-    /// Where the instruction itself is.
-    places: Vec<usize>,
+    /// For each original instruction, its new index.
+    positions: Vec<usize>,
 }
 
-/// Where a section's entry probe starts: after the landings.
+/// Where a section's entry probe starts: after the trampolines.
 pub(super) fn entry_index(function: &Function) -> usize {
-    if function.has_addresses { function.code.len() } else { 0 }
+    if function.needs_trampolines { function.code.len() } else { 0 }
 }
 
+/// The distance in a branch at index `source` that leads to `target`.
 pub(super) fn distance(source: usize, target: usize) -> i64 {
     (target as i64 - source as i64 - 1) * Word::BYTES as i64
 }
 
 impl Layout {
-    fn add(&mut self, probe: Vec<Word>) {
-        if let Some(last) = self.words.last_mut().filter(|_| !probe.is_empty()) {
+    fn add_probe(&mut self, probe: Vec<Word>) {
+        // The reuse cache would not survive the probe.
+        if !probe.is_empty()
+            && let Some(last) = self.words.last_mut()
+        {
             *last = last.with(field::REUSE, 0u8);
         }
         self.words.extend(probe);
     }
 
-    fn aim(&mut self, source: usize, target: usize) {
+    fn set_target(&mut self, source: usize, target: usize) {
         self.words[source] = self.words[source].with_branch_distance(self.dialect, distance(source, target));
     }
 }
 
 pub(super) fn rewrite(
     kernel: &Kernel,
-    number: usize,
+    function_index: usize,
     probes: &dyn Probes,
-    in_flight: &InFlight,
-    needs: &Needs,
+    hazards: &Hazards,
+    resources: &Resources,
     cubin: &mut Cubin,
 ) -> Result<()> {
-    let function = &kernel.functions[number];
-    let branch = |taken, waits| {
-        let mut code = Sequence::new(kernel.arch, [0, 0]);
-        code.branch_forward(taken);
-        code.finish()[0].with(field::WAITS, waits)
+    let function = &kernel.functions[function_index];
+    let branch = |condition, wait_mask| {
+        let mut code = kernel.arch.sequence(Scoreboards::single(0));
+        code.branch_forward(condition);
+        code.finish()[0].with(field::WAIT_MASK, wait_mask)
     };
-    let jump = branch(Taken::Always, 0u8);
+    let jump = branch(BranchCondition::Always, 0u8);
 
-    let landings = entry_index(function);
-    let mut layout =
-        Layout { dialect: kernel.arch.dialect, words: vec![jump; landings], starts: Vec::new(), places: Vec::new() };
-    if number == 0 {
-        layout.add(probes.entry());
+    let trampolines = entry_index(function);
+    let mut layout = Layout {
+        dialect: kernel.arch.dialect,
+        words: vec![jump; trampolines],
+        starts: Vec::new(),
+        positions: Vec::new(),
+    };
+    if function_index == 0 {
+        layout.add_probe(probes.entry());
     }
     let (mut exits, loop_heads) = (Vec::new(), function.loop_heads());
     for (index, instruction) in function.code.iter().enumerate() {
-        let site = Site { function: number, index };
+        let site = Site { function: function_index, index };
         if loop_heads.binary_search(&index).is_ok() {
-            // A short loop can run a tenth slower in another place on its cache lines.
-            layout.add(vec![encode::nop().word.with_stall(1); index.wrapping_sub(layout.words.len()) % LINE]);
+            // Keep each loop's offset within its cache line. Another alignment can make a short
+            // loop 10% slower.
+            layout.add_probe(vec![
+                encode::nop().word.with_stall(1);
+                index.wrapping_sub(layout.words.len()) % CACHE_LINE_WORDS
+            ]);
         }
         layout.starts.push(layout.words.len());
-        layout.add(probes.before(site)?);
+        layout.add_probe(probes.before(site)?);
         match instruction.flow() {
-            Some(Flow::Exit) if instruction.is_conditional() && layout.dialect.branches_if_any => {
-                layout.add(vec![branch(Taken::IfAny(instruction.conditions()), instruction.word.waits())]);
+            Some(Flow::Exit) if instruction.is_conditional() && layout.dialect.has_branch_any => {
+                layout.add_probe(vec![branch(
+                    BranchCondition::IfAny(instruction.conditions()),
+                    instruction.word.wait_mask(),
+                )]);
                 exits.push((layout.words.len() - 1, probes.at_exit(site)?));
             }
-            Some(Flow::Exit) => layout.add(probes.at_exit(site)?),
+            Some(Flow::Exit) => layout.add_probe(probes.at_exit(site)?),
             _ => {}
         }
-        layout.places.push(layout.words.len());
-        // With room on the stack, the entry probe has set the stack pointer already.
-        let replaced = number == 0 && needs.stack.is_some_and(|stack| stack.set_at == index);
+        layout.positions.push(layout.words.len());
+        // If probes use the stack, the entry probe has already initialised the stack pointer.
+        let replaced = function_index == 0 && resources.stack.is_some_and(|stack| stack.init_index == index);
         let stall = instruction.word.get(field::STALL) as u32;
         layout.words.push(if replaced {
             encode::nop().word.with_stall(stall.max(1))
         } else {
-            in_flight.tracked(instruction, &needs.borrowed)
+            hazards.with_scoreboard(instruction, &resources.borrowed)
         });
     }
     layout.starts.push(layout.words.len());
     for (source, probe) in exits {
-        layout.aim(source, layout.words.len());
+        layout.set_target(source, layout.words.len());
         layout.words.extend(probe.into_iter().chain([jump]));
-        layout.aim(layout.words.len() - 1, source + 1);
+        layout.set_target(layout.words.len() - 1, source + 1);
     }
-    layout.words.resize((layout.words.len() + TAIL).next_multiple_of(LINE), encode::nop().word);
+    layout.words.resize((layout.words.len() + TAIL_NOPS).next_multiple_of(CACHE_LINE_WORDS), encode::nop().word);
 
-    for index in 0..landings {
-        layout.aim(index, if index == 0 { landings } else { layout.starts[index] });
+    for index in 0..trampolines {
+        layout.set_target(index, if index == 0 { trampolines } else { layout.starts[index] });
     }
     for (index, instruction) in function.code.iter().enumerate() {
         let Some(target) = function.targets[index] else { continue };
         let (source, target) =
-            (layout.places[index], if instruction.is_indirect() { target } else { layout.starts[target] });
+            (layout.positions[index], if instruction.is_indirect() { target } else { layout.starts[target] });
         layout.words[source] = instruction.with_word(layout.words[source]).with_distance(distance(source, target));
     }
-    store(function, &layout, cubin)
+    replace_section(function, &layout, cubin)
 }
 
-/// Replaces the section, and moves all that names an instruction of it.
-fn store(function: &Function, layout: &Layout, cubin: &mut Cubin) -> Result<()> {
+/// Stores the new code, and updates the attributes, relocations and symbols that hold offsets into
+/// it.
+fn replace_section(function: &Function, layout: &Layout, cubin: &mut Cubin) -> Result<()> {
     let bytes = |index: usize| (index * Word::BYTES) as u64;
-    let moved = |offset: u64| function.index(offset).map(|index| bytes(layout.places[index]));
+    let new_offset = |offset: u64| function.index(offset).map(|index| bytes(layout.positions[index]));
     for attribute in cubin.attributes_mut(Some(function.section)).into_iter().flatten() {
         for word in attribute.offset_words() {
-            attribute.words[word] = moved(attribute.words[word].into())? as u32;
+            attribute.words[word] = new_offset(attribute.words[word].into())? as u32;
         }
     }
     for relocation in cubin.relocations_mut(function.section).flatten() {
-        relocation.offset = moved(relocation.offset)?;
+        relocation.offset = new_offset(relocation.offset)?;
     }
     let end = bytes(layout.words.len());
     for symbol in cubin.symbols.values_mut().filter(|symbol| symbol.section == function.section && symbol.is_function())

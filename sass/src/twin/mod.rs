@@ -1,53 +1,56 @@
-//! Makes twins.
+//! Makes twins, by static binary instrumentation.
+//!
+//! Each [`Kind`] plans which registers its probes use, and implements `Probes`. The assembler
+//! inserts those probes into a copy of each code section. The cubin then gets one more parameter,
+//! and the new register count and stack size.
 
 mod assemble;
 mod counting;
 mod link;
+mod original_copy;
 mod partial;
+mod probes;
 mod scratch;
+mod spill;
 mod timing;
-mod unprobed;
 
+use counting::CountingProbes;
+use partial::PartialProbes;
+use probes::{Probes, Resources};
+use timing::TimingProbes;
+
+use crate::arch::MAX_REGISTERS;
 use crate::cubin::{Cubin, attribute};
 use crate::decline::{Decline, Result};
-use crate::isa::{Place, Word};
-use crate::kernel::{InFlight, Kernel, Stack, Variables};
+use crate::kernel::{Hazards, Kernel, Variable, Variables};
 
 /// What a twin measures.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
-    /// Instructions, sectors and branches. It probes every block, and is slower than the original.
+    /// Instructions, sectors and branches. It probes every basic block, and is slower than the original.
     Counting,
     /// GPU time and achieved occupancy. It probes only entry and exit.
     Timing,
-    /// As `Counting`, in a random share of a launch's blocks. The others run the original's code,
-    /// but with the twin's registers, so it should fit as many blocks on an SM as the original.
+    /// As `Counting`, in a random share of a launch's thread blocks. The others run the original's
+    /// code but with the twin's register count, so it should fit as many blocks on an SM as the
+    /// original.
     Partial,
 }
 
-/// A variable of the original's module.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Variable {
-    pub name: String,
-    pub size: u64,
-    /// The compiler made it and it never changes, so the twin's own copy will do.
-    pub(crate) fixed: bool,
-}
-
-/// A twin that has not yet been pointed at the original's variables.
+/// A twin that has not yet been linked to the original's variables.
 #[derive(Debug)]
 pub struct Twin {
     cubin: Cubin,
     variables: Variables,
     /// Registers for each thread.
     pub registers: u32,
-    /// Whether its probes keep their state on the stack, for want of registers.
+    /// Whether its probes lack registers of their own, and keep their state on the stack.
     pub borrows: bool,
-    /// How many parameters the original has. The twin's results come after them.
+    /// How many parameters the original has. The twin's added one comes after them.
     pub parameters: usize,
-    /// The offset of that last parameter, where all are passed in one buffer.
+    /// The added parameter's offset, for launches that pass all parameters in one buffer.
     pub results_offset: usize,
-    /// What it means when [`crate::results::counts`] has none.
+    /// The reason to give if [`crate::results::counts`] returns `None`.
     pub why_spoiled: &'static str,
 }
 
@@ -58,61 +61,56 @@ impl Twin {
     }
 }
 
-/// An instruction of a kernel.
-#[derive(Clone, Copy)]
-struct Site {
-    function: usize,
-    index: usize,
+impl Kernel {
+    /// Makes a twin with at most `max_registers`, or as many as the original if that has more.
+    /// With too few to spare, probes borrow the kernel's own, and are slower.
+    pub fn twin(&self, kind: Kind, max_registers: u32) -> Result<Twin> {
+        let max_registers = max_registers.clamp(self.registers(), MAX_REGISTERS);
+        let hazards = Hazards::of(self.functions.iter().flat_map(|function| &function.code));
+        let (probes, resources) = plan(self, kind, &hazards, max_registers)?;
+        build(self, kind, &*probes, &hazards, &resources)
+    }
 }
 
-/// The code that a kind of twin adds.
-trait Probes {
-    /// Runs first in each thread, when no register holds anything.
-    fn entry(&self) -> Vec<Word>;
-    fn before(&self, site: Site) -> Result<Vec<Word>>;
-    /// Runs in all active lanes before an `EXIT` that at least one of them takes. Without
-    /// [`crate::isa::Dialect::branches_if_any`], it also runs before one that none takes.
-    fn at_exit(&self, site: Site) -> Result<Vec<Word>>;
+fn plan<'a>(
+    kernel: &'a Kernel,
+    kind: Kind,
+    hazards: &'a Hazards,
+    max_registers: u32,
+) -> Result<(Box<dyn Probes + 'a>, Resources)> {
+    match kind {
+        Kind::Counting => {
+            let (probes, resources) = CountingProbes::plan(kernel, hazards, max_registers)?;
+            Ok((Box::new(probes), resources))
+        }
+        Kind::Timing => {
+            let (probes, resources) = TimingProbes::plan(kernel, hazards, max_registers)?;
+            Ok((Box::new(probes), resources))
+        }
+        Kind::Partial => {
+            let (counting, resources) = CountingProbes::plan(kernel, hazards, max_registers)?;
+            Ok((Box::new(PartialProbes::new(kernel, counting)), resources))
+        }
+    }
 }
 
-/// What a twin's probes take from the kernel.
-struct Needs {
-    registers: u32,
-    /// The places that they touch and the kernel may use too.
-    borrowed: Vec<Place>,
-    /// If they use room on the stack.
-    stack: Option<Stack>,
-}
-
-pub(crate) fn build(kernel: &Kernel, kind: Kind, max_registers: u32) -> Result<Twin> {
-    let in_flight = InFlight::of(kernel.functions.iter().flat_map(|function| &function.code));
-    let (probes, needs): (Box<dyn Probes>, _) =
-        match kind {
-            Kind::Counting => counting::Counting::plan(kernel, &in_flight, max_registers)
-                .map(|(it, needs)| (Box::new(it) as _, needs))?,
-            Kind::Timing => {
-                timing::Timing::plan(kernel, &in_flight, max_registers).map(|(it, needs)| (Box::new(it) as _, needs))?
-            }
-            Kind::Partial => partial::Partial::plan(kernel, &in_flight, max_registers)
-                .map(|(it, needs)| (Box::new(it) as _, needs))?,
-        };
-
+fn build(kernel: &Kernel, kind: Kind, probes: &dyn Probes, hazards: &Hazards, resources: &Resources) -> Result<Twin> {
     let mut cubin = kernel.cubin.clone();
     for index in 0..kernel.functions.len() {
-        assemble::rewrite(kernel, index, &*probes, &in_flight, &needs, &mut cubin)?;
+        assemble::rewrite(kernel, index, probes, hazards, resources, &mut cubin)?;
     }
     if kind == Kind::Partial {
-        unprobed::append(kernel, partial::choose(kernel).len() - 1, &mut cubin)?;
+        original_copy::append(kernel, partial::skip_branch_index(kernel), &mut cubin)?;
     }
     kernel.parameters.add_to(&mut cubin)?;
-    declare(kernel, &needs, &mut cubin)?;
+    declare_resources(kernel, resources, &mut cubin)?;
     Ok(Twin {
         cubin,
         variables: kernel.variables.clone(),
-        registers: needs.registers,
-        borrows: needs.stack.is_some(),
+        registers: resources.registers,
+        borrows: resources.stack.is_some(),
         parameters: kernel.parameters.count,
-        results_offset: kernel.parameters.added_at as usize,
+        results_offset: kernel.parameters.added_offset as usize,
         why_spoiled: if kernel.calls_driver {
             "it called printf or malloc, whose instructions are the driver's"
         } else {
@@ -121,17 +119,17 @@ pub(crate) fn build(kernel: &Kernel, kind: Kind, max_registers: u32) -> Result<T
     })
 }
 
-/// Tells the driver of the registers and the stack that the probes need.
-fn declare(kernel: &Kernel, needs: &Needs, cubin: &mut Cubin) -> Result<()> {
+/// Updates the attributes that tell the driver the register count and the stack size.
+fn declare_resources(kernel: &Kernel, resources: &Resources, cubin: &mut Cubin) -> Result<()> {
     let entry = &kernel.functions[0];
-    let room = needs.stack.map_or(0, |stack| stack.added_bytes());
+    let added_stack = resources.stack.map_or(0, |stack| stack.added_bytes());
     for it in cubin.attributes_mut(None).ok_or(Decline::Damaged("attributes"))? {
         match (it.code, it.words.as_mut_slice()) {
             (attribute::REGISTERS, [symbol, count]) if kernel.functions.iter().any(|it| it.symbol == *symbol) => {
-                *count = needs.registers
+                *count = resources.registers
             }
             (attribute::FRAME_SIZE | attribute::MIN_STACK_SIZE, [symbol, size]) if *symbol == entry.symbol => {
-                *size = size.saturating_add(room);
+                *size = size.saturating_add(added_stack);
             }
             _ => {}
         }
@@ -139,9 +137,9 @@ fn declare(kernel: &Kernel, needs: &Needs, cubin: &mut Cubin) -> Result<()> {
     for function in &kernel.functions {
         let limits = cubin.attributes_mut(Some(function.section)).into_iter().flatten();
         for limit in limits.filter(|it| it.code == attribute::REGISTER_LIMIT) {
-            limit.words = vec![limit.word(0).max(needs.registers)];
+            limit.words = vec![limit.word(0).max(resources.registers)];
         }
-        cubin.sections.entry(function.section).and_modify(|section| section.set_registers(needs.registers));
+        cubin.sections.entry(function.section).and_modify(|section| section.set_registers(resources.registers));
     }
     Ok(())
 }

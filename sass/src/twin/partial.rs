@@ -1,19 +1,22 @@
-//! The partial twin: a counting twin that most blocks leave at once, for a copy of the original.
+//! The partial twin, which counts only a random sample of a launch's thread blocks.
 //!
-//! The choice rests on the block's index and the last argument alone, so all threads of a block
-//! make the same one, and its barriers meet in the same code. Blocks that wait for each other, in
-//! a cluster or a grid, do so through memory and barriers that belong to neither copy.
+//! It holds two copies of the code: the counting twin, and the original. At entry each thread
+//! hashes its block's index with a seed, and branches to the original unless the hash is within a
+//! limit. The seed and the limit are in the last argument.
 //!
-//! No register holds anything at entry, and either copy starts with nothing in flight.
+//! The choice depends on nothing else, so all threads of a block make the same one, and meet at
+//! barriers in the same copy. Blocks that wait for each other, in a cluster or a grid, do so
+//! through memory and barriers that belong to neither copy. No register is live at entry, and
+//! either copy starts with nothing in flight.
 
-use super::counting::Counting;
-use super::{Needs, Probes, Site, scratch};
+use super::counting::CountingProbes;
+use super::probes::{Probes, Site, record_address};
 use crate::choice::{ROUNDS, ROW_FACTOR, SIDE};
 use crate::decline::Result;
 use crate::isa::encode::input::{A, B, C};
-use crate::isa::encode::{self, Comparison, Reduction, Special, Taken};
-use crate::isa::{Predicate, Register, Sequence, Word};
-use crate::kernel::{InFlight, Kernel};
+use crate::isa::encode::{self, BranchCondition, Comparison, Reduction, SpecialRegister};
+use crate::isa::{Predicate, Register, Scoreboards, Word};
+use crate::kernel::Kernel;
 use crate::results::PROBED_BLOCKS;
 
 /// Every counting twin has at least these. The first two are a pair, and so are the next two.
@@ -21,26 +24,32 @@ const REGISTERS: [Register; 7] =
     [Register(4), Register(5), Register(6), Register(7), Register(8), Register(9), Register(10)];
 const SKIP: Predicate = Predicate(6);
 
-pub(super) struct Partial<'a> {
+pub(super) struct PartialProbes<'a> {
     kernel: &'a Kernel,
-    counting: Counting<'a>,
+    counting: CountingProbes<'a>,
 }
 
-impl<'a> Partial<'a> {
-    pub fn plan(kernel: &'a Kernel, in_flight: &'a InFlight, max_registers: u32) -> Result<(Self, Needs)> {
-        Counting::plan(kernel, in_flight, max_registers).map(|(counting, needs)| (Self { kernel, counting }, needs))
+impl<'a> PartialProbes<'a> {
+    pub fn new(kernel: &'a Kernel, counting: CountingProbes<'a>) -> Self {
+        Self { kernel, counting }
     }
 }
 
-/// The start of the entry probe. It ends with the branch that unprobed blocks take, not yet aimed.
-pub(super) fn choose(kernel: &Kernel) -> Vec<Word> {
+/// The index, within the entry probe, of the branch that unprobed blocks take.
+pub(super) fn skip_branch_index(kernel: &Kernel) -> usize {
+    select_block(kernel).len() - 1
+}
+
+/// The start of the entry probe. It ends with the branch that unprobed blocks take, whose target is
+/// set when the original code is appended.
+fn select_block(kernel: &Kernel) -> Vec<Word> {
     let [limit, seed, hash, shifted, x, y, z] = REGISTERS;
-    let mut code = Sequence::new(kernel.arch, [0, 1]);
+    let mut code = kernel.arch.sequence(Scoreboards::FIRST_TWO);
     code.extend([
-        encode::special(x, Special::BlockX),
-        encode::special(y, Special::BlockY),
-        encode::special(z, Special::BlockZ),
-        encode::load_constant(limit, 2, kernel.parameters.added_constant() + 8),
+        encode::special(x, SpecialRegister::BlockX),
+        encode::special(y, SpecialRegister::BlockY),
+        encode::special(z, SpecialRegister::BlockZ),
+        encode::load_constant(limit, 2, kernel.parameters.added_bank_offset() + 8),
         encode::multiply_add(hash, z, SIDE as i32, y),
         encode::multiply_add(hash, hash, ROW_FACTOR as i32, seed),
     ]);
@@ -52,20 +61,20 @@ pub(super) fn choose(kernel: &Kernel) -> Vec<Word> {
         ]);
     }
     code.push(encode::compare_registers(SKIP, limit, Comparison::Below, hash));
-    code.branch_forward(Taken::IfAll(SKIP));
+    code.branch_forward(BranchCondition::IfAll(SKIP));
     code.finish()
 }
 
 /// A probed block's first thread adds one to the count of such blocks.
-fn tally(kernel: &Kernel) -> Vec<Word> {
+fn count_probed_block(kernel: &Kernel) -> Vec<Word> {
     let [address, _, value, high, x, y, z] = REGISTERS;
-    let mut code = Sequence::new(kernel.arch, [0, 1]);
+    let mut code = kernel.arch.sequence(Scoreboards::FIRST_TWO);
     code.extend([
-        encode::special(x, Special::ThreadX),
-        encode::special(y, Special::ThreadY),
-        encode::special(z, Special::ThreadZ),
+        encode::special(x, SpecialRegister::ThreadX),
+        encode::special(y, SpecialRegister::ThreadY),
+        encode::special(z, SpecialRegister::ThreadZ),
     ]);
-    code.extend(scratch::record_address(kernel, address, value));
+    code.extend(record_address(kernel, address, value));
     code.extend([
         encode::any_bit(SKIP, A | B | C, [x, y, z]),
         encode::mov(value, 1),
@@ -75,9 +84,9 @@ fn tally(kernel: &Kernel) -> Vec<Word> {
     code.finish()
 }
 
-impl Probes for Partial<'_> {
+impl Probes for PartialProbes<'_> {
     fn entry(&self) -> Vec<Word> {
-        [choose(self.kernel), tally(self.kernel), self.counting.entry()].concat()
+        [select_block(self.kernel), count_probed_block(self.kernel), self.counting.entry()].concat()
     }
 
     fn before(&self, site: Site) -> Result<Vec<Word>> {

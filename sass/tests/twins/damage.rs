@@ -5,14 +5,14 @@ use warpmeter_sass::{Decline, Kind, image};
 use crate::images::FATBINS;
 use crate::tools::{self, ADDRESS, cubin};
 
-/// Goes the whole way from an image to each kind of twin.
-fn twins(image: &[u8], symbol: &str, most_registers: u32) -> Result<(), Decline> {
+/// Runs every step, from an image to each kind of twin.
+fn twins(image: &[u8], symbol: &str, max_registers: u32) -> Result<(), Decline> {
     let _ = image::length(|length| &image[..length.min(image.len())]);
     for code in image::code_for(image, 90, false)? {
         let kernel = tools::extract(&code.unpack(&image[code.range.clone()])?, symbol)?;
         kernel.may_wait();
         for kind in [Kind::Counting, Kind::Timing, Kind::Partial] {
-            let twin = match kernel.twin(kind, most_registers) {
+            let twin = match kernel.twin(kind, max_registers) {
                 Err(Decline::Unsupported(_)) if kind == Kind::Partial && symbol == "linked_call" => continue,
                 made => made?,
             };
@@ -22,7 +22,7 @@ fn twins(image: &[u8], symbol: &str, most_registers: u32) -> Result<(), Decline>
     Ok(())
 }
 
-fn subjects() -> Vec<(&'static [u8], &'static str)> {
+fn images_and_symbols() -> Vec<(&'static [u8], &'static str)> {
     let cubins =
         [("reference", "stateful"), ("control", "jump_table"), ("control", "device_printf"), ("linked", "linked_call")];
     let fatbins = FATBINS.iter().map(|image| (&image[..], "mark"));
@@ -31,7 +31,7 @@ fn subjects() -> Vec<(&'static [u8], &'static str)> {
 
 #[test]
 fn a_truncated_image_is_an_error() {
-    for (image, symbol) in subjects() {
+    for (image, symbol) in images_and_symbols() {
         assert_eq!(twins(image, symbol, 255), Ok(()));
         // A cubin ends with its table of segments, which twins do not need.
         let needed = image.len() - if image.starts_with(b"\x7fELF") { 56 * usize::from(image[0x38]) } else { 0 };
@@ -44,22 +44,24 @@ fn a_truncated_image_is_an_error() {
 #[test]
 fn random_damage_causes_no_panic() {
     let rounds = std::env::var("WARPMETER_TEST_ROUNDS").map_or(1500, |rounds| rounds.parse().unwrap());
-    for (image, symbol) in subjects() {
-        // A twin is a cubin of one kernel, where damage seldom falls on bytes that nobody reads.
-        let cut =
+    for (image, symbol) in images_and_symbols() {
+        // Half the rounds damage a twin, as a cubin of a single kernel, where damage rarely hits
+        // bytes that are never read.
+        let single_kernel =
             tools::extract(image, symbol).and_then(|kernel| kernel.twin(Kind::Timing, 255)?.link(|_| Some(ADDRESS)));
         let mut outcomes = [0; 2];
         for seed in 0..rounds {
             let mut random = fastrand::Rng::with_seed(seed);
-            let mut damaged = cut.as_deref().ok().filter(|_| random.bool()).unwrap_or(image).to_vec();
+            let use_single_kernel = single_kernel.is_ok() && random.bool();
+            let mut damaged = if use_single_kernel { single_kernel.clone().unwrap() } else { image.to_vec() };
             for _ in 0..random.usize(1..8) {
                 let (at, width) = (random.usize(..damaged.len() - 8), 1 << random.u32(..4));
                 let value =
                     [0, 1, u64::MAX, 1 << 31, i64::MAX as u64, random.u64(..64), random.u64(..)][random.usize(..7)];
                 damaged[at / width * width..][..width].copy_from_slice(&value.to_le_bytes()[..width]);
             }
-            let most_registers = random.u32(..300);
-            let outcome = std::panic::catch_unwind(|| twins(&damaged, symbol, most_registers));
+            let max_registers = random.u32(..300);
+            let outcome = std::panic::catch_unwind(|| twins(&damaged, symbol, max_registers));
             outcomes[usize::from(outcome.unwrap_or_else(|_| panic!("{symbol}, seed {seed}")).is_ok())] += 1;
         }
         assert!(outcomes.iter().all(|count| *count > 0), "{symbol}: {outcomes:?}");

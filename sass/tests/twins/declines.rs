@@ -101,20 +101,20 @@ fn a_cubin_that_the_gpu_does_not_run_as_it_stands() {
         assert_eq!(twin(capability, &ampere), Err(Decline::NoCode(capability)));
     }
 
-    // The two differ in double precision alone.
+    // sm_100 and sm_103 differ only in double precision.
     let reason = twin(103, &build(100, "double")).unwrap_err().to_string();
     assert_eq!(reason, "it was built for another GPU, and the driver makes other code of it");
     for (older, newer) in [(100, 103), (120, 121)] {
         let [relabelled, own] = [older, newer].map(|built_for| twin(newer, &build(built_for, "float")).unwrap());
         let differing: Vec<_> = (0..own.len()).filter(|at| own[*at] != relabelled[*at]).collect();
-        // These say how it was made.
+        // These notes record how the cubin was built.
         let notes = [".note.nv.tkinfo", ".note.nv.cuinfo"].map(|name| tools::section(&own, name));
         assert!(differing.iter().all(|at| notes.iter().any(|note| note.contains(at))), "{differing:?}");
     }
 }
 
 #[test]
-fn arithmetic_that_comes_later_than_the_table_says() {
+fn a_scoreboard_on_an_instruction_whose_latency_should_be_fixed() {
     let source = "extern \"C\" __global__ void squares(double* out) { *out *= *out; }";
     let mut cubin = tools::compile("-cubin -arch=sm_103", source);
     const CAPABILITY: usize = 0x31;

@@ -10,14 +10,14 @@ use crate::tools;
 const SOURCE: &str = "extern \"C\" __global__ void mark(int* out) { out[threadIdx.x] = __CUDA_ARCH__; }";
 const EVERY_TARGET: &str = "-gencode=arch=compute_80,code=[sm_80,compute_80] -gencode=arch=compute_90,code=[sm_90,compute_90] -gencode=arch=compute_100,code=sm_100";
 
-/// The same fatbin, plain, with LZ4 and with zstd.
+/// The same fatbin, uncompressed, with LZ4 and with zstd.
 pub static FATBINS: LazyLock<[Vec<u8>; 3]> = LazyLock::new(|| {
     [
         "--compress-mode=none",
         "--compress-mode=speed -Xfatbin=-compress-all",
         "--compress-mode=size -Xfatbin=-compress-all",
     ]
-    .map(|packing| tools::compile(&format!("-fatbin {EVERY_TARGET} {packing}"), SOURCE))
+    .map(|compression| tools::compile(&format!("-fatbin {EVERY_TARGET} {compression}"), SOURCE))
 });
 
 fn chosen(image: &[u8], capability: u32, only_ptx: bool) -> Result<(Format, Vec<u8>), Decline> {
@@ -32,7 +32,7 @@ fn ptx_target(image: &[u8], capability: u32, only_ptx: bool) -> String {
 }
 
 #[test]
-fn every_packing_gives_the_cubin_for_the_gpu() {
+fn every_compression_gives_the_cubin_for_the_gpu() {
     let cubin = tools::compile("-cubin -arch=sm_90", SOURCE);
     let expected = &cubin[tools::section(&cubin, ".text.mark")];
     assert!(FATBINS[2].len() < FATBINS[1].len() && FATBINS[1].len() < FATBINS[0].len(), "they are not packed");

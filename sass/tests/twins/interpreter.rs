@@ -1,5 +1,6 @@
-//! Runs one thread through a partial twin's entry, as nvdisasm reads it. It fails where the
-//! hardware would go wrong in silence: on a value that is used before its stall or its wait.
+//! An interpreter for one thread of a partial twin's entry probe, working from nvdisasm's text. It
+//! panics where the hardware would silently compute a wrong value: if a register is used before its
+//! stall or its scoreboard allows.
 
 use std::collections::HashMap;
 
@@ -8,7 +9,7 @@ use crate::listing::Line;
 /// The cycles that ptxas leaves between an instruction and the use of its result.
 const REGISTER_LATENCY: u64 = 6;
 const PREDICATE_LATENCY: u64 = 13;
-/// A scoreboard shows an instruction this many cycles after its issue.
+/// An instruction increments its scoreboard this many cycles after its issue.
 const SCOREBOARD_DELAY: u64 = 2;
 
 #[derive(Default)]
@@ -16,7 +17,8 @@ pub struct Thread {
     /// Registers, predicates, special registers and constants by name, each with the cycle from
     /// which it can be used. What was never written is missing.
     values: HashMap<String, (u32, u64)>,
-    /// The registers of late instructions, each with its scoreboard and its cycle of issue.
+    /// The registers of variable-latency instructions, each with its scoreboard and its cycle of
+    /// issue.
     in_flight: Vec<(String, u8, u64)>,
     now: u64,
     /// The addresses and values of its atomic additions.
@@ -59,8 +61,9 @@ impl Thread {
         let mut at = 0;
         while !ends.contains(&at) {
             let (line, now) = (&lines[at], self.now);
-            self.in_flight
-                .retain(|(_, board, issued)| line.waits() >> board & 1 == 0 || now < issued + SCOREBOARD_DELAY);
+            self.in_flight.retain(|(_, scoreboard, issued)| {
+                line.wait_mask() >> scoreboard & 1 == 0 || now < issued + SCOREBOARD_DELAY
+            });
             let guard = line.text.strip_prefix('@').map_or("PT", |rest| rest.split(' ').next().unwrap());
             at = if self.read(guard) == 0 { None } else { self.execute(line) }.unwrap_or(at + 1);
             self.now += line.stall();
@@ -69,13 +72,13 @@ impl Thread {
         at
     }
 
-    fn assert_idle(&self, name: &str) {
+    fn assert_no_hazard(&self, name: &str) {
         let is_ready = self.values.get(name).is_none_or(|(_, ready)| *ready <= self.now);
         assert!(is_ready && self.in_flight.iter().all(|(late, ..)| late != name), "{name} is touched too soon");
     }
 
     fn read(&self, operand: &str) -> u32 {
-        self.assert_idle(operand);
+        self.assert_no_hazard(operand);
         match operand.strip_prefix('!') {
             Some(predicate) => self.read(predicate) ^ 1,
             None => number(operand).unwrap_or_else(|| self.values.get(operand).expect(operand).0),
@@ -88,9 +91,9 @@ impl Thread {
     }
 
     fn write(&mut self, line: &Line, name: &str, value: u32) {
-        self.assert_idle(name);
+        self.assert_no_hazard(name);
         let latency = if line.is("S2R") || line.is("LDC") {
-            self.in_flight.push((name.to_owned(), line.scoreboards()[0], self.now));
+            self.in_flight.push((name.to_owned(), line.write_scoreboard(), self.now));
             0
         } else if name.starts_with('P') {
             PREDICATE_LATENCY
@@ -101,7 +104,9 @@ impl Thread {
     }
 
     fn write_pair(&mut self, line: &Line, low: &str, value: u64) {
-        pair(low).iter().zip([value, value >> 32]).for_each(|(half, value)| self.write(line, half, value as u32));
+        for (half, value) in pair(low).iter().zip([value, value >> 32]) {
+            self.write(line, half, value as u32);
+        }
     }
 
     fn logic(&self, inputs: [&str; 3], table: &str) -> u32 {
@@ -110,7 +115,7 @@ impl Thread {
         (0..32).map(|bit| (self.read(table) >> row(bit) & 1) << bit).sum()
     }
 
-    /// Gives the target of a branch.
+    /// Returns the target if the instruction is a branch.
     fn execute(&mut self, line: &Line) -> Option<usize> {
         let operands: Vec<_> = line.text.split_once(line.mnemonic())?.1.split(',').map(str::trim).collect();
         let product = |a, b| u64::from(self.read(a)) * u64::from(self.read(b));
@@ -130,7 +135,7 @@ impl Thread {
                 let base = base.trim_end_matches(".64+URZ");
                 self.added.push((self.read_pair(base) + u64::from(self.read(offset)), self.read_pair(value)));
                 let late = [base, value].into_iter().flat_map(pair);
-                self.in_flight.extend(late.map(|name| (name, line.scoreboards()[1], self.now)));
+                self.in_flight.extend(late.map(|name| (name, line.read_scoreboard(), self.now)));
             }
             _ => panic!("`{}` is not known here", line.text),
         }

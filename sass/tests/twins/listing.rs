@@ -1,4 +1,4 @@
-//! What nvdisasm says of a cubin.
+//! Parses nvdisasm's listing of a cubin.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -34,12 +34,16 @@ impl Line {
         self.high >> 46 & 0x3F != 0x3F
     }
 
-    /// The scoreboards for its writes and its reads. 7 is none.
-    pub fn scoreboards(&self) -> [u8; 2] {
-        [46, 49].map(|at| (self.high >> at & 7) as u8)
+    /// 7 is none.
+    pub fn write_scoreboard(&self) -> u8 {
+        (self.high >> 46 & 7) as u8
     }
 
-    pub fn waits(&self) -> u8 {
+    pub fn read_scoreboard(&self) -> u8 {
+        (self.high >> 49 & 7) as u8
+    }
+
+    pub fn wait_mask(&self) -> u8 {
         (self.high >> 52 & 0x3F) as u8
     }
 
@@ -47,7 +51,8 @@ impl Line {
         self.high >> 41 & 0xF
     }
 
-    /// The bytes from the next instruction to the base of a jump, if they are few.
+    /// The distance in bytes from the next instruction to the base of a jump, if it fits the word's
+    /// low half.
     pub fn branch_distance(&self, capability: u32) -> i64 {
         let high = self.low as i64 >> 34;
         4 * if capability < HOPPER { high } else { high << 8 | (self.low >> 16 & 0xFF) as i64 }
@@ -60,7 +65,7 @@ pub struct Section {
     pub is_kernel: bool,
 }
 
-fn tidy(instruction: &str) -> String {
+fn normalize(instruction: &str) -> String {
     let mut words: Vec<_> = instruction.split("(*\"").next().unwrap().split_whitespace().collect();
     let named = words.iter().position(|word| word.starts_with("`(") || word.starts_with("32@"));
     // An indirect jump shows its distance from the start of the section as a number.
@@ -76,8 +81,8 @@ pub fn disassemble(cubin: &[u8]) -> BTreeMap<String, Section> {
     sections.map(|section| (section.split(',').next().unwrap().to_owned(), parse(section))).collect()
 }
 
-/// The same for the twins of one cubin. nvdisasm takes most of a second to start, so for most it gets
-/// the code of all at once, without the files around it.
+/// Disassembles the twins of one cubin. nvdisasm takes most of a second to start, so except for
+/// kernels that run on hardware it gets the raw code of all twins at once.
 pub fn disassemble_all(original: &Original, cubins: &[Vec<u8>]) -> Vec<BTreeMap<String, Section>> {
     if original.runs_on_hardware {
         return cubins.iter().map(|cubin| disassemble(cubin)).collect();
@@ -102,14 +107,15 @@ pub fn disassemble_all(original: &Original, cubins: &[Vec<u8>]) -> Vec<BTreeMap<
     files.iter().map(of_file).collect()
 }
 
-/// Without a file there are no labels, and a line ends with an address. Its section starts at line `start`.
+/// Raw code has no labels, so a line ends with its target's address. Its section starts at line
+/// `start`.
 fn resolve(mut line: Line, start: usize) -> Line {
     let naming = ["BRA", "BSSY", "CALL", "RET.REL", "LEPC", "WARPSYNC.COLLECTIVE"];
     if naming.iter().any(|it| line.mnemonic().starts_with(it))
         && let Some((text, address)) = line.text.rsplit_once(" 0x")
     {
         let index = usize::from_str_radix(address, 16).unwrap() / 16;
-        line.target = (!text.contains(".ABS")).then(|| index - start);
+        line.target = if text.contains(".ABS") { None } else { Some(index - start) };
         line.text.truncate(text.len());
     }
     line
@@ -125,7 +131,7 @@ fn parse(text: &str) -> Section {
             assert!(!instruction.contains("INVALID") && !instruction.contains("???"), "{instruction}");
             named.push(instruction.split_once("`(").map(|(_, label)| label.split(')').next().unwrap()));
             let low = u64::from_str_radix(&rest.rsplit_once("/* 0x").unwrap().1[..16], 16).unwrap();
-            lines.push(Line { text: tidy(instruction), target: None, low, high: 0 });
+            lines.push(Line { text: normalize(instruction), target: None, low, high: 0 });
         } else if let Some(label) = row.strip_suffix(':') {
             labels.insert(label, lines.len());
         }

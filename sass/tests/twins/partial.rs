@@ -22,7 +22,8 @@ struct Case {
 }
 
 impl Case {
-    /// Those of each kernel that has a counting twin, with all the registers it wants and with none to spare.
+    /// The cases of each kernel that has a counting twin: one with no register limit, and one with
+    /// no spare register.
     fn all_of(original: &'static Original) -> Vec<Self> {
         let (capability, mut made, mut cubins) = (original.capability, Vec::new(), Vec::new());
         let parameters = match capability {
@@ -31,17 +32,18 @@ impl Case {
             _ => 0x380,
         };
         for (symbol, kernel) in original.kernels() {
-            for most in [255, 0] {
-                let Ok(counting) = kernel.twin(Kind::Counting, most) else { continue };
-                let name = format!("{symbol} for sm_{capability}, at most {most} registers");
-                let partial = kernel.twin(Kind::Partial, most).unwrap_or_else(|reason| panic!("{name}: {reason}"));
+            for max_registers in [255, 0] {
+                let Ok(counting) = kernel.twin(Kind::Counting, max_registers) else { continue };
+                let name = format!("{symbol} for sm_{capability}, at most {max_registers} registers");
+                let partial =
+                    kernel.twin(Kind::Partial, max_registers).unwrap_or_else(|reason| panic!("{name}: {reason}"));
                 assert_eq!((partial.registers, partial.borrows), (counting.registers, counting.borrows));
                 cubins.push(partial.link(|_| Some(ADDRESS)).unwrap());
                 made.push(Self {
                     name,
                     capability,
                     original: &original.sections[symbol].lines,
-                    counting: structure::counting_twin(capability, symbol, most).unwrap(),
+                    counting: structure::counting_twin(capability, symbol, max_registers).unwrap(),
                     partial: Vec::new(),
                     highest_register: partial.registers - 3,
                     argument_at: parameters + partial.results_offset as u32,
@@ -107,10 +109,10 @@ fn the_probed_half_is_the_counting_twin() {
 fn a_jump_adds_its_offset_to_the_start_of_its_own_half() {
     let mut checked = 0;
     for case in &*CASES {
-        for (place, line) in case.partial.iter().enumerate().filter(|(_, line)| line.is("BRX")) {
-            let half = if place < case.copy() { 0 } else { case.copy() };
+        for (position, line) in case.partial.iter().enumerate().filter(|(_, line)| line.is("BRX")) {
+            let half = if position < case.copy() { 0 } else { case.copy() };
             assert_eq!(
-                (place as i64 + 1) * 16 + line.branch_distance(case.capability),
+                (position as i64 + 1) * 16 + line.branch_distance(case.capability),
                 half as i64 * 16,
                 "{}",
                 case.name
@@ -140,7 +142,9 @@ fn the_entry_makes_the_hosts_choice_and_counts_each_probed_block_once() {
             let probed = results::is_probed(block, share, salt);
             assert_eq!(end != case.copy(), probed, "{}: {block:?}, {share}, {salt}", case.name);
             let mut words = vec![0; results::WORDS];
-            thread.added.iter().for_each(|(address, value)| words[(address - RESULTS) as usize / 8] += value);
+            for (address, value) in &thread.added {
+                words[(address - RESULTS) as usize / 8] += value;
+            }
             let words = words[..].try_into().unwrap();
             assert_eq!(results::probed_blocks(words), u64::from(probed && index == [0; 3]), "{}", case.name);
             assert_eq!(results::counts(words), Some([0; 6]));
@@ -170,7 +174,7 @@ fn lists_of_instructions_name_those_of_both_halves() {
         ("instructions of groups", 0x28, "control", "divergent_shuffle", &[0], 1),
         ("their masks", 0x29, "control", "divergent_shuffle", &[], 1),
         ("jumps", 0x34, "control", "jump_table", &[0, 3, 4, 5, 6, 7, 8], 9),
-        ("memory barriers", 0x39, "hopper", "bulk_copy", &[0], 4),
+        ("mbarriers", 0x39, "hopper", "bulk_copy", &[0], 4),
         ("calls of the driver", 0x46, "control", "device_printf", &[0], 1),
     ];
     for (what, code, file, symbol, offsets, stride) in lists {
@@ -185,7 +189,10 @@ fn lists_of_instructions_name_those_of_both_halves() {
         let (probed, unprobed) = listed.split_at(original.len());
         let moved = |(at, word): (usize, &u32)| word + if offsets.contains(&(at % stride)) { start } else { 0 };
         assert_eq!(unprobed, original.iter().enumerate().map(moved).collect::<Vec<_>>(), "{what}");
-        for (first, second) in probed.iter().zip(unprobed).step_by(stride).filter(|_| !offsets.is_empty()) {
+        if offsets.is_empty() {
+            continue;
+        }
+        for (first, second) in probed.iter().zip(unprobed).step_by(stride) {
             assert!(first < &start && lines[*first as usize / 16].text == lines[*second as usize / 16].text, "{what}");
         }
     }

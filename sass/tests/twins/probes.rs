@@ -1,4 +1,4 @@
-//! What nvdisasm reads in a probe is what was meant, on every architecture.
+//! On every architecture, nvdisasm reads the probes as the instructions that the encoders meant.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -22,24 +22,32 @@ struct Access {
 }
 
 fn number(text: &str) -> Option<i64> {
-    i64::from_str_radix(&text.contains("0x").then(|| text.replace("0x", ""))?, 16).ok()
+    if !text.contains("0x") {
+        return None;
+    }
+    i64::from_str_radix(&text.replace("0x", ""), 16).ok()
 }
 
-/// Without the carries that some listings show.
+/// The operands, without the unused carry predicates that some listings show.
 fn operands(line: &Line) -> Vec<&str> {
     let all = line.text.split_once(line.mnemonic()).unwrap().1.split(',').map(str::trim);
     all.filter(|operand| *operand != "PT").collect()
 }
 
 impl Access {
-    fn made_by(line: &Line) -> Option<Self> {
+    fn of_instruction(line: &Line) -> Option<Self> {
         let generic = ["LD", "ST", "ATOM"].iter().any(|kind| line.is(kind));
-        (generic || ["LDG", "STG", "ATOMG", "RED", "REDG", "LDGSTS"].iter().any(|kind| line.is(kind))).then_some(())?;
+        let global = ["LDG", "STG", "ATOMG", "RED", "REDG", "LDGSTS"].iter().any(|kind| line.is(kind));
+        if !generic && !global {
+            return None;
+        }
         let (address, rest) = line.text.rsplit_once('[')?.1.split_once(']')?;
         let part = |prefix| address.split('+').find(|part| part.starts_with(prefix) && *part != "URZ");
         let (low, width) = part("R").map_or(("RZ", "U32"), |base| base.split_once('.').unwrap_or((base, "64")));
-        let high =
-            low[1..].parse::<u8>().ok().filter(|_| width == "64").map_or("RZ".into(), |it| format!("R{}", it + 1));
+        let high = match low[1..].parse::<u8>() {
+            Ok(number) if width == "64" => format!("R{}", number + 1),
+            _ => "RZ".into(),
+        };
         let sizes = [("U8 S8", 1), ("U16 S16", 2), ("64 S64 F64 F32x2", 8), ("128 F32x4", 16), ("256", 32)];
         let has = |types: &str| line.mnemonic().split('.').any(|modifier| types.split(' ').any(|it| it == modifier));
         let guard = line.text.strip_prefix('@').and_then(|text| text.split(' ').next());
@@ -59,9 +67,9 @@ impl Access {
     fn counted_by(probe: &[Line]) -> Option<Self> {
         let find = |kind, from: usize| Some(from + probe[from..].iter().position(|line| line.is(kind))?);
         let key = find("IMAD", 0)?;
-        let alike = find("MATCH", key)?;
-        let (test, ones) = (find("QSPC", alike), find("POPC", alike)?);
-        let terms = Vec::from_iter(probe[key..alike].iter().filter(|it| it.is("IADD3")).map(|it| operands(it)[2]));
+        let match_any = find("MATCH", key)?;
+        let (test, ones) = (find("QSPC", match_any), find("POPC", match_any)?);
+        let terms = Vec::from_iter(probe[key..match_any].iter().filter(|it| it.is("IADD3")).map(|it| operands(it)[2]));
         let votes = probe[key..test.unwrap_or(ones)].iter().filter(|line| line.is("VOTE"));
         Some(Self {
             low: operands(&probe[key])[3].to_owned(),
@@ -78,10 +86,13 @@ impl Access {
 #[test]
 fn a_counting_twin_probes_each_global_and_generic_access_as_it_is() {
     let mut checked = 0;
-    for_each_section(|case, original, twin, places| {
-        for index in (1..original.len()).filter(|_| case.kind == Kind::Counting) {
-            let Some(access) = Access::made_by(&original[index]) else { continue };
-            let probe = &twin[places[index - 1] + 1..places[index]];
+    for_each_section(|case, original, twin, positions| {
+        if case.kind != Kind::Counting {
+            return;
+        }
+        for index in 1..original.len() {
+            let Some(access) = Access::of_instruction(&original[index]) else { continue };
+            let probe = &twin[positions[index - 1] + 1..positions[index]];
             assert_eq!(Access::counted_by(probe), Some(access), "{}: `{}`", case.name, original[index].text);
             if let Some(test) = probe.iter().find(|line| line.is("QSPC")) {
                 let address =
@@ -95,7 +106,7 @@ fn a_counting_twin_probes_each_global_and_generic_access_as_it_is() {
 }
 
 /// A line without its guard, its numbers and `PT`, and with its registers and predicates as `R`, `UR` and `P`.
-fn shape(line: &Line) -> String {
+fn pattern(line: &Line) -> String {
     fn general(word: &str) -> Option<&str> {
         match word.trim_start_matches(['!', '-']).as_bytes() {
             [] | b"PT" | [b'0', b'x', ..] => None,
@@ -106,11 +117,11 @@ fn shape(line: &Line) -> String {
         }
     }
     let words = line.text.split_once(line.mnemonic()).unwrap().1.split([' ', ',', '[', ']', '+']);
-    words.filter_map(general).fold(line.mnemonic().to_owned(), |shape, word| shape + " " + word)
+    words.filter_map(general).fold(line.mnemonic().to_owned(), |pattern, word| pattern + " " + word)
 }
 
-/// The first and the last architecture on which probes may have them, and shapes.
-const VOCABULARY: &[(u32, u32, &str)] = &[
+/// The first and the last architecture, and the patterns that probes may have there.
+const ALLOWED_PATTERNS: &[(u32, u32, &str)] = &[
     (75, 121, "NOP, EXIT, BRA, MOV R, LEA.HI R R R R, POPC R R, MATCH.ANY R R, VOTE.ANY R, VOTE.ANY R P"),
     (75, 121, "IADD3 R R R, IADD3 R R UR R, IMAD R R R, IMAD.IADD R R R, IMAD.MOV R R R, IMAD.WIDE.U32 R R R"),
     (75, 121, "LOP3.LUT R R R, LOP3.LUT R R R R, LOP3.LUT P R R R R, P2R R PR R, R2P PR R, QSPC.E.G P R R"),
@@ -135,28 +146,34 @@ const VOCABULARY: &[(u32, u32, &str)] = &[
 #[test]
 fn probes_are_made_of_the_instructions_that_were_meant() {
     let (mut words, mut found) = (HashSet::new(), BTreeSet::new());
-    for_each_section(|case, _, twin, places| {
-        let probes = twin.iter().enumerate().filter(|(place, _)| places.binary_search(place).is_err());
-        let new = probes.filter(|(_, line)| words.insert((case.capability, line.low, line.high)));
-        found.extend(new.map(|(_, line)| (case.capability, shape(line))));
+    for_each_section(|case, _, twin, positions| {
+        for (_, line) in twin.iter().enumerate().filter(|(position, _)| positions.binary_search(position).is_err()) {
+            let is_new = words.insert((case.capability, line.low, line.high));
+            if is_new {
+                found.insert((case.capability, pattern(line)));
+            }
+        }
     });
     assert!(found.len() > 30 * tools::capabilities().len());
-    found.retain(|(capability, shape)| {
-        let allowed = VOCABULARY.iter().filter(|(first, last, _)| (first..=last).contains(&capability));
-        !allowed.flat_map(|(.., shapes)| shapes.split(", ")).any(|it| it == shape)
+    found.retain(|(capability, pattern)| {
+        let allowed = ALLOWED_PATTERNS.iter().filter(|(first, last, _)| (first..=last).contains(&capability));
+        !allowed.flat_map(|(.., patterns)| patterns.split(", ")).any(|it| it == pattern)
     });
     assert!(found.is_empty(), "{found:?}");
 }
 
-/// Where no branch tells whether all lanes end, a timing twin votes. Lanes that stay must not notice.
+/// Without `BRA.U.ANY`, a timing twin votes on whether all lanes exit. That must not affect lanes
+/// that go on.
 #[test]
-fn a_vote_at_an_exit_gives_back_what_it_took() {
+fn a_vote_at_an_exit_restores_its_predicate_and_register() {
     let mut checked = [0; 2];
-    for_each_section(|case, original, twin, places| {
+    for_each_section(|case, original, twin, positions| {
+        if case.kind != Kind::Timing || case.capability >= HOPPER {
+            return;
+        }
         let votes = |index: &usize| original[*index].is("EXIT") && original[*index].text.starts_with('@');
-        for index in (1..original.len()).filter(|_| case.kind == Kind::Timing && case.capability < HOPPER).filter(votes)
-        {
-            let first = (places[index - 1] + 1..).find(|it| !twin[*it].is("NOP")).unwrap();
+        for index in (1..original.len()).filter(votes) {
+            let first = (positions[index - 1] + 1..).find(|it| !twin[*it].is("NOP")).unwrap();
             let save = (first..).find(|it| twin[*it].is("P2R")).unwrap();
             let [saved, _, _, mask] = operands(&twin[save])[..] else { panic!("{}", case.name) };
             let [voted, condition] = operands(&twin[save + 1])[..] else { panic!("{}", case.name) };
@@ -168,15 +185,15 @@ fn a_vote_at_an_exit_gives_back_what_it_took() {
             assert_eq!(away.text, format!("@{voted} BRA"));
             let mut after = twin[away.target.unwrap()..].iter().filter(|line| !line.is("NOP")).map(|line| &line.text);
             assert_eq!(after.next(), Some(&format!("R2P PR, {saved}, {mask}")), "{}", case.name);
-            let is_shelved = twin[first].is("STL");
-            if is_shelved {
-                let [shelf, register] = operands(&twin[first])[..] else { panic!("{}", case.name) };
-                assert_eq!((register, after.next()), (saved, Some(&format!("LDL {saved}, {shelf}"))), "{}", case.name);
+            let is_spilled = twin[first].is("STL");
+            if is_spilled {
+                let [slot, register] = operands(&twin[first])[..] else { panic!("{}", case.name) };
+                assert_eq!((register, after.next()), (saved, Some(&format!("LDL {saved}, {slot}"))), "{}", case.name);
             } else {
                 let saved = saved[1..].parse().unwrap();
                 assert!(original.iter().flat_map(Line::registers).all(|it| it < saved), "{}", case.name);
             }
-            checked[usize::from(is_shelved)] += 1;
+            checked[usize::from(is_spilled)] += 1;
         }
     });
     assert_eq!(checked.map(|count| count > 0), [tools::capabilities().iter().any(|it| *it < HOPPER); 2]);

@@ -6,7 +6,7 @@ use warpmeter_sass::results::{self, Reports, WORDS};
 const RECORD: usize = WORDS / 256;
 
 #[test]
-fn counts_are_summed_over_sms_unless_one_is_spoiled() {
+fn counts_are_summed_over_sms_unless_one_is_invalid() {
     let mut words = [0; WORDS];
     words[..6].copy_from_slice(&[1, 2, 3, 4, 5, 6]);
     words[131 * RECORD..][..6].copy_from_slice(&[10, 20, 30, 40, 50, u64::MAX]);
@@ -32,7 +32,8 @@ fn the_quickest_fence_of_any_sm_is_given() {
     assert_eq!(fence(&words), Some(544));
 }
 
-/// Each slot runs warps one after another. Long lives always report, and short ones by the mask.
+/// Simulates warp slots that each run warps one after another. Long-lived warps always report, and
+/// short-lived ones if the mask selects them.
 #[test]
 fn a_sample_of_the_warps_gives_the_occupancy_of_all() {
     for seed in 0..80 {
@@ -67,7 +68,7 @@ fn a_sample_of_the_warps_gives_the_occupancy_of_all() {
 }
 
 #[test]
-fn registers_are_shared_out_by_scheduler_in_eights() {
+fn registers_are_allocated_for_each_scheduler_in_multiples_of_eight() {
     let arch = Arch::of(90).unwrap();
     assert_eq!(
         [64, 48, 36, 32, 12, 9, 8, 1].map(|warps| arch.registers_for(warps)),

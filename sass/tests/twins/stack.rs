@@ -8,14 +8,16 @@ use crate::listing::Line;
 use crate::structure::for_each_section;
 use crate::tools::{self, ADDRESS};
 
-const MOVING: [&str; 2] = ["nested_frames", "frames_by_pointer"];
-/// The bytes that a twin keeps above the kernel's stack, and those of a probe's own frame.
-const ROOM: i64 = 128;
-const FRAME: i64 = 48;
+const KERNELS_WITH_CALLEE_FRAMES: [&str; 2] = ["nested_frames", "frames_by_pointer"];
+/// The bytes that a twin reserves above the kernel's stack.
+const COUNTER_AREA_BYTES: i64 = 128;
+const PROBE_FRAME_BYTES: i64 = 48;
 
 /// A load or store of local memory: its base, and each register that it moves with its offset.
 fn local(line: &Line) -> Option<(u32, Vec<(u32, i64)>)> {
-    (line.is("LDL") || line.is("STL")).then_some(())?;
+    if !line.is("LDL") && !line.is("STL") {
+        return None;
+    }
     let address = line.text.split(['[', ']']).nth(1).unwrap();
     let (base, offset) = address.split_once('+').unwrap_or((address, "0"));
     let offset = i64::from_str_radix(&offset.replace("0x", ""), 16).unwrap();
@@ -29,32 +31,35 @@ fn destination(line: &Line) -> Option<u32> {
 }
 
 #[test]
-fn a_probe_shelves_in_a_frame_of_its_own_and_counts_above_the_stack() {
+fn a_probe_spills_into_a_frame_of_its_own_and_counts_above_the_stack() {
     let mut checked = BTreeSet::new();
-    for_each_section(|case, original, twin, places| {
-        let Some(symbol) = MOVING.into_iter().find(|it| case.name.starts_with(it)) else { return };
+    for_each_section(|case, original, twin, positions| {
+        let Some(symbol) = KERNELS_WITH_CALLEE_FRAMES.into_iter().find(|it| case.name.starts_with(it)) else { return };
+        if case.kind != Kind::Counting || !case.twin.borrows {
+            return;
+        }
         let used = original.iter().flat_map(Line::registers).max().unwrap();
-        // The entry probe sets the stack pointer, and shelves nothing.
+        // The entry probe sets the stack pointer, and spills nothing.
         let second = 1 + original.iter().position(|line| destination(line) == Some(1)).unwrap();
-        for pair in places[second..].windows(2).filter(|_| case.kind == Kind::Counting && case.twin.borrows) {
-            let (mut shelved, mut holds_top, mut has_frame) = (BTreeSet::new(), None, false);
+        for pair in positions[second..].windows(2) {
+            let (mut spilled, mut holds_top, mut has_frame) = (BTreeSet::new(), None, false);
             for line in &twin[pair[0] + 1..pair[1]] {
                 let context = format!("{}: `{}`", case.name, line.text);
                 match local(line) {
                     Some((1, moved)) => {
                         assert!(moved.len() <= 2, "{context} needs more alignment than frames have");
                         for word @ (_, offset) in moved {
-                            assert!(has_frame && (0..FRAME).contains(&offset), "{context}");
-                            let is_free = shelved.iter().all(|(_, taken)| *taken != offset);
+                            assert!(has_frame && (0..PROBE_FRAME_BYTES).contains(&offset), "{context}");
+                            let is_free = spilled.iter().all(|(_, taken)| *taken != offset);
                             let is_right =
-                                if line.is("STL") { is_free && shelved.insert(word) } else { shelved.remove(&word) };
+                                if line.is("STL") { is_free && spilled.insert(word) } else { spilled.remove(&word) };
                             assert!(is_right, "{context}");
                         }
                         continue;
                     }
                     Some((base, moved)) => {
                         assert_eq!(Some(base), holds_top, "{context}");
-                        assert!(moved.iter().all(|(_, offset)| (-ROOM..0).contains(offset)), "{context}");
+                        assert!(moved.iter().all(|(_, offset)| (-COUNTER_AREA_BYTES..0).contains(offset)), "{context}");
                         checked.insert((case.capability, symbol));
                     }
                     None => {}
@@ -63,28 +68,28 @@ fn a_probe_shelves_in_a_frame_of_its_own_and_counts_above_the_stack() {
                 if written == 1 {
                     let sign = if has_frame { "" } else { "-" };
                     assert!(
-                        line.text.ends_with(&format!(" R1, {sign}{FRAME:#x}, RZ")) && shelved.is_empty(),
+                        line.text.ends_with(&format!(" R1, {sign}{PROBE_FRAME_BYTES:#x}, RZ")) && spilled.is_empty(),
                         "{context}"
                     );
                     has_frame = !has_frame;
                     continue;
                 }
-                assert!(written > used || shelved.iter().any(|(register, _)| *register == written), "{context}");
+                assert!(written > used || spilled.iter().any(|(register, _)| *register == written), "{context}");
                 let loads_top = line.text.ends_with("c[0x0][0x28]") || line.text.ends_with("c[0x0][0x37c]");
                 holds_top = if loads_top { Some(written) } else { holds_top.filter(|it| *it != written) };
             }
             assert!(!has_frame, "{}: a probe leaves its frame behind", case.name);
         }
-        for (line, place) in original.iter().zip(places).filter(|_| case.kind == Kind::Counting && case.twin.borrows) {
+        for (line, position) in original.iter().zip(positions) {
             assert!(
-                !["[R1]", "[R1+"].iter().any(|it| line.text.contains(it)) || twin[*place].has_scoreboard(),
+                !["[R1]", "[R1+"].iter().any(|it| line.text.contains(it)) || twin[*position].has_scoreboard(),
                 "{}: `{}`",
                 case.name,
                 line.text
             );
         }
     });
-    assert_eq!(checked.len(), MOVING.len() * tools::capabilities().len(), "{checked:?}");
+    assert_eq!(checked.len(), KERNELS_WITH_CALLEE_FRAMES.len() * tools::capabilities().len(), "{checked:?}");
 }
 
 fn declared_stack(cubin: &[u8], symbol: &str) -> i64 {
@@ -101,12 +106,16 @@ fn a_twin_declares_the_stack_that_its_probes_use() {
     for (cubin, symbol) in [(tools::cubin("resources"), "frames_by_pointer"), (&linked, "nested_frames")] {
         let twin = tools::extract(cubin, symbol).unwrap().twin(Kind::Counting, 0).unwrap();
         let twin = twin.link(|_| Some(ADDRESS)).unwrap();
-        assert_eq!(declared_stack(&twin, symbol), declared_stack(cubin, symbol) + ROOM + FRAME, "{symbol}");
+        assert_eq!(
+            declared_stack(&twin, symbol),
+            declared_stack(cubin, symbol) + COUNTER_AREA_BYTES + PROBE_FRAME_BYTES,
+            "{symbol}"
+        );
     }
 }
 
 #[test]
-fn a_stack_without_a_bound_has_no_room_for_probes() {
+fn probes_cannot_spill_to_an_unbounded_stack() {
     let source = "using Step = int (*)(const void*, int);
         __device__ __noinline__ int odd(int x);
         __device__ __noinline__ int even(int x) { return x < 2 ? x : odd(x - 1) * odd(x - 3); }

@@ -14,22 +14,30 @@ pub struct Case {
     pub kind: Kind,
     pub twin: Twin,
     original_registers: u32,
-    sections: BTreeMap<String, Rewritten>,
+    sections: BTreeMap<String, TwinSection>,
 }
 
-/// A section's original lines, the twin's, and where each original is there.
-type Rewritten = (&'static [Line], Vec<Line>, Vec<usize>);
+/// One code section of a twin.
+struct TwinSection {
+    original: &'static [Line],
+    twin: Vec<Line>,
+    /// The index in `twin` of each original line.
+    positions: Vec<usize>,
+}
 
-/// The counting and timing twins of every kernel, with all the registers they want and with none to spare.
+/// The counting and timing twins of every kernel, with no register limit and with no spare
+/// register.
 static CASES: LazyLock<Vec<Case>> = LazyLock::new(|| tools::in_parallel(&Vec::from_iter(&*ORIGINALS), |it| cases(it)));
 
 fn cases(original: &'static Original) -> Vec<Case> {
     let (capability, mut made) = (original.capability, Vec::new());
     for (symbol, kernel) in original.kernels() {
-        for (kind, most) in [Kind::Counting, Kind::Timing].into_iter().flat_map(|kind| [(kind, 255), (kind, 0)]) {
-            let name = name(capability, symbol, kind, most);
-            match kernel.twin(kind, most) {
-                Err(reason) if most == 0 && symbol == "recursion" => {
+        for (kind, max_registers) in
+            [Kind::Counting, Kind::Timing].into_iter().flat_map(|kind| [(kind, 255), (kind, 0)])
+        {
+            let name = name(capability, symbol, kind, max_registers);
+            match kernel.twin(kind, max_registers) {
+                Err(reason) if max_registers == 0 && symbol == "recursion" => {
                     assert!(reason.to_string().contains("its stack has no fixed size"), "{reason}");
                 }
                 Err(reason) => panic!("{name}: {reason}"),
@@ -45,25 +53,25 @@ fn cases(original: &'static Original) -> Vec<Case> {
         assert_eq!(Vec::from_iter(sections.iter().filter(|(_, it)| it.is_kernel).map(|(name, _)| name)), [symbol]);
         for (name, Section { lines, .. }) in sections {
             let own = &original.sections[&name].lines[..];
-            let places = find_places(&case.name, own, &lines);
-            case.sections.insert(name, (own, lines, places));
+            let positions = find_positions(&case.name, own, &lines);
+            case.sections.insert(name, TwinSection { original: own, twin: lines, positions });
         }
     }
     made.into_iter().map(|(_, case)| case).collect()
 }
 
 /// The lines of a kernel's counting twin, if it has one.
-pub fn counting_twin(capability: u32, symbol: &str, most: u32) -> Option<&'static [Line]> {
-    let name = name(capability, symbol, Kind::Counting, most);
-    CASES.iter().find(|case| case.name == name).map(|case| &case.sections[symbol].1[..])
+pub fn counting_twin(capability: u32, symbol: &str, max_registers: u32) -> Option<&'static [Line]> {
+    let name = name(capability, symbol, Kind::Counting, max_registers);
+    CASES.iter().find(|case| case.name == name).map(|case| &case.sections[symbol].twin[..])
 }
 
-fn name(capability: u32, symbol: &str, kind: Kind, most: u32) -> String {
-    format!("{symbol} for sm_{capability}, {kind:?}, at most {most} registers")
+fn name(capability: u32, symbol: &str, kind: Kind, max_registers: u32) -> String {
+    format!("{symbol} for sm_{capability}, {kind:?}, at most {max_registers} registers")
 }
 
-fn find_places(name: &str, original: &[Line], twin: &[Line]) -> Vec<usize> {
-    let mut next = landings(original, twin);
+fn find_positions(name: &str, original: &[Line], twin: &[Line]) -> Vec<usize> {
+    let mut next = trampolines(original, twin);
     let mut find = |(index, line): (usize, &Line)| {
         // Where a relocation was, the twin has an address.
         let same = |it: &Line| it.text == line.text || line.text.ends_with(',') && it.text.starts_with(&line.text);
@@ -79,21 +87,25 @@ fn find_places(name: &str, original: &[Line], twin: &[Line]) -> Vec<usize> {
     original.iter().enumerate().map(&mut find).collect()
 }
 
-/// Calls `check` with each section's original lines, its twin's, and where each original is there.
+/// Calls `check` with each section's original lines, the twin's lines, and the index of each
+/// original line in the twin.
 pub fn for_each_section(mut check: impl FnMut(&Case, &[Line], &[Line], &[usize])) {
     for case in &*CASES {
-        case.sections.values().for_each(|(original, twin, places)| check(case, original, twin, places));
+        for section in case.sections.values() {
+            check(case, section.original, &section.twin, &section.positions);
+        }
     }
 }
 
-fn landings(original: &[Line], twin: &[Line]) -> usize {
+/// How many trampolines the twin starts with.
+fn trampolines(original: &[Line], twin: &[Line]) -> usize {
     if twin[0].is("BRA") { original.len() } else { 0 }
 }
 
 /// Whether a branch to `target` runs the original instruction `index` next, after its probes.
-fn lands_on(target: Option<usize>, index: usize, places: &[usize]) -> bool {
-    let after = index.checked_sub(1).map_or(0, |before| places[before] + 1);
-    target.is_some_and(|target| (after..=places.get(index).copied().unwrap_or(usize::MAX)).contains(&target))
+fn lands_on(target: Option<usize>, index: usize, positions: &[usize]) -> bool {
+    let after = index.checked_sub(1).map_or(0, |before| positions[before] + 1);
+    target.is_some_and(|target| (after..=positions.get(index).copied().unwrap_or(usize::MAX)).contains(&target))
 }
 
 #[test]
@@ -126,7 +138,7 @@ fn the_corpus_holds_each_kind_of_instruction_that_twins_handle() {
 }
 
 #[test]
-fn a_whole_file_reads_as_its_code_alone_does() {
+fn a_whole_cubin_disassembles_as_its_raw_code_does() {
     let others = Vec::from_iter(ORIGINALS.iter().filter(|it| it.capability != HOPPER));
     let compared = tools::in_parallel(&others, |original| {
         let symbol = if original.sections.contains_key("linked_call") { "linked_call" } else { "jump_table" };
@@ -146,12 +158,12 @@ fn a_whole_file_reads_as_its_code_alone_does() {
 }
 
 #[test]
-fn nothing_comes_between_a_call_and_the_address_that_its_return_is_made_of() {
+fn no_probe_separates_a_call_from_the_computation_of_its_return_address() {
     let mut checked = 0;
-    for_each_section(|case, original, _, places| {
+    for_each_section(|case, original, _, positions| {
         for first in (0..original.len()).filter(|it| original[*it].is("LEPC") && original[*it].target.is_none()) {
             let call = (first..).find(|it| original[*it].is("CALL")).unwrap();
-            assert_eq!(places[call] - places[first], call - first, "{}", case.name);
+            assert_eq!(positions[call] - positions[first], call - first, "{}", case.name);
             checked += 1;
         }
     });
@@ -160,23 +172,23 @@ fn nothing_comes_between_a_call_and_the_address_that_its_return_is_made_of() {
 
 #[test]
 fn every_original_instruction_is_kept_in_order() {
-    for_each_section(|case, original, _, places| {
-        assert!(places.len() == original.len() && places.is_sorted(), "{}", case.name);
+    for_each_section(|case, original, _, positions| {
+        assert!(positions.len() == original.len() && positions.is_sorted(), "{}", case.name);
     });
 }
 
 #[test]
 fn branches_land_on_the_probes_of_their_targets() {
     let mut checked = 0;
-    for_each_section(|case, original, twin, places| {
-        for (line, place) in original.iter().zip(places) {
-            let (Some(target), moved) = (line.target, twin[*place].target) else { continue };
+    for_each_section(|case, original, twin, positions| {
+        for (line, position) in original.iter().zip(positions) {
+            let (Some(target), moved) = (line.target, twin[*position].target) else { continue };
             // A return, or a call through a register, names the base of its offsets.
             let indirect = line.is("RET") || line.is("CALL") && line.registers().next().is_some();
             let right = if indirect {
-                moved == Some(0) && landings(original, twin) > 0
+                moved == Some(0) && trampolines(original, twin) > 0
             } else {
-                lands_on(moved, target, places)
+                lands_on(moved, target, positions)
             };
             assert!(right, "{}: `{}` goes to {moved:?}", case.name, line.text);
             checked += 1;
@@ -187,31 +199,41 @@ fn branches_land_on_the_probes_of_their_targets() {
 
 #[test]
 fn old_offsets_still_lead_to_their_instructions() {
-    for_each_section(|case, original, twin, places| {
-        let count = landings(original, twin);
-        assert!(count > 0 || !original.iter().any(|line| line.is("BRX")), "{} has no landings", case.name);
-        for (index, landing) in twin[..count].iter().enumerate() {
-            assert!(landing.text == "BRA" && lands_on(landing.target, index, places), "{}: {index}", case.name);
+    for_each_section(|case, original, twin, positions| {
+        let count = trampolines(original, twin);
+        assert!(count > 0 || !original.iter().any(|line| line.is("BRX")), "{} has no trampolines", case.name);
+        for (index, trampoline) in twin[..count].iter().enumerate() {
+            assert!(
+                trampoline.text == "BRA" && lands_on(trampoline.target, index, positions),
+                "{}: {index}",
+                case.name
+            );
         }
     });
 }
 
 #[test]
 fn the_probes_own_branches_skip_no_instruction_and_repeat_none() {
-    for_each_section(|case, original, twin, places| {
-        // The number of original instructions that come before a place.
-        let progress = |place: usize| places.partition_point(|it| *it < place);
-        let body = landings(original, twin)..*places.last().unwrap();
-        for (place, line) in
-            twin.iter().enumerate().filter(|(place, _)| body.contains(place) && places.binary_search(place).is_err())
+    for_each_section(|case, original, twin, positions| {
+        // The number of original instructions that come before a position.
+        let progress = |position: usize| positions.partition_point(|it| *it < position);
+        let body = trampolines(original, twin)..*positions.last().unwrap();
+        for (position, line) in twin
+            .iter()
+            .enumerate()
+            .filter(|(position, _)| body.contains(position) && positions.binary_search(position).is_err())
         {
             let Some(mut target) = line.target else { continue };
             if !body.contains(&target) {
                 target = twin[target..].iter().find_map(|it| it.target.filter(|back| body.contains(back))).unwrap();
             }
             // The timing probe ends with an EXIT of its own, which can be taken for the original.
-            let slack = usize::from(original[progress(place)].is("EXIT"));
-            assert!((0..=slack).contains(&progress(target).wrapping_sub(progress(place))), "{}: {place}", case.name);
+            let slack = usize::from(original[progress(position)].is("EXIT"));
+            assert!(
+                (0..=slack).contains(&progress(target).wrapping_sub(progress(position))),
+                "{}: {position}",
+                case.name
+            );
         }
     });
 }
@@ -229,9 +251,11 @@ fn twins_stay_within_the_registers_that_they_declare() {
 
 #[test]
 fn probes_with_registers_of_their_own_write_no_others() {
-    for_each_section(|case, _, twin, places| {
-        let own = case.kind == Kind::Counting && !case.twin.borrows;
-        for (_, line) in twin.iter().enumerate().filter(|(place, _)| own && places.binary_search(place).is_err()) {
+    for_each_section(|case, _, twin, positions| {
+        if case.kind != Kind::Counting || case.twin.borrows {
+            return;
+        }
+        for (_, line) in twin.iter().enumerate().filter(|(position, _)| positions.binary_search(position).is_err()) {
             let destination = line.text.split_once(line.mnemonic()).unwrap().1.split(',').next().unwrap().trim();
             let written = destination.strip_prefix('R').and_then(|number| number.parse::<u32>().ok());
             assert!(written.is_none_or(|it| it >= case.original_registers - 2), "{}: `{}`", case.name, line.text);
@@ -242,18 +266,18 @@ fn probes_with_registers_of_their_own_write_no_others() {
 #[test]
 fn late_instructions_on_borrowed_registers_have_a_scoreboard() {
     let mut given = 0;
-    for_each_section(|case, original, twin, places| {
-        let shelves = twin
+    for_each_section(|case, original, twin, positions| {
+        let spills = twin
             .iter()
             .enumerate()
-            .filter(|(place, line)| line.mnemonic() == "STL.128" && places.binary_search(place).is_err());
-        let quads: Vec<_> = shelves.map(|(_, line)| line.registers().last().unwrap() / 4).collect();
-        for (line, place) in original.iter().zip(places) {
+            .filter(|(position, line)| line.mnemonic() == "STL.128" && positions.binary_search(position).is_err());
+        let register_groups: Vec<_> = spills.map(|(_, line)| line.registers().last().unwrap() / 4).collect();
+        for (line, position) in original.iter().zip(positions) {
             let late = ["LDG", "STG", "LDS", "STS", "LDC", "LDGSTS", "RED", "REDG", "SHFL", "MUFU", "ST", "STL"]
                 .iter()
                 .any(|it| line.is(it));
-            if late && line.registers().any(|register| quads.contains(&(register / 4))) {
-                assert!(twin[*place].has_scoreboard(), "{}: `{}`", case.name, line.text);
+            if late && line.registers().any(|register| register_groups.contains(&(register / 4))) {
+                assert!(twin[*position].has_scoreboard(), "{}: `{}`", case.name, line.text);
                 given += usize::from(!line.has_scoreboard());
             }
         }
@@ -330,9 +354,9 @@ fn only_kernels_that_poll_in_a_loop_may_wait() {
         __device__ __noinline__ int peek(volatile int* flag) { return *flag; }
         __global__ void asks(int* flag) { while (!peek(flag)) {} } }";
     let cubin = tools::compile("-cubin -arch=sm_90", source);
-    for (symbol, waits) in
+    for (symbol, may_wait) in
         [("sums", false), ("ticket", false), ("spins", true), ("locks", true), ("fences", true), ("asks", true)]
     {
-        assert_eq!(tools::extract(&cubin, symbol).unwrap().may_wait(), waits, "{symbol}");
+        assert_eq!(tools::extract(&cubin, symbol).unwrap().may_wait(), may_wait, "{symbol}");
     }
 }

@@ -7,12 +7,13 @@ use std::process::Command;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use object::{LittleEndian as LE, elf, pod};
 use warpmeter_sass::{Arch, Decline, Kernel};
 
 use crate::listing::{self, Section};
 
 pub const HOPPER: u32 = 90;
-/// Where every variable is said to be.
+/// The made-up address that tests give to every variable.
 pub const ADDRESS: u64 = 0x7123_4567_8900;
 
 fn root() -> PathBuf {
@@ -20,7 +21,7 @@ fn root() -> PathBuf {
 }
 
 /// A path that no other test uses.
-pub fn scratch(extension: &str) -> PathBuf {
+pub fn temp_path(extension: &str) -> PathBuf {
     static NEXT: AtomicUsize = AtomicUsize::new(0);
     let name = format!("sass-{}-{}.{extension}", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed));
     Path::new(env!("CARGO_TARGET_TMPDIR")).join(name)
@@ -32,14 +33,14 @@ pub fn run(tool: &str, arguments: &[&str], input: &Path) -> String {
     let output = Command::new(toolkit.join("bin").join(tool)).args(arguments).arg(input).output();
     let output =
         output.unwrap_or_else(|error| panic!("{tool} is not in {}: {error}; run tests/run", toolkit.display()));
-    let complaints = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success() && (tool != "nvdisasm" || complaints.is_empty()), "{tool}: {complaints}");
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success() && (tool != "nvdisasm" || stderr.is_empty()), "{tool}: {stderr}");
     String::from_utf8_lossy(&output.stdout).into_owned()
 }
 
 /// Runs a tool on bytes.
 pub fn inspect(tool: &str, arguments: &[&str], bytes: &[u8]) -> String {
-    let path = scratch("cubin");
+    let path = temp_path("cubin");
     std::fs::write(&path, bytes).unwrap();
     let text = run(tool, arguments, &path);
     std::fs::remove_file(path).unwrap();
@@ -47,7 +48,7 @@ pub fn inspect(tool: &str, arguments: &[&str], bytes: &[u8]) -> String {
 }
 
 fn nvcc(flags: &str, source: &Path) -> Vec<u8> {
-    let path = scratch("out");
+    let path = temp_path("out");
     run("nvcc", &flags.split(' ').chain(["-o", path.to_str().unwrap()]).collect::<Vec<_>>(), source);
     let bytes = std::fs::read(&path).unwrap();
     std::fs::remove_file(path).unwrap();
@@ -55,7 +56,7 @@ fn nvcc(flags: &str, source: &Path) -> Vec<u8> {
 }
 
 pub fn compile(flags: &str, source: &str) -> Vec<u8> {
-    let path = scratch("cu");
+    let path = temp_path("cu");
     std::fs::write(&path, source).unwrap();
     let bytes = nvcc(flags, &path);
     std::fs::remove_file(path).unwrap();
@@ -105,7 +106,7 @@ pub static CORPUS: LazyLock<Vec<(&str, Vec<u8>)>> = LazyLock::new(|| {
     builds.map(|(name, flags)| (name, nvcc(flags, &source(name)))).into()
 });
 
-/// A cubin, and what nvdisasm says of it.
+/// A cubin, and its listing.
 pub struct Original {
     pub capability: u32,
     pub cubin: Vec<u8>,
@@ -122,9 +123,11 @@ pub static ORIGINALS: LazyLock<Vec<Original>> = LazyLock::new(|| {
         } else {
             // The compiler is slow to start, so it gets all that it can at once.
             let flags = format!("-cubin -gencode=arch=compute_{0},code=sm_{0}", target(capability));
-            let names = ["reference", "memory", "control", "resources", "forms"].into_iter();
-            let names = names.chain((capability > HOPPER).then_some("hopper"));
-            let all = String::from_iter(names.map(|name| format!("#include {:?}\n", source(name))));
+            let mut names = vec!["reference", "memory", "control", "resources", "forms"];
+            if capability > HOPPER {
+                names.push("hopper");
+            }
+            let all = String::from_iter(names.into_iter().map(|name| format!("#include {:?}\n", source(name))));
             vec![compile(&flags, &all), nvcc(&format!("{flags} {}", linking()), &source("linked"))]
         };
         let read = |cubin: Vec<u8>| {
@@ -137,7 +140,7 @@ pub static ORIGINALS: LazyLock<Vec<Original>> = LazyLock::new(|| {
 
 impl Original {
     pub fn kernels(&self) -> impl Iterator<Item = (&str, Kernel)> {
-        // From sm_120 on, the driver makes bulk copies within a cluster.
+        // From sm_120 on, a bulk copy within a cluster calls the driver, and is declined.
         let calls_driver = |symbol: &str| symbol == "bulk_copy" && self.capability >= 120;
         self.sections.iter().filter(move |(symbol, section)| section.is_kernel && !calls_driver(symbol)).map(
             |(symbol, _)| {
@@ -162,14 +165,16 @@ pub fn extract_for(capability: u32, cubin: &[u8], symbol: &str) -> Result<Kernel
 
 /// A cubin's sections, each with its name.
 pub fn sections(cubin: &[u8]) -> Vec<(&str, &[u8])> {
-    const ZEROES: usize = 8;
-    let number =
-        |at: usize, bytes| cubin[at..at + bytes].iter().rev().fold(0, |sum, byte| sum << 8 | usize::from(*byte));
-    let header = |index: usize| number(0x28, 8) + index * 64;
-    let body = |at| if number(at + 4, 4) == ZEROES { &[] } else { &cubin[number(at + 24, 8)..][..number(at + 32, 8)] };
-    let names = body(header(number(0x3E, 2)));
-    let name = |at| CStr::from_bytes_until_nul(&names[number(at, 4)..]).unwrap().to_str().unwrap();
-    (0..number(0x3C, 2)).map(header).map(|at| (name(at), body(at))).collect()
+    let (file, _) = pod::from_bytes::<elf::FileHeader64<LE>>(cubin).unwrap();
+    let table = &cubin[file.e_shoff.get(LE) as usize..];
+    let (headers, _) = pod::slice_from_bytes::<elf::SectionHeader64<LE>>(table, file.e_shnum.get(LE).into()).unwrap();
+    let body = |header: &elf::SectionHeader64<LE>| match header.sh_type.get(LE) {
+        elf::SHT_NOBITS => &[],
+        _ => &cubin[header.sh_offset.get(LE) as usize..][..header.sh_size.get(LE) as usize],
+    };
+    let names = body(&headers[usize::from(file.e_shstrndx.get(LE).0)]);
+    let name = |offset: u32| CStr::from_bytes_until_nul(&names[offset as usize..]).unwrap().to_str().unwrap();
+    headers.iter().map(|header| (name(header.sh_name.get(LE)), body(header))).collect()
 }
 
 /// Where a section's bytes lie in a cubin, by cuobjdump's table of sections.

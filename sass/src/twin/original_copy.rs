@@ -1,8 +1,9 @@
 //! Appends the original code to a partial twin's section, byte for byte.
 //!
-//! Branches and calls are relative. So is the base to which a return or a jump table adds its
-//! offset: in the copy that base is the copy's start, so the same offsets serve both halves. What
-//! is left to do lies outside the code: relocations, and the attributes that list instructions.
+//! The code is position-independent. Branches and calls are PC-relative, and so is the base to
+//! which a return or a jump table adds its offset. In the copy that base is the copy's start, so
+//! the same offsets work in both halves. Only the relocations and the attributes that list
+//! instructions need entries for the copy.
 
 use super::assemble;
 use crate::cubin::{Body, Cubin, Relocation, attribute};
@@ -10,18 +11,18 @@ use crate::decline::{Decline, Result};
 use crate::isa::Word;
 use crate::kernel::Kernel;
 
-/// The copy would call the probed function, since an absolute call names a function's start.
+/// An absolute call names a function's start, so the copy would call the probed version.
 const SEPARATE_CALL: Decline =
     Decline::Unsupported("it calls a separately compiled function, which cannot be probed in only some blocks");
 
-/// `branch` is the instruction of the entry probe that must lead to the copy.
+/// `branch` is the index, within the entry probe, of the branch that must lead to the copy.
 pub(super) fn append(kernel: &Kernel, branch: usize, cubin: &mut Cubin) -> Result<()> {
     let [function] = &kernel.functions[..] else { return Err(SEPARATE_CALL) };
     let (id, original) = (function.section, &kernel.cubin);
     let Some(Body::Bytes(code)) = cubin.sections.get_mut(&id).map(|section| &mut section.body) else {
         return Err(Decline::Damaged("code section"));
     };
-    // The probed half ends with a cache line, so loops lie on theirs as in the original.
+    // The probed half is a whole number of cache lines, so the copy's loops keep their alignment.
     let (start, source) = (code.len(), assemble::entry_index(function) + branch);
     let word = &mut code.as_chunks_mut().0[source];
     let distance = assemble::distance(source, start / Word::BYTES);
@@ -37,7 +38,8 @@ pub(super) fn append(kernel: &Kernel, branch: usize, cubin: &mut Cubin) -> Resul
     }
     attribute::check_lists(cubin.attributes(Some(id)))?;
 
-    // Each table of relocations has its own form, so an entry's copy goes in the same one.
+    // REL and RELA sections have different entries, so each copy goes in the section of its
+    // original.
     let mut entries = original.relocations(id);
     for list in cubin.relocations_mut(id) {
         for entry in entries.by_ref().take(list.len()) {

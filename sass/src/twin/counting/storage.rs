@@ -1,0 +1,137 @@
+//! Where a counting twin keeps its counters between probes.
+//!
+//! If twelve registers are free, the counters stay in them. Otherwise they live in the stack's
+//! counter area, and each probe borrows registers from the kernel. It waits until nothing is in
+//! flight on those, spills them, loads its counters, counts, and then undoes those steps.
+
+use super::CountingProbes;
+use super::registers::{Group, Registers};
+use crate::decline::Result;
+use crate::isa::encode::{self, LocalAddress, SpecialRegister};
+use crate::isa::{Location, Register, Sequence};
+use crate::kernel::{Hazards, Kernel, Stack};
+use crate::twin::probes::Site;
+use crate::twin::scratch::{self, NO_SCRATCH, RESERVED_REGISTERS};
+use crate::twin::spill;
+
+pub enum Storage {
+    /// In registers above the kernel's own.
+    Dedicated(Registers),
+    /// On the stack. There is one group more to borrow than a probe needs, since one may hold the
+    /// operand that the probe reads.
+    Spilled { groups: [Register; 4], stack: Stack },
+}
+
+impl Storage {
+    /// Also returns the twin's register count.
+    pub fn choose(kernel: &Kernel, hazards: &Hazards, max_registers: u32) -> Result<(Self, u32)> {
+        if let Some(first_unused) = scratch::first_unused(kernel) {
+            let first = first_unused.next_multiple_of(2);
+            let count = first + Registers::COUNT + RESERVED_REGISTERS;
+            if count <= max_registers {
+                return Ok((Self::Dedicated(Registers::consecutive(Register(first as u8))), count));
+            }
+        }
+        let count = scratch::register_count(kernel, max_registers);
+        let groups = scratch::register_groups(kernel, hazards, count)?;
+        Ok((Self::Spilled { groups, stack: spill::bounded_stack(kernel)? }, count))
+    }
+
+    pub fn stack(&self) -> Option<Stack> {
+        match self {
+            Self::Dedicated(_) => None,
+            Self::Spilled { stack, .. } => Some(*stack),
+        }
+    }
+
+    /// The kernel's registers that any probe may borrow.
+    pub fn borrowed(&self) -> Vec<Location> {
+        match self {
+            Self::Dedicated(_) => Vec::new(),
+            Self::Spilled { groups, stack } => spill::borrowed_locations(groups.iter().copied(), stack),
+        }
+    }
+
+    /// Adds the code that zeroes the counters at the kernel's entry.
+    pub fn initialize(&self, kernel: &Kernel, code: &mut Sequence) {
+        match self {
+            Self::Dedicated(registers) => {
+                code.push(encode::special(registers.lower_lanes(), SpecialRegister::LaneMaskLt));
+                for group in Group::ALL {
+                    code.extend((0..group.counters()).map(|n| encode::mov(registers.first_of(group).plus(n), 0)));
+                }
+            }
+            Self::Spilled { groups: [zeroes, ..], .. } => {
+                code.extend(spill::reserve_counter_area(kernel));
+                code.extend((0..4).map(|n| encode::mov(zeroes.plus(n), 0)));
+                for group in [Group::Flow, Group::Memory] {
+                    code.push(encode::store_local(LocalAddress::on_stack(0).plus(group.stack_offset()), *zeroes, 4));
+                }
+            }
+        }
+    }
+}
+
+impl CountingProbes<'_> {
+    /// Adds `probe` to `code`, and makes sure that the groups in `needed` are in registers while it
+    /// runs. Those must include [`Group::Work`]. `operand` is a register of the kernel that the
+    /// probe reads, and so is not borrowed.
+    pub(super) fn with_groups(
+        &self,
+        code: &mut Sequence,
+        site: Site,
+        needed: &[Group],
+        operand: Register,
+        probe: impl FnOnce(&mut Sequence, Registers),
+    ) -> Result<()> {
+        let (groups, stack) = match &self.storage {
+            Storage::Dedicated(registers) => {
+                probe(code, *registers);
+                return Ok(());
+            }
+            Storage::Spilled { groups, stack } => (groups, stack),
+        };
+        let mut registers = Registers::UNASSIGNED;
+        for (group, first) in needed.iter().zip(groups.iter().filter(|first| first.0 != operand.0 & !3)) {
+            registers.assign(*group, *first);
+        }
+        code.pause(self.drain_cycles);
+        let borrowed = spill::borrowed_locations(needed.iter().map(|group| registers.first_of(*group)), stack);
+        code.wait(self.hazards.wait_mask(borrowed).ok_or(NO_SCRATCH)?);
+
+        let slots = spill::allocate_slots(code, stack, site);
+        let mut spills = Vec::new();
+        for group in needed {
+            let first = registers.first_of(*group);
+            // A group above the kernel's own registers holds nothing to save.
+            if self.first_unused.is_none_or(|unused| u32::from(first.0) < unused) {
+                for n in (0..4).step_by(slots.access_width.into()) {
+                    spills.push((first.plus(n), slots.start.plus(group.stack_offset() + 4 * u32::from(n))));
+                }
+            }
+        }
+        let with_counters = || needed.iter().copied().filter(|group| group.counters() > 0);
+        let counter_area =
+            |code: &mut _| spill::counter_area(self.kernel, code, stack, site, registers.temporaries()[0]);
+
+        code.extend(spills.iter().map(|(first, slot)| encode::store_local(*slot, *first, slots.access_width)));
+        let area = counter_area(code);
+        for group in with_counters() {
+            code.push(encode::load_local(registers.first_of(group), group.counters(), area.plus(group.stack_offset())));
+        }
+        code.push(encode::special(registers.lower_lanes(), SpecialRegister::LaneMaskLt));
+        probe(code, registers);
+        // The probe may have overwritten the temporary that held the area's address.
+        let area = counter_area(code);
+        for group in with_counters() {
+            code.push(encode::store_local(
+                area.plus(group.stack_offset()),
+                registers.first_of(group),
+                group.counters(),
+            ));
+        }
+        code.extend(spills.iter().map(|(first, slot)| encode::load_local(*first, slots.access_width, *slot)));
+        spill::free_slots(code, stack);
+        Ok(())
+    }
+}
