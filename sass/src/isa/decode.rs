@@ -126,8 +126,8 @@ impl Instruction {
         self.flow() == Some(Flow::WarpSync) && self.word.has(COLLECTIVE)
     }
 
-    /// Whether its target is an offset in a register. [`Instruction::distance`] then leads to the
-    /// base of that offset, which is the section's start.
+    /// Whether its target comes from a register. If it also has an [`Instruction::distance`], that
+    /// leads to the base which the register is added to: the section's start.
     pub fn is_indirect(&self) -> bool {
         match self.flow() {
             Some(Flow::Jump | Flow::JumpUniform | Flow::Return) => true,
@@ -211,7 +211,7 @@ impl Instruction {
     /// Whether it puts a result in a register.
     pub fn has_result(&self) -> bool {
         let reads = matches!(self.class(), Class::Memory(addressing) if addressing.effect == Effect::Read);
-        // Such a load has a second destination.
+        // A 256-bit load has a second destination field, so RZ in the first proves nothing.
         let is_256_bit = reads && self.access().is_some_and(|access| access.size > MAX_OPERAND_BYTES);
         is_256_bit || self.word.register(field::DESTINATION) != Register::ZERO
     }

@@ -368,7 +368,8 @@ pub enum BranchCondition {
     Always,
     /// All active lanes, if a predicate holds that is the same in all of them.
     IfAll(Predicate),
-    /// All active lanes, if both predicates hold in any one of them. It needs [`Dialect::has_branch_any`].
+    /// All active lanes, if both predicates hold in any one of them. It needs
+    /// [`Dialect::has_branch_any`].
     IfAny([Predicate; 2]),
     /// All active lanes, if the warp has other lanes that have not exited.
     IfDiverged,

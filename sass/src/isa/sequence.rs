@@ -1,7 +1,7 @@
 //! An assembler for probes, which fills in the stall counts and wait masks.
 //!
 //! It keeps the instructions in the given order and tracks hazards as it goes. For a fixed-latency
-//! result it records the cycle in which that is ready, and stalls a user until then. A
+//! result it records the cycle in which that is ready, and stalls any use until then. A
 //! variable-latency instruction gets a scoreboard, on which the first dependent instruction waits.
 //! Everything is drained before a label or a branch, so no state has to cross one.
 
@@ -91,7 +91,7 @@ impl Sequence {
                 self.wait_mask |= 1 << scoreboard;
             }
         }
-        let ready = self.ready.iter().filter(|(location, _)| touches(location)).map(|(_, until)| *until).max();
+        let ready = self.ready.iter().filter(|(location, _)| touches(location)).map(|(_, cycle)| *cycle).max();
         self.stall_until(ready.unwrap_or(0));
 
         let wait_mask = std::mem::take(&mut self.wait_mask);
@@ -176,7 +176,7 @@ impl Sequence {
         if self.wait_mask != 0 {
             self.push(encode::nop());
         }
-        let last = self.ready.drain(..).map(|(_, until)| until).max();
+        let last = self.ready.drain(..).map(|(_, cycle)| cycle).max();
         self.stall_until(last.unwrap_or(0));
     }
 

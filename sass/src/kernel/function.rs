@@ -38,11 +38,11 @@ pub struct Function {
     first_callee: usize,
 }
 
-/// The instruction at a byte offset.
-fn index_at(offset: i64, length: usize) -> Result<usize> {
+/// The index of the instruction at a byte offset, if that index is at most `last`.
+fn index_at(offset: i64, last: usize) -> Result<usize> {
     let index =
         usize::try_from(offset).ok().filter(|offset| offset % Word::BYTES == 0).map(|offset| offset / Word::BYTES);
-    index.filter(|index| *index <= length).ok_or(Decline::Damaged("branch target"))
+    index.filter(|index| *index <= last).ok_or(Decline::Damaged("branch target"))
 }
 
 impl Function {
@@ -81,7 +81,7 @@ impl Function {
         Ok(function)
     }
 
-    /// The instruction at a byte offset, which must exist.
+    /// The index of the instruction at a byte offset. It is an error if there is none.
     pub fn index(&self, offset: u64) -> Result<usize> {
         index_at(offset as i64, self.code.len() - 1)
     }

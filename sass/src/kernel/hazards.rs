@@ -77,8 +77,8 @@ impl Hazards {
             Tracking::Add(field) if instruction.late_operands().iter().any(|location| borrowed.contains(location)) => {
                 // The next instruction may wait on this scoreboard, which is incremented only two
                 // cycles after the issue.
-                let with_scoreboard = word.with(field, self.spare_scoreboard);
-                if word.get(field::STALL) < 2 { with_scoreboard.with(field::STALL, 2u8) } else { with_scoreboard }
+                let tracked = word.with(field, self.spare_scoreboard);
+                if word.get(field::STALL) < 2 { tracked.with(field::STALL, 2u8) } else { tracked }
             }
             _ => word,
         }

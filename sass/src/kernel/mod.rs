@@ -42,8 +42,7 @@ pub struct Kernel {
 }
 
 impl Kernel {
-    /// How many registers a twin takes at most beyond the original's, unless that has fewer than 8:
-    /// a twin may always have 24.
+    /// A twin has at most this many registers more than the original, or 24 in all if that is more.
     pub const MOST_EXTRA_REGISTERS: u32 = 16;
 
     /// Extracts the kernel named `symbol` from a cubin, and checks that twins can be made of it.

@@ -147,7 +147,9 @@ impl Variables {
         let data: Vec<_> =
             cubin.sections.keys().copied().filter(|id| !variables.relocated_sections.contains(id)).collect();
         for id in data {
-            cubin.relocations_mut(id).for_each(Vec::clear);
+            for list in cubin.relocations_mut(id) {
+                list.clear();
+            }
         }
         Ok(variables)
     }
@@ -178,7 +180,9 @@ fn prune_addresses(cubin: &mut Cubin, table: SectionId, functions: &[Function], 
         }
         unused.insert(entry.symbol);
     }
-    cubin.relocations_mut(table).for_each(|list| list.retain(|entry| !unused.contains(&entry.symbol)));
+    for list in cubin.relocations_mut(table) {
+        list.retain(|entry| !unused.contains(&entry.symbol));
+    }
     let in_code: BTreeSet<_> =
         functions.iter().flat_map(|it| cubin.relocations(it.section)).map(|entry| entry.symbol).collect();
     cubin.symbols.retain(|id, symbol| symbol.section != 0 || !unused.contains(id) || in_code.contains(id));

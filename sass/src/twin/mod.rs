@@ -27,7 +27,8 @@ use crate::kernel::{Hazards, Kernel, Variable, Variables};
 /// What a twin measures.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
-    /// Instructions, sectors and branches. It probes every basic block, and is slower than the original.
+    /// Instructions, sectors and branches. It probes every basic block, and is slower than the
+    /// original.
     Counting,
     /// GPU time and achieved occupancy. It probes only entry and exit.
     Timing,
@@ -62,8 +63,8 @@ impl Twin {
 }
 
 impl Kernel {
-    /// Makes a twin with at most `max_registers`, or as many as the original if that has more.
-    /// With too few to spare, probes borrow the kernel's own, and are slower.
+    /// Makes a twin with at most `max_registers`. It may always have as many as the original, or
+    /// 24. With too few to spare, probes borrow the kernel's own, and are slower.
     pub fn twin(&self, kind: Kind, max_registers: u32) -> Result<Twin> {
         let max_registers = max_registers.clamp(self.registers(), MAX_REGISTERS);
         let hazards = Hazards::of(self.functions.iter().flat_map(|function| &function.code));
