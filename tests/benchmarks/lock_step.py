@@ -15,7 +15,7 @@ from measuring import Bench
 
 # Settings reach a process within a quarter of a second.
 SETTLE_SECONDS, WINDOW_SECONDS, WARM_UP_SECONDS = 0.3, 1.5, 5
-# A host program ends after a minute.
+# Pairs of windows in one run. A host program is killed after a minute, which limits them.
 PAIRS = 12
 # Whether the ranks launch the same shapes, the launches in a step, and the microseconds of each.
 JOBS = [("alike", 20, 250), ("alike", 4, 5000), ("unlike", 20, 250), ("unlike", 4, 5000)]

@@ -1,4 +1,4 @@
-"""What the agent's benchmarks share: processes that are measured from outside, and a receiver that keeps nothing."""
+"""Helpers for the agent's benchmarks: starting and measuring processes, and an OTLP receiver that discards its data."""
 
 import contextlib
 import http.server

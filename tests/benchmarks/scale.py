@@ -19,7 +19,8 @@ def measure(options, processes, kernels):
         await_server(port)
         for _ in range(processes):
             bench.start([options.fake_job, *steps, "offer=WARPMETER_SOCKET", "pause"])
-        # The first scrape of a process works out every kernel, as one must when all have been launched again.
+        # A process's first scrape computes the estimates of all its kernels, as a later one does if all were launched
+        # again.
         while scrape(port).count(b"\nprocess_gpu_measured{") < processes:
             time.sleep(0.5)
         first = cpu_seconds(agent)

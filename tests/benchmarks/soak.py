@@ -7,9 +7,9 @@ from pathlib import Path
 
 from measuring import Bench, await_server, free_port, kilobytes, scrape
 
-# An agent keeps ended processes for a minute, so it has not filled up before this.
+# An agent keeps ended processes for a minute, so its memory reaches a steady state only after this.
 WARM_UP_SECONDS = 90
-TURNS_A_MINUTE = 120
+SCRAPES_PER_MINUTE = 120
 
 
 def reading(agent):
@@ -20,8 +20,8 @@ def reading(agent):
 
 
 def show(sizes):
-    minutes = [sizes[start : start + TURNS_A_MINUTE] for start in range(0, len(sizes), TURNS_A_MINUTE)]
-    # The kernel maps and reclaims pages of code as it sees fit, so the agent's own memory is given apart.
+    minutes = [sizes[start : start + SCRAPES_PER_MINUTE] for start in range(0, len(sizes), SCRAPES_PER_MINUTE)]
+    # The kernel maps and reclaims file-backed pages at any time, so anonymous memory is shown separately.
     rows = [("RSS, lowest", "VmRSS", min), ("RSS, highest", "VmHWM", max)]
     rows += [("Its own, lowest", "RssAnon", min), ("Its own, highest", "RssAnon", max)]
     print(f"{'KiB in minute':17}", *(f"{number + 1:6}" for number in range(len(minutes))), " most over minute 1")
@@ -47,15 +47,15 @@ def main():
         await_server(port)
         subprocess.run([options.warpmeter, "unpack", "library", bench.folder], check=True)
 
-        began, sizes, jobs, seen = time.monotonic(), [], [], set()
-        for turn in range(2 * WARM_UP_SECONDS + TURNS_A_MINUTE * options.minutes):
-            if turn % 4 == 0:
+        start_time, sizes, jobs, seen = time.monotonic(), [], [], set()
+        for iteration in range(2 * WARM_UP_SECONDS + SCRAPES_PER_MINUTE * options.minutes):
+            if iteration % 4 == 0:
                 jobs = [process for process in jobs if process.poll() is None]
                 jobs.append(bench.start(job, LD_PRELOAD=str(bench.folder / "libwarpmeter.so")))
             lines = scrape(port).splitlines()
             seen.update(line.rsplit(b" ", 1)[0] for line in lines if line.startswith(b"process_gpu_overhead_time"))
             sizes.append(reading(agent))
-            time.sleep(max(0, began + (turn + 1) / 2 - time.monotonic()))
+            time.sleep(max(0, start_time + (iteration + 1) / 2 - time.monotonic()))
 
     print(f"{len(seen)} processes came and went.")
     show(sizes[2 * WARM_UP_SECONDS :])

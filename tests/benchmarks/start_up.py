@@ -30,9 +30,9 @@ def main():
             times = {which: milliseconds(program, settings[which]) for which in order.sample([0, 1], 2)}
             pairs.append((times[0], times[1] - times[0]))
     alone, added = statistics.median(pair[0] for pair in pairs), sorted(pair[1] for pair in pairs)
-    # The ranks between which a median lies, with 95% confidence.
-    middle, reach = len(added) // 2, int(len(added) ** 0.5)
-    low, median, high = added[middle - reach], added[middle], added[middle + reach]
+    # A distribution-free 95% confidence interval of the median, from order statistics.
+    middle, margin = len(added) // 2, int(len(added) ** 0.5)
+    low, median, high = added[middle - margin], added[middle], added[middle + margin]
     print(f"{alone:.3f} ms alone, and {median:.3f} ms more ({low:.3f} to {high:.3f}): {1 + median / alone:.2f} times")
 
 

@@ -20,7 +20,7 @@ from pathlib import Path
 
 from measuring import cpu_seconds, kilobytes
 
-# What the allocator may add or give back without anything being kept.
+# The allocator's normal variation, which is not taken for a leak.
 RSS_SLACK_KIB = 256
 
 
@@ -68,14 +68,14 @@ def main():
     size = [int(number) for number in options.size.split("x")]
 
     with tempfile.TemporaryDirectory() as home:
-        # No agent does warpmeter's reading for it, and top has no settings of the user's.
-        places = {
+        # Private paths, so that warpmeter finds no agent and reads the host itself, and top finds no user's settings.
+        paths = {
             "HOME": home,
             "XDG_CONFIG_HOME": home,
             "XDG_RUNTIME_DIR": home,
             "WARPMETER_SOCKET": f"{home}/none.sock",
         }
-        environment = os.environ | places | {"TERM": "xterm-256color", "LC_ALL": "C.UTF-8"}
+        environment = os.environ | paths | {"TERM": "xterm-256color", "LC_ALL": "C.UTF-8"}
         commands = [[options.warpmeter, "top", *options.flags], ["top", "-d", "1"]]
         screens = [Screen(command, size, environment) for command in commands]
         try:

@@ -23,7 +23,7 @@ check() {
     echo "ok: $1"
 }
 
-# Likewise, trying for a minute.
+# As `check`, but it retries for up to a minute.
 await() {
     for _ in $(seq 120); do "${@:2}" >output 2>&1 && break || sleep 0.5; done
     check "$@"

@@ -6,7 +6,7 @@
 // Built WITH_DRIVER, it counts what the fake driver runs instead.
 //   FAKE_CUPTI_LOCK       a file, whose lock stands for the GPU's counters
 //   FAKE_CUPTI_FORBIDDEN  the user may not read them
-//   FAKE_CUPTI_SURPLUS    so many windows, from the first, count three times what was launched
+//   FAKE_CUPTI_SURPLUS    this many windows, from the first, count three times what was launched
 #include <cupti_activity.h>
 #include <cupti_profiler_host.h>
 #include <cupti_range_profiler.h>
@@ -106,7 +106,7 @@ RANGE(Enable, {
 })
 RANGE(Disable, {
   assert(it->pRangeProfilerObject && enabled);
-  // Only a failure to stop excuses a session that still runs.
+  // A session may still be running here only if stopping it failed.
   assert(!started || status_of("cuptiRangeProfilerStop"));
   enabled = started = pushed = false, data = nullptr;
   close(lock), lock = -1;

@@ -10,14 +10,14 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-static void reach(const char *path) {
+static void hang_if_in_mount(const char *path) {
     while (strstr(path, "mount/") && access(getenv("HUNG"), F_OK) == 0) usleep(10000);
 }
 
-static void reach_file(int file) {
+static void hang_if_file_in_mount(int file) {
     char link[32], path[PATH_MAX] = "";
     snprintf(link, sizeof link, "/proc/thread-self/fd/%d", file);
-    if (readlink(link, path, sizeof path - 1) > 0) reach(path);
+    if (readlink(link, path, sizeof path - 1) > 0) hang_if_in_mount(path);
 }
 
 int open64(const char *path, int flags, ...) {
@@ -25,26 +25,26 @@ int open64(const char *path, int flags, ...) {
     va_start(rest, flags);
     int mode = flags & O_CREAT ? va_arg(rest, int) : 0;
     va_end(rest);
-    reach(path);
+    hang_if_in_mount(path);
     return syscall(SYS_openat, AT_FDCWD, path, flags, mode);
 }
 
 int mkdir(const char *path, mode_t mode) {
-    reach(path);
+    hang_if_in_mount(path);
     return syscall(SYS_mkdirat, AT_FDCWD, path, mode);
 }
 
 ssize_t write(int file, const void *bytes, size_t count) {
-    reach_file(file);
+    hang_if_file_in_mount(file);
     return syscall(SYS_write, file, bytes, count);
 }
 
 ssize_t pwrite64(int file, const void *bytes, size_t count, off64_t at) {
-    reach_file(file);
+    hang_if_file_in_mount(file);
     return syscall(SYS_pwrite64, file, bytes, count, at);
 }
 
 int close(int file) {
-    reach_file(file);
+    hang_if_file_in_mount(file);
     return syscall(SYS_close, file);
 }

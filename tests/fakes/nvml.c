@@ -7,7 +7,7 @@
  *   driver slow=4                          nvmlInit takes this many seconds
  *   driver wide=1                          process lists have R535's longer entries
  *   gpu=1 percent=50 used=5 total=9 celsius=60 milliwatts=300000 name=NVIDIA_H200
- *   gpu=2 lost=1                           its handle cannot be had; with lost=2, its readings
+ *   gpu=2 lost=1                           getting its handle fails; with lost=2, its readings fail
  *   gpu=5 failing=999                      its readings fail with this code
  *   gpu=3 sliced=1 garbled=1               in MIG mode; its name is not UTF-8
  *   mig=4 parent=3 slot=1 used=5 total=9
@@ -15,7 +15,7 @@
  *   sample=1234 on=1 sm=37100 micros=5     a utilisation sample as it is, which may be junk
  *   xid=79 on=1                            each such line is reported once
  *
- * nvml/ has every key. A reading that a line leaves out is not supported. A device's UUID repeats its
+ * The files in nvml/ show all keys. A reading that a line leaves out is not supported. A device's UUID repeats its
  * number's byte. Each poll adds a byte to the file's name plus ".polls", and each start one to ".starts".
  */
 #define NVML_NO_UNVERSIONED_FUNC_DEFS

@@ -24,7 +24,7 @@ from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2 as metr
 from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2_grpc as metrics_grpc
 
 protocol, security, *answers = sys.argv[1:]
-# A full pipe must not hold an answer up.
+# Printing has a thread of its own, so that a full pipe does not delay a response.
 printer = ThreadPoolExecutor(1)
 
 
@@ -94,6 +94,6 @@ def serve_http():
     server.serve_forever()
 
 
-# It only keeps a broken test from hanging.
+# A time limit, so that a broken test does not hang.
 signal.alarm(180)
 serve_grpc() if protocol == "grpc" else serve_http()

@@ -11,18 +11,18 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { SUCCESS, FAILURE, ROOM = 1 << 20, COMPILE_MICROS = 50000, LARGE_BLOCK = 8192 };
+enum { SUCCESS, FAILURE, MAX_CUBIN_BYTES = 1 << 20, COMPILE_MICROS = 50000, LARGE_BLOCK = 8192 };
 
 typedef struct {
     size_t bytes;
-    char cubin[ROOM];
+    char cubin[MAX_CUBIN_BYTES];
 } Compiler;
 
 static _Atomic bool destructed;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static void *_Atomic block;
 
-/* It takes long enough for a compilation that was under way to notice. */
+/* It sleeps, so that a compilation which is still running notices the destruction. */
 static void destruct(void) {
     pthread_mutex_lock(&mutex);
     destructed = true;
@@ -76,7 +76,7 @@ int nvPTXCompilerCompile(Compiler *compiler, int count, const char *const *optio
     usleep(COMPILE_MICROS);
     check_not_destructed();
     FILE *file = fopen(getenv("FAKE_CUDA_CUBIN"), "rb");
-    compiler->bytes = fread(compiler->cubin, 1, ROOM, file);
+    compiler->bytes = fread(compiler->cubin, 1, MAX_CUBIN_BYTES, file);
     fclose(file);
     return SUCCESS;
 }

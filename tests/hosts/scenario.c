@@ -4,7 +4,7 @@
 #include <signal.h>
 #include <time.h>
 
-enum { FAILED = 99, LONGEST_SECONDS = 60 };
+enum { FAILED = 99, TIMEOUT_SECONDS = 60 };
 
 extern Scenario __start_scenarios[], __stop_scenarios[];
 char **arguments;
@@ -38,18 +38,18 @@ bool has_a_region(void) {
     return found;
 }
 
-/* An alarm would not end a program whose threads all block it. */
-static void limit_time(void) {
+/* It uses SIGKILL, since a program whose threads all block SIGALRM would survive an alarm. */
+static void start_timeout(void) {
     timer_t timer;
     struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL};
     CHECK(timer_create(CLOCK_MONOTONIC, &event, &timer));
-    CHECK(timer_settime(timer, 0, &(struct itimerspec){.it_value.tv_sec = LONGEST_SECONDS}, NULL));
+    CHECK(timer_settime(timer, 0, &(struct itimerspec){.it_value.tv_sec = TIMEOUT_SECONDS}, NULL));
 }
 
 int main(int count, char **all) {
     EXPECT(count >= 2);
     arguments = all + 2;
-    limit_time();
+    start_timeout();
     setlinebuf(stdout);
     Scenario *scenario = __start_scenarios;
     while (strcmp(scenario->name, all[1])) EXPECT(++scenario < __stop_scenarios);

@@ -7,7 +7,7 @@ __global__ void nvjet_sm90_tst_64x8_64x16_1x2_h_bz_TNT BODY
 __global__ void sm80_xmma_gemm_f32f32_f32f32_f32_nn_n_execute_kernel BODY
 __global__ void cutlass_80_simt_sgemm_128x32_8x5_nn_align1 BODY
 __global__ void ncclDevKernel_Sum BODY
-// Nothing but its neighbours tells whose it is.
+// Its name is neutral, so only the module's other kernels show whose it is.
 __global__ void scale_rows BODY
 }
 

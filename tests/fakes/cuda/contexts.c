@@ -12,12 +12,12 @@ static Context *top(void) { return depth ? stack[depth - 1] : NULL; }
 
 static void push(Context *context) {
     if (depth == MAX_DEPTH) misuse("contexts are pushed and not popped");
-    stack[depth++] = live(&contexts, context);
+    stack[depth++] = checked(&contexts, context);
 }
 
 Context *current(void) {
     if (!top()) misuse("no context is current");
-    Context *context = live(&contexts, top());
+    Context *context = checked(&contexts, top());
     if (!context->id) misuse("the current context has ended");
     return context;
 }
@@ -81,7 +81,7 @@ CUresult cuCtxCreate_v4(CUcontext *handle, CUctxCreateParams *parameters, unsign
 
 CUresult cuCtxDestroy_v2(CUcontext context) {
     ENTER;
-    end(live(&contexts, context));
+    end(checked(&contexts, context));
     context->alive = false;
     if (top() == context) depth--;
     return CUDA_SUCCESS;
@@ -100,20 +100,22 @@ CUresult cuGreenCtxCreate(CUgreenCtx *handle, CUdevResourceDesc, CUdevice device
 
 CUresult cuCtxFromGreenCtx(CUcontext *context, CUgreenCtx green) {
     ENTER;
-    *context = live(&contexts, green);
+    *context = checked(&contexts, green);
     return CUDA_SUCCESS;
 }
 
 CUresult cuGreenCtxDestroy(CUgreenCtx green) { return cuCtxDestroy_v2((CUcontext)green); }
 
-void fake_leftovers(size_t counts[3]) {
-    counts[0] = allocated_bytes(), counts[1] = 0, counts[2] = live_events();
-    EACH(Module, module, modules) counts[1]++;
+void fake_leftovers(size_t *bytes, size_t *module_count, size_t *event_count) {
+    *bytes = allocated_bytes();
+    *event_count = live_events();
+    *module_count = 0;
+    EACH(Module, module, modules) ++*module_count;
 }
 
 CUresult cuCtxGetId(CUcontext handle, unsigned long long *id) {
     ENTER;
-    Context *context = live(&contexts, handle ?: top());
+    Context *context = checked(&contexts, handle ?: top());
     *id = context->id;
     return context->id ? CUDA_SUCCESS : CUDA_ERROR_CONTEXT_IS_DESTROYED;
 }
@@ -159,7 +161,7 @@ CUresult cuCtxGetLimit(size_t *value, CUlimit limit) {
 }
 
 static CUresult synchronize(Context *context) {
-    unsafe_in_capture();
+    forbid_during_capture();
     WAIT_UNTIL(is_idle(context->device));
     return context->fault;
 }
@@ -171,5 +173,5 @@ CUresult cuCtxSynchronize(void) {
 
 CUresult cuCtxSynchronize_v2(CUcontext context) {
     ENTER;
-    return synchronize(context ? live(&contexts, context) : current());
+    return synchronize(context ? checked(&contexts, context) : current());
 }

@@ -9,8 +9,8 @@ enum { FATBIN_WRAPPER = 0x466243B1, IS_KERNEL = 0x10, CUDA_OBJECT = 13 };
 enum { SIZED = 4, BLOCK = 0x10, CLUSTER = 0x3D, STACK_BYTES = 0x12, PARAMETER = 0x17, ARGUMENT_BYTES = 0x19, REGISTERS = 0x2F };
 /* The instruction that reads the GPU's clock, which of our kernels only a timing twin has. */
 enum { INSTRUCTION_BYTES = 16, OPCODE_MASK = 0xFFF, CS2R = 0x805, GLOBAL_TIMER = 0x52 };
-/* The first half of the comparison by which a partial twin chooses its blocks. */
-static const uint64_t CHOICE = 0x000000060400720C;
+/* The low 64 bits of the instruction with which a partial twin compares a block's hash with its limit. */
+static const uint64_t BLOCK_HASH_COMPARISON = 0x000000060400720C;
 static const uint32_t FATBIN = 0xBA55ED50;
 
 char *read_file(const char *path) {
@@ -72,7 +72,7 @@ static Role role_of_twin(const Cubin *cubin, const Elf64_Shdr *text) {
     for (size_t at = 0; at < text->sh_size; at += INSTRUCTION_BYTES) {
         const unsigned char *instruction = (const unsigned char *)cubin->file + text->sh_offset + at;
         if ((*(const uint16_t *)instruction & OPCODE_MASK) == CS2R && instruction[9] == GLOBAL_TIMER) return TIMING_TWIN;
-        if (*(const uint64_t *)instruction == CHOICE) return PARTIAL_TWIN;
+        if (*(const uint64_t *)instruction == BLOCK_HASH_COMPARISON) return PARTIAL_TWIN;
     }
     return COUNTING_TWIN;
 }

@@ -5,19 +5,21 @@
 
 enum { MAX_GPUS = 8 };
 
-static int numbers_in(const char *list, int numbers[MAX_GPUS]) {
+static int parse_numbers(const char *list, int numbers[MAX_GPUS]) {
     int count = 0;
     for (int length; count < MAX_GPUS && sscanf(list, "%d%n", &numbers[count], &length) == 1; count++)
         list += length + (list[length] == ',');
     return count;
 }
 
-static int installed(int capabilities[MAX_GPUS]) { return numbers_in(getenv("FAKE_CUDA_GPUS") ?: "90", capabilities); }
+static int installed(int capabilities[MAX_GPUS]) {
+    return parse_numbers(getenv("FAKE_CUDA_GPUS") ?: "90", capabilities);
+}
 
 /* The list ends at the first index that no GPU has. */
 static int visible(int indices[MAX_GPUS]) {
     int all = installed(indices), count = 0;
-    int listed = numbers_in(getenv("CUDA_VISIBLE_DEVICES") ?: "0,1,2,3,4,5,6,7", indices);
+    int listed = parse_numbers(getenv("CUDA_VISIBLE_DEVICES") ?: "0,1,2,3,4,5,6,7", indices);
     while (count < listed && indices[count] >= 0 && indices[count] < all) count++;
     return count;
 }

@@ -1,4 +1,4 @@
-/* The driver's life, its lock and its handles. */
+/* The driver's start and shutdown, its global lock, and its pools of handles. */
 #include <pthread.h>
 #include <stdio.h>
 #include <time.h>
@@ -6,15 +6,15 @@
 
 #include "fake.h"
 
-static const uint64_t LONGEST_WAIT = 30000000000;
+static const uint64_t DEADLOCK_TIMEOUT_NANOS = 30000000000;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic pid_t owner;
 static _Atomic bool shut_down;
-static _Thread_local const char *calling;
+static _Thread_local const char *current_call;
 
 void misuse(const char *what) {
-    fprintf(stderr, "fake driver: %s: %s\n", calling, what);
+    fprintf(stderr, "fake driver: %s: %s\n", current_call, what);
     abort();
 }
 
@@ -40,14 +40,14 @@ CUresult cuGetErrorString(CUresult error, const char **text) {
 }
 
 CUresult enter(const char *call) {
-    calling = call;
-    /* A child forked after cuInit has no use of the driver. */
+    current_call = call;
+    /* A child that was forked after cuInit cannot use the driver. */
     if (owner != getpid()) return CUDA_ERROR_NOT_INITIALIZED;
     /* The CUDA runtime unloads its code from exit handlers, whatever their order. */
     if (shut_down && strstr(call, "Unload")) return CUDA_ERROR_DEINITIALIZED;
     if (shut_down) misuse("the driver has shut down");
     pthread_mutex_lock(&lock);
-    advance();
+    run_due_work();
     return CUDA_SUCCESS;
 }
 
@@ -61,15 +61,15 @@ uint64_t now(void) {
     return time.tv_sec * 1000000000ull + time.tv_nsec;
 }
 
-void nap(uint64_t since) {
-    if (now() - since > LONGEST_WAIT) misuse("deadlock");
+void sleep_unlocked(uint64_t since) {
+    if (now() - since > DEADLOCK_TIMEOUT_NANOS) misuse("deadlock");
     pthread_mutex_unlock(&lock);
     usleep(50);
     if (shut_down) misuse("the driver shut down during the call");
     pthread_mutex_lock(&lock);
 }
 
-bool twins_are(const char *defect) {
+bool twins_have_defect(const char *defect) {
     const char *wanted = getenv("FAKE_CUDA_TWINS");
     return wanted && !strcmp(wanted, defect);
 }
@@ -77,7 +77,7 @@ bool twins_are(const char *defect) {
 void *create(Pool *pool) {
     size_t index = 0;
     while (index < pool->used && pool->objects[index * pool->size]) index++;
-    if (index == pool->room) misuse("too many objects of one kind: a leak?");
+    if (index == pool->capacity) misuse("too many objects of one kind: a leak?");
     if (index == pool->used) pool->used++;
     bool *alive = memset(pool->objects + index * pool->size, 0, pool->size);
     *alive = true;
@@ -89,7 +89,7 @@ bool is_from(const Pool *pool, const void *handle) {
     return offset < pool->used * pool->size && offset % pool->size == 0;
 }
 
-void *live(const Pool *pool, void *handle) {
-    if (!is_from(pool, handle) || !*(bool *)handle) misuse(pool->dead);
+void *checked(const Pool *pool, void *handle) {
+    if (!is_from(pool, handle) || !*(bool *)handle) misuse(pool->stale_handle_message);
     return handle;
 }

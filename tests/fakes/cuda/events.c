@@ -6,11 +6,13 @@ enum { BIAS_NANOS = 2700 };
 typedef struct CUevent_st {
     bool alive;
     Context *context;
-    /* Only its latest recording counts. */
+    /* `recorded` numbers the calls of cuEventRecord. `reached` and `time` are set when a stream reaches the latest one.
+     * */
     uint64_t recorded, reached, time;
-    /* A stream waits for the recording that was the latest then. */
+    /* The highest recording that any stream has reached. cuStreamWaitEvent waits for the one that was the latest at its
+     * call. */
     uint64_t passed;
-    /* For another process's: the word that is set once that has recorded it. */
+    /* For an IPC event: a word that is set once the other process has recorded it. */
     const volatile uint32_t *foreign;
     bool destroyed;
 } Event;
@@ -28,12 +30,12 @@ int live_events(void) {
 }
 
 static CUresult state_of(Event *event) {
-    if (((Event *)live(&events, event))->destroyed) misuse(events.dead);
+    if (((Event *)checked(&events, event))->destroyed) misuse(events.stale_handle_message);
     return event->context->fault ?: event->reached == event->recorded ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
 static bool reach(Work *work, Stream *stream) {
-    Event *event = live(&events, (void *)work->to);
+    Event *event = checked(&events, (void *)work->to);
     stream->clock += BIAS_NANOS;
     if (work->value > event->passed) event->passed = work->value;
     if (work->value == event->recorded) event->reached = work->value, event->time = stream->clock;
@@ -49,11 +51,11 @@ CUresult cuEventCreate(CUevent *event, unsigned) {
 /* Streams may still have work that names it, so its handle is not given out again. */
 CUresult cuEventDestroy_v2(CUevent event) {
     ENTER;
-    ((Event *)live(&events, event))->destroyed = true;
+    ((Event *)checked(&events, event))->destroyed = true;
     return CUDA_SUCCESS;
 }
 
-/* The handle starts with the address of the word. */
+/* A test's IPC handle starts with the address of the `foreign` word. */
 CUresult cuIpcOpenEventHandle(CUevent *event, CUipcEventHandle handle) {
     ENTER;
     (*event = create(&events))->context = current();
@@ -63,25 +65,25 @@ CUresult cuIpcOpenEventHandle(CUevent *event, CUipcEventHandle handle) {
 
 WITH_STREAM(cuEventRecord, _ptsz, (CUevent event, CUstream handle),
     Stream *stream = stream_of(handle, per_thread);
-    live(&events, event);
+    checked(&events, event);
     if (event->context != stream->context) misuse("the event is of another context");
-    return enqueue(stream, (Work){reach, .to = (uintptr_t)event, .value = ++event->recorded, .is_brief = true});
+    return enqueue(stream, (Work){reach, .to = (uintptr_t)event, .value = ++event->recorded, .is_short = true});
 )
 
 static bool is_reached(Work *work, Stream *) {
-    const Event *event = live(&events, (void *)work->to);
+    const Event *event = checked(&events, (void *)work->to);
     return event->foreign ? *event->foreign : event->passed >= work->value;
 }
 
 WITH_STREAM(cuStreamWaitEvent, _ptsz, (CUstream handle, CUevent event, unsigned),
-    Work work = {is_reached, .to = (uintptr_t)event, .value = ((Event *)live(&events, event))->recorded};
-    work.is_brief = !event->foreign;
+    Work work = {is_reached, .to = (uintptr_t)event, .value = ((Event *)checked(&events, event))->recorded};
+    work.is_short = !event->foreign;
     return enqueue(stream_of(handle, per_thread), work);
 )
 
 CUresult cuEventQuery(CUevent event) {
     ENTER;
-    unsafe_in_capture();
+    forbid_during_capture();
     return state_of(event);
 }
 

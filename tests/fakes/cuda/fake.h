@@ -1,17 +1,17 @@
 /* A stand-in for libcuda.so.1, compiled against NVIDIA's own header.
  *
- * It loads real cubins and runs the kernels of tests/hosts/kernels.cu as C functions, some time
- * after their launch and in stream order. Only host functions get a thread: work advances
- * whenever the driver is called. A load waits for the GPU's streams, and copies to the host share one engine.
- * Where the real driver would crash, hang or spoil a capture, it aborts and says why.
+ * It loads real cubins, and runs the kernels of tests/hosts/kernels.cu as C functions. Each stream is a queue of work
+ * with due times. There is no GPU thread: every call of the driver first runs the work that is due, in stream order.
+ * Only host functions get a thread. A load waits for the GPU's streams, and copies to the host share one engine.
+ * Where the real driver would crash, hang or invalidate a capture, it aborts and says why.
  *
  *   FAKE_CUDA_GPUS   compute capabilities, such as "90,80". UUIDs are those of the fake NVML's GPUs 1, 2...
  *   FAKE_CUDA_CUBIN  the cubin that every fatbin unpacks to and all PTX compiles to
  *   FAKE_CUDA_MICROS each kernel takes this long, by the wall clock too
  *   FAKE_CUDA_LAZY   a function is loaded at its first use, which waits for the GPU as a module's load does
- *   FAKE_CUDA_NARROW_QUERY  the legacy stream answers only for itself
+ *   FAKE_CUDA_NARROW_QUERY  a query of the legacy stream ignores the work of blocking streams
  *   FAKE_CUDA_LOG    a file that gets a line for each launch: see launches.c
- *   FAKE_CUDA_TWINS  what goes wrong with twins: "unloadable", "unlaunchable", "spoiled" or "faulty",
+ *   FAKE_CUDA_TWINS  what goes wrong with twins: "unloadable", "unlaunchable", "spoiled" (invalid counts) or "faulty",
  *                    and for the kernels of `doctor`, "miscounting" or "harmful", or for one of them alone,
  *                    "careless" or "harmful_if_crowded"
  */
@@ -37,25 +37,28 @@ enum { MAX_PARAMETERS = 8, MAX_ARGUMENT_BYTES = 128, MAX_SYMBOLS = 48, MAX_NODES
     if (entered) return entered
 CUresult enter(const char *call);
 void leave(const CUresult *entered);
-/* Lets other threads in until the condition holds. */
-#define WAIT_UNTIL(condition) for (uint64_t since = now(); advance(), !(condition);) nap(since)
-void nap(uint64_t since);
+/* Polls the condition, and releases the driver's lock between polls. Aborts if it seems to be a deadlock. */
+#define WAIT_UNTIL(condition) for (uint64_t since = now(); run_due_work(), !(condition);) sleep_unlocked(since)
+void sleep_unlocked(uint64_t since);
 uint64_t now(void);
 _Noreturn void misuse(const char *what);
-bool twins_are(const char *defect);
+bool twins_have_defect(const char *defect);
 
-/* The objects behind one kind of handle. Each starts with `bool alive`. A freed handle is given out again. */
+/* An object pool for one kind of handle. Each object starts with `bool alive`. Freed handles are reused, as the real
+ * driver's are. */
 typedef struct {
-    const char *dead;
+    const char *stale_handle_message;
     char *objects;
-    size_t size, room, used;
+    size_t size, capacity, used;
 } Pool;
-#define POOL(name, Type, room) Pool name = {"a dead handle among " #name, (char *)(Type[room]){}, sizeof(Type), room, 0}
+#define POOL(name, Type, capacity) \
+    Pool name = {"a dead handle among " #name, (char *)(Type[capacity]){}, sizeof(Type), capacity, 0}
 #define EACH(Type, it, pool) \
     for (Type *it = (Type *)pool.objects; it < (Type *)pool.objects + pool.used; it++) if (it->alive)
 void *create(Pool *pool);
 bool is_from(const Pool *pool, const void *handle);
-void *live(const Pool *pool, void *handle);
+/* Returns the handle, or aborts if it is not a live object of this pool. */
+void *checked(const Pool *pool, void *handle);
 
 /* devices.c and contexts.c */
 
@@ -68,10 +71,10 @@ typedef struct CUctx_st {
     CUresult fault;
     /* For a green context: the primary one, which owns its memory and modules. */
     struct CUctx_st *parent;
-    /* The threads that wait to load code, and keep launches out meanwhile. */
+    /* How many threads are waiting to load code. Launches block while there are any. */
     int loaders;
-    /* When its copy engine will be free. */
-    uint64_t engine_free;
+    /* When its copy engine will have finished the copies that it has accepted. */
+    uint64_t copy_engine_free_at;
 } Context;
 
 int device_count(void);
@@ -146,11 +149,11 @@ Module *add_module(Context *context, const Cubin *cubin, Library *library);
 void end_module(Module *module);
 void *variable(Module *module, const char *name, size_t *bytes);
 Function *function_of(Module *module, const Code *code);
-/* What a load does first. */
+/* Waits until the GPU is idle and blocks launches meanwhile, as a load of code does. */
 void await_gpu(Context *context);
 void load_function(Function *function);
 bool is_kernel(const void *handle);
-/* What a `CUfunction` or a `CUkernel` means in a context. */
+/* The function that a `CUfunction` or a `CUkernel` refers to in a context. */
 Function *resolve(void *handle, Context *context);
 int blocks_per_sm(const Function *function, int threads, size_t shared_bytes);
 
@@ -169,27 +172,27 @@ CUresult take_arguments(Launch *launch, void **parameters, void **extra);
 CUresult submit(Stream *stream, const Launch *launch);
 /* How many parameters a kernel has in its source. */
 int declared_parameters(const char *name);
-/* What FAKE_CUDA_MICROS says, in nanoseconds, or 0. */
-uint64_t paced_nanos(void);
+/* FAKE_CUDA_MICROS in nanoseconds, or 0 if it is not set. */
+uint64_t configured_nanos(void);
 uint64_t nanos_of(const Launch *launch);
-/* What it takes by the wall clock. */
+/* How long the launch takes by the wall clock. For most it is 0, and only the GPU's clock advances. */
 uint64_t wall_nanos_of(const Launch *launch);
-/* False if it is still waiting. */
+/* Returns false if the kernel is spinning, and must be run again later. */
 bool run_kernel(const Launch *launch, uint64_t *clock);
 
 /* streams.c and events.c */
 
 typedef struct Work {
-    /* False if it cannot end yet. */
+    /* Returns false if the work cannot finish yet, and must be run again later. */
     bool (*run)(struct Work *work, Stream *stream);
     Launch launch;
     CUdeviceptr to, from;
     size_t bytes;
     uint64_t value, due;
-    /* It may be done before its call returns. */
-    bool is_prompt;
-    /* It takes microseconds once the work before it is done, in its own stream and in those that it waits for. */
-    bool is_brief;
+    /* It has no launch latency, and may finish before its call returns. */
+    bool starts_at_once;
+    /* It takes only microseconds by itself, so a load may safely wait for it. */
+    bool is_short;
     struct Work *next;
 } Work;
 
@@ -206,13 +209,13 @@ struct CUstream_st {
 
 Stream *stream_of(CUstream handle, bool per_thread);
 CUresult enqueue(Stream *stream, Work work);
-void advance(void);
+void run_due_work(void);
 bool is_idle(CUdevice device);
-/* Whether any GPU has work that a load could wait long for. */
-bool any_lasting_work(void);
+/* Whether any GPU has work that is not `is_short`, for which a load could wait a long time. */
+bool any_long_work(void);
 bool any_capture(void);
-/* For the calls that a capture in global mode forbids to every thread. */
-void unsafe_in_capture(void);
+/* Aborts if a capture in global mode forbids this thread's call. */
+void forbid_during_capture(void);
 void end_streams(Context *context);
 void end_events(Context *context);
 int live_events(void);
@@ -230,8 +233,8 @@ void count_in_window(const Launch *launch, const Context *context);
 
 CUresult fake_window_edge(CUcontext context, bool opens, uint64_t *counted);
 
-/* What is left in the driver: bytes of memory, modules and events. */
-void fake_leftovers(size_t counts[3]);
+/* The driver's resources that are still allocated, for leak checks. */
+void fake_leftovers(size_t *bytes, size_t *module_count, size_t *event_count);
 
 /* Defines an entry point and its variant for per-thread default streams. The body can read `per_thread`. */
 #define WITH_STREAM(name, suffix, parameters, ...) \

@@ -3,11 +3,11 @@
 
 POOL(functions, Function, 512);
 
-/* These calls take no `CUkernel`, and say so. */
+/* These calls reject a `CUkernel` with an error. */
 #define ENTER_WITH(function) \
     ENTER; \
     if (is_kernel(function)) return CUDA_ERROR_INVALID_HANDLE; \
-    live(&functions, function)
+    checked(&functions, function)
 
 Function *function_of(Module *module, const Code *code) {
     EACH(Function, function, functions) if (function->code == code) return function;
@@ -27,16 +27,16 @@ void load_function(Function *function) {
     function->loaded = true;
 }
 
-static int least(int a, int b) { return a < b ? a : b; }
+static int min(int a, int b) { return a < b ? a : b; }
 
 /* Hopper's limits. */
 int blocks_per_sm(const Function *function, int threads, size_t shared_bytes) {
-    int most_shared = function->attributes[CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES];
-    if (threads < 1 || threads > 1024 || shared_bytes > (size_t)most_shared) return 0;
+    int max_shared = function->attributes[CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES];
+    if (threads < 1 || threads > 1024 || shared_bytes > (size_t)max_shared) return 0;
     int warps_by_registers = 16384 / ((function->code->registers + 7) / 8 * 256) * 4;
-    int by_warps = least(64, warps_by_registers) / ((threads + 31) / 32);
+    int by_warps = min(64, warps_by_registers) / ((threads + 31) / 32);
     int carveout = function->cache == CU_FUNC_CACHE_PREFER_L1 && shared_bytes < 63 << 10 ? 64 << 10 : 228 << 10;
-    return least(least(32, by_warps), carveout / (shared_bytes + 1024));
+    return min(min(32, by_warps), carveout / (shared_bytes + 1024));
 }
 
 _Atomic long fake_occupancy_queries;

@@ -22,7 +22,7 @@ typedef struct CUgraph_st {
     bool alive;
     size_t count;
     Node *nodes[MAX_NODES];
-    /* It holds one reference, to one object at most. */
+    /* The user object that it holds a reference to. The fake supports only one. */
     CUuserObject object;
 } Graph;
 
@@ -38,7 +38,7 @@ static POOL(executables, Executable, 32);
 
 static POOL(objects, UserObject, 16);
 
-static void hold(Graph *graph, UserObject *object) {
+static void set_user_object(Graph *graph, UserObject *object) {
     UserObject *before = graph->object;
     if ((graph->object = object)) object->references++;
     if (before && --before->references == 0) before->alive = false, before->destroy(before->data);
@@ -53,7 +53,7 @@ CUresult cuUserObjectCreate(CUuserObject *object, void *data, CUhostFn destroy, 
 CUresult cuGraphRetainUserObject(CUgraph graph, CUuserObject object, unsigned count, unsigned flags) {
     ENTER;
     if (count != 1 || flags != CU_GRAPH_USER_OBJECT_MOVE) return CUDA_ERROR_NOT_SUPPORTED;
-    hold(live(&graphs, graph), live(&objects, object));
+    set_user_object(checked(&graphs, graph), checked(&objects, object));
     object->references--;
     return CUDA_SUCCESS;
 }
@@ -61,7 +61,7 @@ CUresult cuGraphRetainUserObject(CUgraph graph, CUuserObject object, unsigned co
 Graph *new_graph(void) { return create(&graphs); }
 
 static Node *add_node(Graph *graph, Node node) {
-    if (((Graph *)live(&graphs, graph))->count == MAX_NODES) misuse("too many nodes");
+    if (((Graph *)checked(&graphs, graph))->count == MAX_NODES) misuse("too many nodes");
     node.alive = true;
     return graph->nodes[graph->count++] = memcpy(create(&nodes), &node, sizeof node);
 }
@@ -71,9 +71,9 @@ void add_launch(Graph *graph, const Launch *launch) {
 }
 
 static Graph *copy_of(Graph *graph) {
-    live(&graphs, graph);
+    checked(&graphs, graph);
     Graph *copy = new_graph();
-    hold(copy, graph->object);
+    set_user_object(copy, graph->object);
     for (size_t i = 0; i < graph->count; i++) {
         Node *node = add_node(copy, *graph->nodes[i]);
         node->source = graph->nodes[i];
@@ -87,7 +87,7 @@ static void destroy(Graph *graph) {
         if (graph->nodes[i]->inner) destroy(graph->nodes[i]->inner);
         graph->nodes[i]->alive = false;
     }
-    hold(graph, NULL);
+    set_user_object(graph, NULL);
     graph->alive = false;
 }
 
@@ -108,7 +108,7 @@ CUresult cuGraphCreate(CUgraph *graph, unsigned) {
 
 CUresult cuGraphDestroy(CUgraph graph) {
     ENTER;
-    destroy(live(&graphs, graph));
+    destroy(checked(&graphs, graph));
     return CUDA_SUCCESS;
 }
 
@@ -133,7 +133,7 @@ CUresult cuGraphAddNode_v2(CUgraphNode *node, CUgraph graph, const CUgraphNode *
 
 CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode *list, size_t *count) {
     ENTER;
-    live(&graphs, graph);
+    checked(&graphs, graph);
     if (!list || *count > graph->count) *count = graph->count;
     if (list) memcpy(list, graph->nodes, *count * sizeof *list);
     return CUDA_SUCCESS;
@@ -142,7 +142,7 @@ CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode *list, size_t *count) {
 /* Each node follows the one before it. */
 CUresult cuGraphGetEdges_v2(CUgraph graph, CUgraphNode *from, CUgraphNode *to, CUgraphEdgeData *, size_t *count) {
     ENTER;
-    size_t nodes = ((Graph *)live(&graphs, graph))->count;
+    size_t nodes = ((Graph *)checked(&graphs, graph))->count;
     *count = nodes ? nodes - 1 : 0;
     for (size_t i = 0; from && i < *count; i++) from[i] = graph->nodes[i], to[i] = graph->nodes[i + 1];
     return CUDA_SUCCESS;
@@ -150,11 +150,11 @@ CUresult cuGraphGetEdges_v2(CUgraph graph, CUgraphNode *from, CUgraphNode *to, C
 
 CUresult cuGraphNodeGetType(CUgraphNode node, CUgraphNodeType *type) {
     ENTER;
-    *type = ((Node *)live(&nodes, node))->type;
+    *type = ((Node *)checked(&nodes, node))->type;
     return CUDA_SUCCESS;
 }
 
-static bool is_a(CUgraphNodeType type, Node *node) { return ((Node *)live(&nodes, node))->type == type; }
+static bool is_a(CUgraphNodeType type, Node *node) { return ((Node *)checked(&nodes, node))->type == type; }
 
 CUresult cuGraphChildGraphNodeGetGraph(CUgraphNode node, CUgraph *graph) {
     ENTER;
@@ -196,7 +196,7 @@ CUresult cuGraphInstantiateWithParams(CUgraphExec *executable, CUgraph graph, CU
     return instantiate(executable, graph);
 }
 
-static Graph *graph_of(Executable *executable) { return ((Executable *)live(&executables, executable))->copy; }
+static Graph *graph_of(Executable *executable) { return ((Executable *)checked(&executables, executable))->copy; }
 
 CUresult cuGraphExecDestroy(CUgraphExec executable) {
     ENTER;
@@ -219,19 +219,19 @@ WITH_STREAM(cuGraphLaunch, _ptsz, (CUgraphExec executable, CUstream stream),
     return run(graph_of(executable), stream_of(stream, per_thread));
 )
 
-static bool are_alike(const Graph *one, const Graph *other) {
-    bool alike = one->count == other->count;
-    for (size_t i = 0; alike && i < one->count; i++) {
+static bool have_same_topology(const Graph *one, const Graph *other) {
+    bool same = one->count == other->count;
+    for (size_t i = 0; same && i < one->count; i++) {
         const Node *a = one->nodes[i], *b = other->nodes[i];
-        alike = a->type == b->type && (!a->inner || are_alike(a->inner, b->inner));
+        same = a->type == b->type && (!a->inner || have_same_topology(a->inner, b->inner));
     }
-    return alike;
+    return same;
 }
 
 /* Nodes that were disabled stay so. */
 static CUresult update(Graph *graph, Graph *model) {
-    if (!are_alike(graph, live(&graphs, model))) return CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE;
-    hold(graph, model->object);
+    if (!have_same_topology(graph, checked(&graphs, model))) return CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE;
+    set_user_object(graph, model->object);
     for (size_t i = 0; i < graph->count; i++) {
         graph->nodes[i]->launch = model->nodes[i]->launch;
         if (graph->nodes[i]->inner) update(graph->nodes[i]->inner, model->nodes[i]->inner);
@@ -239,16 +239,16 @@ static CUresult update(Graph *graph, Graph *model) {
     return CUDA_SUCCESS;
 }
 
-static Node *copy_in(const Graph *graph, Node *source) {
+static Node *find_copy(const Graph *graph, Node *source) {
     for (size_t i = 0; i < graph->count; i++) {
         Node *node = graph->nodes[i];
-        if (node->source == source || (node->inner && (node = copy_in(node->inner, source)))) return node;
+        if (node->source == source || (node->inner && (node = find_copy(node->inner, source)))) return node;
     }
     return NULL;
 }
 
-static Node *made_from(Node *source, Executable *executable) {
-    Node *copy = copy_in(graph_of(executable), live(&nodes, source));
+static Node *executable_node(Node *source, Executable *executable) {
+    Node *copy = find_copy(graph_of(executable), checked(&nodes, source));
     if (!copy) misuse("the node is not in the graph");
     return copy;
 }
@@ -260,20 +260,20 @@ CUresult cuGraphExecUpdate_v2(CUgraphExec executable, CUgraph graph, CUgraphExec
 
 CUresult cuGraphExecChildGraphNodeSetParams(CUgraphExec executable, CUgraphNode node, CUgraph graph) {
     ENTER;
-    return update(made_from(node, executable)->inner, graph);
+    return update(executable_node(node, executable)->inner, graph);
 }
 
 CUresult cuGraphExecKernelNodeSetParams(CUgraphExec executable, CUgraphNode node,
                                         const CUDA_KERNEL_NODE_PARAMS_v1 *it) {
     ENTER;
-    made_from(node, executable)->launch = LAUNCH_OF(it, it->func);
+    executable_node(node, executable)->launch = LAUNCH_OF(it, it->func);
     return CUDA_SUCCESS;
 }
 
 CUresult cuGraphExecKernelNodeSetParams_v2(CUgraphExec executable, CUgraphNode node,
                                            const CUDA_KERNEL_NODE_PARAMS *it) {
     ENTER;
-    made_from(node, executable)->launch = LAUNCH_OF(it, it->func ?: (void *)it->kern);
+    executable_node(node, executable)->launch = LAUNCH_OF(it, it->func ?: (void *)it->kern);
     executable->changes++;
     return CUDA_SUCCESS;
 }
@@ -283,13 +283,13 @@ int fake_changes_of(CUgraphExec executable) { return executable->changes; }
 
 CUresult cuGraphExecNodeSetParams(CUgraphExec executable, CUgraphNode node, CUgraphNodeParams *it) {
     ENTER;
-    if (it->type == CU_GRAPH_NODE_TYPE_GRAPH) return update(made_from(node, executable)->inner, it->graph.graph);
-    made_from(node, executable)->launch = LAUNCH_OF(&it->kernel, it->kernel.func ?: (void *)it->kernel.kern);
+    if (it->type == CU_GRAPH_NODE_TYPE_GRAPH) return update(executable_node(node, executable)->inner, it->graph.graph);
+    executable_node(node, executable)->launch = LAUNCH_OF(&it->kernel, it->kernel.func ?: (void *)it->kernel.kern);
     return CUDA_SUCCESS;
 }
 
 CUresult cuGraphNodeSetEnabled(CUgraphExec executable, CUgraphNode node, unsigned enabled) {
     ENTER;
-    made_from(node, executable)->disabled = !enabled;
+    executable_node(node, executable)->disabled = !enabled;
     return CUDA_SUCCESS;
 }

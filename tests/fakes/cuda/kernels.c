@@ -7,10 +7,10 @@
 
 enum { NANOS = 16000, COUNTING_SLOWDOWN = 3 };
 static const uint64_t COUNTS_PER_WARP[] = {10, 320, 8, 4, 5, 1};
-/* Those of `known_counts` over 1,000 rounds, by its listing from CUDA 13.0. */
+/* The counts of `known_counts` over 1,000 rounds, from its CUDA 13.0 listing. */
 static const uint64_t KNOWN_COUNTS[] = {23 + 4 * 1000, 27 * 32 + 4 * 999 * 16, 36, 8, 1000, 1};
-/* The first record of sass/src/results.rs. */
-enum { SPOILED = 6, PROBED_BLOCKS = 7, NOT_FIRST_START = 0, LAST_END = 1, LONG_LIVES = 3, COUNT_SHIFT = 38 };
+/* The layout of a record, as in sass/src/results.rs. Only the first SM's record is written. */
+enum { INVALID = 6, PROBED_BLOCKS = 7, NOT_FIRST_START = 0, LAST_END = 1, LONG_LIVES = 3, COUNT_SHIFT = 38 };
 
 #define ARGUMENT(Type, index) (*(const Type *)(launch->arguments + launch->function->code->parameters[index].offset))
 #define TARGET(Type, index) (*(Type *)memory_at(ARGUMENT(CUdeviceptr, index), sizeof(Type)))
@@ -39,22 +39,22 @@ static bool stateful(const Launch *launch) {
     return true;
 }
 
-/* Of the command's kernels.ptx, for the threads that `doctor` looks at. */
+/* The kernel of that name in the agent's kernels.ptx. Only the threads whose output `doctor` checks are run. */
 static bool known_counts(const Launch *launch) {
-    enum { UPPER_HALF = 1 << 23, LOOKED_AT = 61 };
+    enum { UPPER_HALF = 1 << 23, CHECKED_STRIDE = 61 };
     uint32_t *words = memory_at(ARGUMENT(CUdeviceptr, 0), 2 * UPPER_HALF * sizeof *words);
-    for (uint32_t i = 0; i < product(launch->grid) * product(launch->block); i += LOOKED_AT) {
+    for (uint32_t i = 0; i < product(launch->grid) * product(launch->block); i += CHECKED_STRIDE) {
         uint32_t value = words[UPPER_HALF + 8 * i] + i;
         for (uint32_t left = i & 16 ? ARGUMENT(unsigned, 1) : 1; left; left--) value = value * value + left;
-        words[i] = value + (launch->function->code->role != ORIGINAL && twins_are("harmful"));
+        words[i] = value + (launch->function->code->role != ORIGINAL && twins_have_defect("harmful"));
     }
     return true;
 }
 
-/* The other kernels of the self-test, by the start of their names: each warp's sectors, ideal ones and splits. */
+/* The self-test's other kernels, by the start of their names, with each warp's counts. */
 static const struct Case {
     const char *name;
-    uint64_t sectors, ideal, splits;
+    uint64_t sectors, ideal, divergent_branches;
 } CASES[] = {
     {"case_strided", 36, 8, 0},     {"case_widths", 31, 31, 0},   {"case_offsets", 11, 10, 0},
     {"case_predicated", 9, 7, 0},   {"case_atomics", 24, 24, 0},  {"case_generic", 8, 8, 0},
@@ -86,7 +86,7 @@ static bool crash(const Launch *launch) {
     return true;
 }
 
-/* The last stands for all other names. */
+/* The last row is the default for any other name. */
 static const struct Source {
     const char *name;
     int parameters;
@@ -106,56 +106,56 @@ static const struct Source *source_of(const char *name) {
 
 int declared_parameters(const char *name) { return source_of(name)->parameters; }
 
-static void raise_to(uint64_t *word, uint64_t value) { *word = *word > value ? *word : value; }
+static void store_max(uint64_t *word, uint64_t value) { *word = *word > value ? *word : value; }
 
-uint64_t paced_nanos(void) { return 1000 * atoll(getenv("FAKE_CUDA_MICROS") ?: "0"); }
+uint64_t configured_nanos(void) { return 1000 * atoll(getenv("FAKE_CUDA_MICROS") ?: "0"); }
 
 /* A partial twin's last argument has the address of its results, and then the limit of a block's hash. */
 static uint64_t probed_blocks(const Launch *launch) {
-    typedef struct { uint64_t results; uint32_t limit, salt; } Last;
+    typedef struct { uint64_t results; uint32_t limit, salt; } PartialArgument;
     const Code *code = launch->function->code;
     if (code->role != PARTIAL_TWIN) return code->role == COUNTING_TWIN ? product(launch->grid) : 0;
-    Last last = ARGUMENT(Last, code->parameter_count - 1);
+    PartialArgument last = ARGUMENT(PartialArgument, code->parameter_count - 1);
     return (product(launch->grid) * (last.limit + 1ull) + last.salt) >> 32;
 }
 
 static bool is_busy(const Launch *launch) { return !strcmp(launch->function->code->name, "busy"); }
 
-uint64_t wall_nanos_of(const Launch *launch) { return is_busy(launch) || paced_nanos() ? nanos_of(launch) : 0; }
+uint64_t wall_nanos_of(const Launch *launch) { return is_busy(launch) || configured_nanos() ? nanos_of(launch) : 0; }
 
 uint64_t nanos_of(const Launch *launch) {
-    uint64_t nanos = is_busy(launch) ? 1000ull * ARGUMENT(unsigned, 0) : paced_nanos() ?: NANOS;
+    uint64_t nanos = is_busy(launch) ? 1000ull * ARGUMENT(unsigned, 0) : configured_nanos() ?: NANOS;
     return nanos + nanos * (COUNTING_SLOWDOWN - 1) * probed_blocks(launch) / product(launch->grid);
 }
 
-/* Like the probes, it adds to what is there. */
+/* Writes a twin's results. Like real probes, it adds to what the record holds. */
 static void report(const Launch *launch, uint64_t start) {
     const Code *code = launch->function->code;
     CUdeviceptr address = ARGUMENT(CUdeviceptr, code->parameter_count - 1);
     uint64_t *record = memory_at(address, (PROBED_BLOCKS + 1) * sizeof *record);
-    uint64_t in_a_block = (product(launch->block) + 31) / 32, warps = product(launch->grid) * in_a_block;
+    uint64_t warps_per_block = (product(launch->block) + 31) / 32, warps = product(launch->grid) * warps_per_block;
     if (code->role == TIMING_TWIN) {
         record[LONG_LIVES] += warps << COUNT_SHIFT | (warps < 64 ? warps : 64) * nanos_of(launch);
-        raise_to(&record[NOT_FIRST_START], ~start);
-        raise_to(&record[LAST_END], start + nanos_of(launch));
+        store_max(&record[NOT_FIRST_START], ~start);
+        store_max(&record[LAST_END], start + nanos_of(launch));
         return;
     }
     const struct Case *known = case_of(code->name);
-    bool is_careless = twins_are("careless") && !strcmp(code->name, "case_atomics");
+    bool is_careless = twins_have_defect("careless") && !strcmp(code->name, "case_atomics");
     const uint64_t *of_case =
-        known ? (uint64_t[]){10, 320, known->sectors - is_careless, known->ideal, 5, known->splits} : NULL;
-    bool is_known = source_of(code->name)->run == known_counts && !twins_are("miscounting");
-    for (int i = 0; i < SPOILED; i++)
-        record[i] += (is_known ? KNOWN_COUNTS : of_case ?: COUNTS_PER_WARP)[i] * probed_blocks(launch) * in_a_block;
-    record[SPOILED] += twins_are("spoiled");
+        known ? (uint64_t[]){10, 320, known->sectors - is_careless, known->ideal, 5, known->divergent_branches} : NULL;
+    bool is_known = source_of(code->name)->run == known_counts && !twins_have_defect("miscounting");
+    const uint64_t *counts = is_known ? KNOWN_COUNTS : of_case ?: COUNTS_PER_WARP;
+    for (int i = 0; i < INVALID; i++) record[i] += counts[i] * probed_blocks(launch) * warps_per_block;
+    record[INVALID] += twins_have_defect("spoiled");
     if (code->role == PARTIAL_TWIN) record[PROBED_BLOCKS] += probed_blocks(launch);
 }
 
 bool run_kernel(const Launch *launch, uint64_t *clock) {
-    const Code *code = ((Function *)live(&functions, launch->function))->code;
-    if (code->role != ORIGINAL && twins_are("faulty")) return crash(launch);
+    const Code *code = ((Function *)checked(&functions, launch->function))->code;
+    if (code->role != ORIGINAL && twins_have_defect("faulty")) return crash(launch);
     if (!source_of(code->name)->run(launch)) return false;
-    if (code->role != ORIGINAL && twins_are("harmful_if_crowded") && !strcmp(code->name, "case_calls_crowded"))
+    if (code->role != ORIGINAL && twins_have_defect("harmful_if_crowded") && !strcmp(code->name, "case_calls_crowded"))
         TARGET(uint64_t, 0)++;
     if (code->role != ORIGINAL) report(launch, *clock);
     *clock += nanos_of(launch);

@@ -58,7 +58,7 @@ static CUresult launch_on(Stream *stream, CUfunction handle, Launch launch, void
     const Function *function = launch.function = resolve(handle, stream->context);
     bool is_twin = function->code->role != ORIGINAL;
     if (is_twin && stream->capture) misuse("a twin is being captured");
-    if (is_twin && twins_are("unlaunchable")) return CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES;
+    if (is_twin && twins_have_defect("unlaunchable")) return CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES;
     if (function->module->context != owner_of(stream->context)) return CUDA_ERROR_INVALID_HANDLE;
     if (!launch.grid[0] || !launch.grid[1] || !launch.grid[2]) return CUDA_ERROR_INVALID_VALUE;
     if (!blocks_per_sm(function, launch.block[0] * launch.block[1] * launch.block[2], launch.shared_bytes))

@@ -11,7 +11,7 @@ static POOL(libraries, Library, 32);
 static POOL(kernels, Kernel, 256);
 
 static Module *module_of(Library *library, Context *context) {
-    live(&libraries, library);
+    checked(&libraries, library);
     EACH(Module, module, modules) if (module->library == library && module->context == owner_of(context)) return module;
     return add_module(context, &library->cubin, library);
 }
@@ -26,8 +26,8 @@ static Kernel *kernel_of(Library *library, int index) {
 bool is_kernel(const void *handle) { return is_from(&kernels, handle); }
 
 Function *resolve(void *handle, Context *context) {
-    if (!is_kernel(handle)) return live(&functions, handle);
-    Kernel *kernel = live(&kernels, handle);
+    if (!is_kernel(handle)) return checked(&functions, handle);
+    Kernel *kernel = checked(&kernels, handle);
     Module *module = module_of(kernel->library, context);
     return function_of(module, &module->cubin.kernels[kernel->index]);
 }
@@ -56,7 +56,7 @@ CUresult cuLibraryLoadFromFile(CUlibrary *library, const char *path, CUjit_optio
 
 CUresult cuLibraryUnload(CUlibrary library) {
     ENTER;
-    live(&libraries, library);
+    checked(&libraries, library);
     EACH(Module, module, modules) {
         if (module->library != library) continue;
         WAIT_UNTIL(is_idle(module->context->device));
@@ -70,17 +70,17 @@ CUresult cuLibraryUnload(CUlibrary library) {
 
 CUresult cuLibraryGetKernel(CUkernel *kernel, CUlibrary library, const char *name) {
     ENTER;
-    live(&libraries, library);
+    checked(&libraries, library);
     int index = find_kernel(&library->cubin, name);
     if (index < 0) return CUDA_ERROR_NOT_FOUND;
     *kernel = kernel_of(library, index);
     return CUDA_SUCCESS;
 }
 
-CUresult cuLibraryEnumerateKernels(CUkernel *list, unsigned room, CUlibrary library) {
+CUresult cuLibraryEnumerateKernels(CUkernel *list, unsigned capacity, CUlibrary library) {
     ENTER;
-    live(&libraries, library);
-    for (int i = 0; i < library->cubin.kernel_count && i < (int)room; i++) list[i] = kernel_of(library, i);
+    checked(&libraries, library);
+    for (int i = 0; i < library->cubin.kernel_count && i < (int)capacity; i++) list[i] = kernel_of(library, i);
     return CUDA_SUCCESS;
 }
 
@@ -113,7 +113,7 @@ CUresult cuKernelSetCacheConfig(CUkernel kernel, CUfunc_cache preference, CUdevi
 CUresult cuKernelGetLibrary(CUlibrary *library, CUkernel kernel) {
     ENTER;
     if (!is_kernel(kernel)) return CUDA_ERROR_INVALID_HANDLE;
-    live(&kernels, kernel);
+    checked(&kernels, kernel);
     *library = kernel->library;
     return CUDA_SUCCESS;
 }

@@ -3,8 +3,8 @@
 
 #define FUTURE 14000
 
-/* The name, the version of CUDA from which it means these functions, and the functions for the
- * legacy and the per-thread default stream. Later versions come first. */
+/* A row has the name, the first version of CUDA in which it resolves to this row, and the functions for the legacy and
+ * the per-thread default stream. Later versions come first. */
 #define ENTRIES(ONE, TWO) \
     ONE(cuGetProcAddress, 12000, cuGetProcAddress_v2) \
     ONE(cuGetProcAddress, 11030, cuGetProcAddress) \
@@ -22,7 +22,7 @@
     TWO(cuStreamWaitFuture, FUTURE, cuStreamWaitFuture, cuStreamWaitFuture_ptsz) \
     TWO(cuStreamSynchronize, 2000, cuStreamSynchronize, cuStreamSynchronize_ptsz)
 
-/* A signature that no CUDA has had. It says whether its seven arguments arrived. */
+/* A signature that no CUDA version has. It succeeds only if all seven arguments arrive unchanged. */
 __attribute__((used)) static CUresult future_launch(long a, long b, long c, long d, long e, long f, long g) {
     return a == 1 && b == 2 && c == 3 && d == 4 && e == 5 && f == 6 && g == 7 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }

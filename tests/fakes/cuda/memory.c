@@ -13,7 +13,7 @@ static POOL(allocations, Allocation, 1024);
 void *allocate(Context *context, size_t bytes) {
     Allocation *allocation = create(&allocations);
     *allocation = (Allocation){true, owner_of(context), malloc(bytes), bytes};
-    /* New memory is not clear. */
+    /* New memory is filled with junk, so that nothing can rely on zeroes. */
     return memset(allocation->start, 0xAB, bytes);
 }
 
@@ -41,23 +41,23 @@ void *memory_at(CUdeviceptr address, size_t bytes) {
 
 CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t bytes) {
     ENTER;
-    unsafe_in_capture();
+    forbid_during_capture();
     *address = (uintptr_t)allocate(current(), bytes);
     return CUDA_SUCCESS;
 }
 
 CUresult cuMemHostAlloc(void **address, size_t bytes, unsigned flags) {
     ENTER;
-    unsafe_in_capture();
+    forbid_during_capture();
     *address = allocate(current(), bytes);
     return flags ? CUDA_ERROR_NOT_SUPPORTED : CUDA_SUCCESS;
 }
 
-/* Only warpmeter calls it, which may not risk a wait. */
+/* Only warpmeter calls this. The real call can wait for the GPU, so warpmeter must not make it while there is work. */
 CUresult cuMemHostRegister_v2(void *address, size_t bytes, unsigned) {
     ENTER;
-    unsafe_in_capture();
-    if (any_lasting_work()) misuse("memory is pinned, while a GPU has work");
+    forbid_during_capture();
+    if (any_long_work()) misuse("memory is pinned, while a GPU has work");
     *(Allocation *)create(&allocations) = (Allocation){true, owner_of(current()), address, bytes};
     return CUDA_SUCCESS;
 }
@@ -67,10 +67,10 @@ static bool copy(Work *work, Stream *) {
     return true;
 }
 
-/* The engine takes copies in the order in which their streams reach them. A MiB takes 50 ms, and less takes no time. */
+/* The copy engine serves copies in the order in which their streams reach them. Each whole MiB takes 50 ms. */
 static bool copy_by_engine(Work *work, Stream *stream) {
-    uint64_t *engine_free = &owner_of(stream->context)->engine_free, time = now();
-    if (!work->value) work->value = *engine_free = (*engine_free > time ? *engine_free : time) + (work->bytes >> 20) * 50000000;
+    uint64_t *free_at = &owner_of(stream->context)->copy_engine_free_at, time = now();
+    if (!work->value) work->value = *free_at = (*free_at > time ? *free_at : time) + (work->bytes >> 20) * 50000000;
     return time >= work->value && copy(work, stream);
 }
 
@@ -81,7 +81,8 @@ static bool fill(Work *work, Stream *) {
 }
 
 WITH_STREAM(cuMemsetD32Async, _ptsz, (CUdeviceptr to, unsigned value, size_t words, CUstream stream),
-    return enqueue(stream_of(stream, per_thread), (Work){fill, .to = to, .value = value, .bytes = words * 4, .is_brief = true});
+    Work work = {fill, .to = to, .value = value, .bytes = words * 4, .is_short = true};
+    return enqueue(stream_of(stream, per_thread), work);
 )
 
 WITH_STREAM(cuMemcpyDtoDAsync_v2, _ptsz, (CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream),
@@ -90,7 +91,8 @@ WITH_STREAM(cuMemcpyDtoDAsync_v2, _ptsz, (CUdeviceptr to, CUdeviceptr from, size
 
 /* Only into pinned memory: into any other, the real call waits for the stream. */
 WITH_STREAM(cuMemcpyDtoHAsync_v2, _ptsz, (void *to, CUdeviceptr from, size_t bytes, CUstream stream),
-    Work work = {copy_by_engine, .to = (uintptr_t)to, .from = from, .bytes = bytes, .is_prompt = true, .is_brief = bytes < 1 << 20};
+    Work work = {copy_by_engine, .to = (uintptr_t)to, .from = from, .bytes = bytes, .starts_at_once = true,
+                 .is_short = bytes < 1 << 20};
     return enqueue(stream_of(stream, per_thread), work);
 )
 

@@ -33,10 +33,11 @@ void await_gpu(Context *context) {
     context->loaders--;
 }
 
-/* Loading and unloading wait for the GPU. The program may choose to risk that, and warpmeter may not, on any GPU. */
+/* Loading and unloading wait for the GPU, which can deadlock. The program may take that risk. warpmeter must not, so a
+ * twin's load aborts if any GPU has long work. */
 static void await_gpu_for(const Cubin *cubin, Context *context) {
-    unsafe_in_capture();
-    if (cubin->kernels[0].role != ORIGINAL && any_lasting_work()) misuse("a twin's module, while a GPU has work");
+    forbid_during_capture();
+    if (cubin->kernels[0].role != ORIGINAL && any_long_work()) misuse("a twin's module, while a GPU has work");
     await_gpu(owner_of(context));
 }
 
@@ -45,7 +46,7 @@ static CUresult load(CUmodule *module, const void *image) {
     CUresult status = image ? read_image(&cubin, image) : CUDA_ERROR_FILE_NOT_FOUND;
     if (status) return status;
     await_gpu_for(&cubin, current());
-    if (cubin.kernels[0].role != ORIGINAL && twins_are("unloadable")) return CUDA_ERROR_INVALID_IMAGE;
+    if (cubin.kernels[0].role != ORIGINAL && twins_have_defect("unloadable")) return CUDA_ERROR_INVALID_IMAGE;
     *module = add_module(current(), &cubin, NULL);
     return CUDA_SUCCESS;
 }
@@ -75,7 +76,7 @@ CUresult cuModuleLoad(CUmodule *module, const char *path) {
 
 CUresult cuModuleUnload(CUmodule module) {
     ENTER;
-    live(&modules, module);
+    checked(&modules, module);
     await_gpu_for(&module->cubin, module->context);
     end_module(module);
     return CUDA_SUCCESS;
@@ -83,23 +84,23 @@ CUresult cuModuleUnload(CUmodule module) {
 
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
     ENTER;
-    live(&modules, module);
+    checked(&modules, module);
     int index = find_kernel(&module->cubin, name);
     if (index < 0) return CUDA_ERROR_NOT_FOUND;
     *function = function_of(module, &module->cubin.kernels[index]);
     return CUDA_SUCCESS;
 }
 
-CUresult cuModuleEnumerateFunctions(CUfunction *list, unsigned room, CUmodule module) {
+CUresult cuModuleEnumerateFunctions(CUfunction *list, unsigned capacity, CUmodule module) {
     ENTER;
-    live(&modules, module);
-    for (int i = 0; i < module->cubin.kernel_count && i < (int)room; i++)
+    checked(&modules, module);
+    for (int i = 0; i < module->cubin.kernel_count && i < (int)capacity; i++)
         list[i] = function_of(module, &module->cubin.kernels[i]);
     return CUDA_SUCCESS;
 }
 
 CUresult cuModuleGetGlobal_v2(CUdeviceptr *address, size_t *bytes, CUmodule module, const char *name) {
     ENTER;
-    *address = (uintptr_t)variable(live(&modules, module), name, bytes);
+    *address = (uintptr_t)variable(checked(&modules, module), name, bytes);
     return *address ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
 }

@@ -1,4 +1,5 @@
-/* Queues of work, and their capture. The legacy stream answers for the blocking ones, but does not wait for them. */
+/* Streams, and their capture. A query of the legacy stream covers the blocking streams, but its work does not wait for
+ * theirs. */
 #include <pthread.h>
 #include <unistd.h>
 
@@ -19,7 +20,7 @@ static Stream *add_stream(Stream stream) {
 Stream *stream_of(CUstream handle, bool per_thread) {
     if (!handle) handle = per_thread ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;
     if (handle != CU_STREAM_LEGACY && handle != CU_STREAM_PER_THREAD) {
-        if (((Stream *)live(&streams, handle))->destroyed) misuse(streams.dead);
+        if (((Stream *)checked(&streams, handle))->destroyed) misuse(streams.stale_handle_message);
         return handle;
     }
     Stream wanted = {.context = current(), .kind = LEGACY};
@@ -37,7 +38,7 @@ static bool joins_a_capture(const Stream *stream) {
     return false;
 }
 
-static Stream *uncaptured(Stream *stream) {
+static Stream *not_capturing(Stream *stream) {
     if (stream->capture || joins_a_capture(stream)) misuse("the stream is being captured");
     return stream;
 }
@@ -47,25 +48,25 @@ bool any_capture(void) {
     return false;
 }
 
-void unsafe_in_capture(void) {
+void forbid_during_capture(void) {
     EACH(Stream, it, streams)
         if (it->capture && it->captures_globally && capture_mode == CU_STREAM_CAPTURE_MODE_GLOBAL)
             misuse("it would spoil a capture");
 }
 
 CUresult enqueue(Stream *stream, Work work) {
-    if (uncaptured(stream)->context->fault) return stream->context->fault;
-    /* It comes with the time that it takes. */
-    uint64_t begins = now() + (work.is_prompt ? 0 : LATENCY_NANOS);
+    if (not_capturing(stream)->context->fault) return stream->context->fault;
+    /* On entry `work.due` is the work's duration. Adding its start makes it the time at which it ends. */
+    uint64_t begins = now() + (work.starts_at_once ? 0 : LATENCY_NANOS);
     work.due += stream->first && stream->last->due > begins ? stream->last->due : begins;
     Work *added = memcpy(malloc(sizeof work), &work, sizeof work);
     *(stream->first ? &stream->last->next : &stream->first) = added;
     stream->last = added;
-    if (work.is_prompt) advance();
+    if (work.starts_at_once) run_due_work();
     return CUDA_SUCCESS;
 }
 
-void advance(void) {
+void run_due_work(void) {
     uint64_t time = now();
     EACH(Stream, stream, streams) {
         for (Work *work; (work = stream->first) && work->due <= time; free(work)) {
@@ -81,9 +82,9 @@ bool is_idle(CUdevice device) {
     return true;
 }
 
-bool any_lasting_work(void) {
+bool any_long_work(void) {
     EACH(Stream, stream, streams)
-        for (const Work *work = stream->first; work; work = work->next) if (!work->is_brief) return true;
+        for (const Work *work = stream->first; work; work = work->next) if (!work->is_short) return true;
     return false;
 }
 
@@ -110,7 +111,7 @@ CUresult cuGreenCtxStreamCreate(CUstream *stream, CUgreenCtx green, unsigned, in
     return CUDA_SUCCESS;
 }
 
-/* Its work goes on. */
+/* Work that is already queued still runs. */
 CUresult cuStreamDestroy_v2(CUstream stream) {
     ENTER;
     stream_of(stream, false)->destroyed = true;
@@ -136,13 +137,13 @@ WITH_STREAM(cuStreamGetFlags, _ptsz, (CUstream stream, unsigned *flags),
 )
 
 WITH_STREAM(cuStreamQuery, _ptsz, (CUstream handle),
-    Stream *stream = uncaptured(stream_of(handle, per_thread));
-    unsafe_in_capture();
+    Stream *stream = not_capturing(stream_of(handle, per_thread));
+    forbid_during_capture();
     return stream->context->fault ?: has_work(stream) ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
 )
 
 WITH_STREAM(cuStreamSynchronize, _ptsz, (CUstream handle),
-    Stream *stream = uncaptured(stream_of(handle, per_thread));
+    Stream *stream = not_capturing(stream_of(handle, per_thread));
     WAIT_UNTIL(!stream->first);
     return stream->context->fault;
 )
@@ -154,7 +155,7 @@ WITH_STREAM(cuStreamWaitValue32_v2, _ptsz, (CUstream stream, CUdeviceptr address
     return enqueue(stream_of(stream, per_thread), (Work){has_reached, .from = address, .value = value});
 )
 
-/* A call that no CUDA has had, and that does the same. */
+/* A call that no CUDA version has, and so warpmeter does not know. It also waits for a value. */
 CUresult cuStreamWaitFuture(CUstream, CUdeviceptr), cuStreamWaitFuture_ptsz(CUstream, CUdeviceptr);
 WITH_STREAM(cuStreamWaitFuture, _ptsz, (CUstream stream, CUdeviceptr address),
     return enqueue(stream_of(stream, per_thread), (Work){has_reached, .from = address, .value = 1});
@@ -183,7 +184,7 @@ WITH_STREAM(cuLaunchHostFunc, _ptsz, (CUstream stream, CUhostFn function, void *
 )
 
 WITH_STREAM(cuStreamBeginCapture_v2, _ptsz, (CUstream handle, CUstreamCaptureMode mode),
-    Stream *stream = uncaptured(stream_of(handle, per_thread));
+    Stream *stream = not_capturing(stream_of(handle, per_thread));
     if (stream->kind == LEGACY) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
     stream->capture = new_graph();
     stream->captures_globally = mode == CU_STREAM_CAPTURE_MODE_GLOBAL;

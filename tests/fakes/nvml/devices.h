@@ -4,7 +4,7 @@ enum { MIG_SLOTS = 7 };
 
 nvmlReturn_t nvmlInit_v2(void) {
     Number error;
-    tally("starts");
+    count_call("starts");
     if (find("slow", 0, &error)) sleep(error);
     return find("error", 0, &error) ? (nvmlReturn_t)error : NVML_SUCCESS;
 }
@@ -22,7 +22,7 @@ nvmlReturn_t nvmlSystemGetCudaDriverVersion(int *version) {
 nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count) {
     Number value;
     while (find("hang", 0, &value)) usleep(20000);
-    tally("polls");
+    count_call("polls");
     *count = 0;
     for (int all = read_lines(), i = 0; i < all; i++) *count += field(lines[i], "gpu", &value);
     return NVML_SUCCESS;
@@ -32,7 +32,7 @@ nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device)
     Number number;
     const char *line = find("gpu", index, &number);
     if (!line) return NVML_ERROR_INVALID_ARGUMENT;
-    if (has(line, "asleep", 1)) tally("wakes");
+    if (has(line, "asleep", 1)) count_call("wakes");
     *device = (nvmlDevice_t)(uintptr_t)number;
     return has(line, "lost", 1) ? NVML_ERROR_GPU_IS_LOST : NVML_SUCCESS;
 }

@@ -1,4 +1,4 @@
-/* The description of the machine. One thread calls NVML at a time. */
+/* Parses the file that describes the machine. It has no lock, since one thread calls NVML at a time. */
 
 enum { MAX_LINES = 4096, MAX_BYTES = 1 << 18, MAX_DEVICES = 256 };
 typedef unsigned long long Number;
@@ -49,7 +49,7 @@ static int read_lines(void) {
     return count;
 }
 
-/* The line with `key`, after passing over `skip` of them. */
+/* The first line that has `key`, after `skip` such lines. */
 static const char *find(const char *key, unsigned skip, Number *value) {
     for (int count = read_lines(), i = 0; i < count; i++)
         if (field(lines[i], key, value) && skip-- == 0) return lines[i];
@@ -75,7 +75,7 @@ static nvmlReturn_t sensor(nvmlDevice_t device, const char *key, unsigned *readi
     return result;
 }
 
-static void tally(const char *ending) {
+static void count_call(const char *ending) {
     char path[4096];
     snprintf(path, sizeof path, "%s.%s", getenv("FAKE_NVML"), ending);
     int file = open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);

@@ -1,4 +1,5 @@
-/* One link of a chain of libraries. If RTLD_NEXT is taken from the wrong caller, a link finds itself. */
+/* One of a chain of libraries that each call the next. If RTLD_NEXT is resolved for the wrong caller, it finds itself.
+ * */
 #include <dlfcn.h>
 
 int chain_depth(int above) {

@@ -1,4 +1,5 @@
-/* Makes warpmeter slow wherever a fork must not catch it: while it holds the loader's list, and as it starts. */
+/* Widens the races between warpmeter and a fork: it delays warpmeter inside dl_iterate_phdr, which holds the loader's
+ * lock, and during its initialisation. */
 #include <dlfcn.h>
 #include <link.h>
 #include <stdbool.h>

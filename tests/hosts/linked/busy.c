@@ -5,14 +5,15 @@
 #include "gpu.h"
 
 static Gpu gpu;
-/* No call has anything of its own to wait for that takes nearly this long. */
-static const double HELD_UP_SECONDS = 0.4;
+/* A call that takes this long was blocked by warpmeter, since its own work is far shorter. */
+static const double STALL_SECONDS = 0.4;
 
-/* Loading a second copy of the kernels last, and looking one up only when it is needed, keeps it from being preloaded. */
-static CUmodule late;
+/* A copy of the kernels that warpmeter does not preload twins of: another copy is loaded after it, and its kernels are
+ * looked up only when they are needed. */
+static CUmodule late_module;
 
 static void start_with_late_module(void) {
-    late = start().module;
+    late_module = start().module;
     gpu = load();
 }
 
@@ -21,7 +22,7 @@ static void serve(CUfunction function, CUstream stream, int requests) {
         double before = seconds_now();
         launch(function, gpu.sum, stream, 1);
         CHECK(cuStreamSynchronize(stream));
-        if (seconds_now() - before > HELD_UP_SECONDS) printf("held up\n");
+        if (seconds_now() - before > STALL_SECONDS) printf("held up\n");
         usleep(2000);
     }
 }
@@ -30,9 +31,9 @@ static void launch_busy(CUstream stream, unsigned micros) {
     CHECK(cuLaunchKernel(function_named(gpu.module, "busy"), 1, 1, 1, 1, 1, 1, 0, stream, (void *[]){&micros}, NULL));
 }
 
-typedef CUresult Future(CUstream, CUdeviceptr);
+typedef CUresult NewerCall(CUstream, CUdeviceptr);
 
-static Future *future_call(void) {
+static NewerCall *find_newer_call(void) {
     void *found = NULL;
     if (variant_is("newer-by-name")) found = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuStreamWaitFuture");
     else if (variant_is("newer-in-scope")) found = dlsym(RTLD_DEFAULT, "cuStreamWaitFuture");
@@ -60,22 +61,22 @@ SCENARIO(serve_beside_a_wait) {
         CHECK(cuStreamWaitValue32(NULL, (CUdeviceptr)flag, 1, CU_STREAM_WAIT_VALUE_GEQ));
         CHECK(cuCtxSetCurrent(gpu.context));
     } else {
-        CHECK(future_call()(waiting, (CUdeviceptr)flag));
+        CHECK(find_newer_call()(waiting, (CUdeviceptr)flag));
     }
-    serve(function_named(late, "add_too"), serving, 100);
+    serve(function_named(late_module, "add_too"), serving, 100);
     *flag = 1;
     CHECK(cuStreamSynchronize(waiting));
-    serve(function_named(late, "add_too"), serving, atoi(arguments[1]));
+    serve(function_named(late_module, "add_too"), serving, atoi(arguments[1]));
     finish(gpu.sum);
 }
 
-static void *query_until_told(void *stop) {
+static void *query_until_stopped(void *stop) {
     CUevent event;
     CHECK(cuCtxSetCurrent(gpu.context) || cuEventCreate(&event, CU_EVENT_DISABLE_TIMING));
     while (!*(volatile Sum *)stop) {
         double before = seconds_now();
         for (int i = 0; i < 50; i++) CHECK(cuEventQuery(event));
-        if (seconds_now() - before > HELD_UP_SECONDS) printf("held up\n");
+        if (seconds_now() - before > STALL_SECONDS) printf("held up\n");
         usleep(100);
     }
     return NULL;
@@ -88,12 +89,12 @@ SCENARIO(serve_beside_a_resident_kernel) {
     Sum *stop = new_sum();
     pthread_t watchdog;
     launch(function_named(gpu.module, "await_sum"), stop, resident, 1);
-    CHECK(pthread_create(&watchdog, NULL, query_until_told, stop));
+    CHECK(pthread_create(&watchdog, NULL, query_until_stopped, stop));
     serve(gpu.add, serving, 600);
-    serve(function_named(late, "add_too"), serving, 600);
+    serve(function_named(late_module, "add_too"), serving, 600);
     *stop = 1;
     CHECK(pthread_join(watchdog, NULL) || cuStreamSynchronize(resident));
-    serve(function_named(late, "add_too"), serving, atoi(arguments[0]));
+    serve(function_named(late_module, "add_too"), serving, atoi(arguments[0]));
     finish(gpu.sum);
 }
 
@@ -126,12 +127,12 @@ SCENARIO(run_ahead) {
     for (int i = 0; i < AHEAD; i++) CHECK(cuEventCreate(&done[i], CU_EVENT_DISABLE_TIMING));
     launch_busy(stream, 5000);
     CHECK(cuStreamSynchronize(stream));
-    /* Even a host that loses its core for a while then finds the GPU busy. */
+    /* This backlog keeps the GPU busy even if the host thread is descheduled for a while. */
     for (int i = 0; i < 40; i++) launch_busy(stream, 5000);
     for (int step = 0; step < STEPS; step++) {
         double before = seconds_now();
         launch_busy(stream, 5000);
-        launch(function_named(late, "add_too"), gpu.sum, stream, 1);
+        launch(function_named(late_module, "add_too"), gpu.sum, stream, 1);
         if (variant_is("polling") || variant_is("waiting"))
             launch(function_named(gpu.module, "await_sum"), flags + step, stream, 1);
         if (variant_is("streams")) launch(gpu.add, gpu.sum, second, 1);
@@ -148,7 +149,7 @@ SCENARIO(first_launch_behind_a_long_kernel) {
     start_with_late_module();
     CUstream stream = new_stream();
     launch_busy(stream, 100000);
-    launch(function_named(late, "add_too"), gpu.sum, stream, 1);
+    launch(function_named(late_module, "add_too"), gpu.sum, stream, 1);
     finish(gpu.sum);
 }
 
@@ -176,7 +177,7 @@ SCENARIO(first_launches_beside_long_kernels) {
     CHECK(pthread_create(&other, NULL, keep_two_queued, NULL));
     for (int i = 0; i < 3; i++) {
         usleep(100000);
-        launch(function_named(late, names[i]), new_sum(), serving, 1);
+        launch(function_named(late_module, names[i]), new_sum(), serving, 1);
         CHECK(cuStreamSynchronize(serving));
     }
     CHECK(pthread_join(other, NULL));
@@ -185,13 +186,13 @@ SCENARIO(first_launches_beside_long_kernels) {
 
 static void do_nothing(void *) {}
 
-/* A host function has come and gone in another stream, so the long kernel is known to end by itself. */
+/* A host function has run and finished in another stream, so the long kernel cannot be waiting for it. */
 SCENARIO(new_kernel_behind_a_long_one) {
     start_with_late_module();
     CUstream stream = new_stream();
     launch_busy(stream, 1000);
     CHECK(cuLaunchHostFunc(new_stream(), do_nothing, NULL));
     launch_busy(stream, 300000);
-    launch(function_named(late, "add_too"), gpu.sum, stream, 1);
+    launch(function_named(late_module, "add_too"), gpu.sum, stream, 1);
     finish(gpu.sum);
 }

@@ -18,7 +18,7 @@ static void work(unsigned launches) {
     finish(gpu.sum);
 }
 
-static void become_a_job(void) { execl("/proc/self/exe", "linked", "launch_times", "5", NULL); }
+static void exec_a_job(void) { execl("/proc/self/exe", "linked", "launch_times", "5", NULL); }
 
 /* With "looked-up", the parent has found the driver's functions but not started it, as an import may. */
 SCENARIO(fork_before_cuda) {
@@ -36,7 +36,7 @@ SCENARIO(child_after_cuda) {
     launch(gpu.add, gpu.sum, NULL, 1);
     pid_t child = variant_is("clone") ? syscall(SYS_clone, SIGCHLD, NULL, NULL, NULL, NULL) : fork();
     if (child == 0) {
-        /* qemu-user ignores the advice that keeps a mapping from a child. */
+        /* qemu-user ignores MADV_DONTFORK. */
         EXPECT(variant_is("emulated") || !has_a_region());
         printf("%d\n", cuLaunchKernel(gpu.add, 4, 1, 1, 64, 1, 1, 0, NULL, (void *[]){&gpu.sum, &child}, NULL));
         printf("%d\n", cuCtxSynchronize());
@@ -49,11 +49,11 @@ SCENARIO(child_after_cuda) {
 
 SCENARIO(exec_after_cuda) {
     work(3);
-    if (variant_is("itself")) become_a_job();
+    if (variant_is("itself")) exec_a_job();
     pid_t child;
     if (variant_is("vfork")) child = vfork();
     else child = fork();
-    if (child == 0) become_a_job(), _exit(1);
+    if (child == 0) exec_a_job(), _exit(1);
     await_child(child);
 }
 

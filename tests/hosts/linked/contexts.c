@@ -1,4 +1,4 @@
-/* Several contexts and devices, and their ends. */
+/* Several contexts and devices, and the ways in which contexts end. */
 #include "gpu.h"
 
 static Gpu create(CUdevice device) {
@@ -41,7 +41,7 @@ SCENARIO(two_contexts) {
     finish(first.sum);
 }
 
-/* Each context ends with work in it, and the next has its handles for other things. */
+/* Each context ends with unfinished work, and the next one reuses its handles for other objects. */
 SCENARIO(contexts_end) {
     for (int round = 0; round < 4; round++) {
         Gpu gpu = variant_is("destroy") ? create(0) : start();
@@ -64,7 +64,7 @@ SCENARIO(context_outlives_a_release) {
     finish(gpu.sum);
 }
 
-/* The program ends its context, or exits, while twins of PTX are ordered, being compiled, or made. */
+/* The program ends its context, or exits, while twins of PTX are queued, being compiled, or ready. */
 SCENARIO(leave_during_compilation) {
     for (int round = 0; round < (variant_is("destroy") ? 6 : 1); round++) {
         Gpu gpu = create(0);

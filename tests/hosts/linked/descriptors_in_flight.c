@@ -32,7 +32,7 @@ SCENARIO(pass_a_descriptor_after_jobs) {
         }
         if (job >= AT_ONCE) EXPECT(wait(&status) > 0 && status == 0);
     }
-    /* The same user's other tests may have many in flight for a moment. */
+    /* The limit on descriptors in flight is for each user, and other tests may briefly use it up. So this retries. */
     bool has_passed;
     for (int round = 0; !(has_passed = can_pass_a_descriptor()) && round < 1000; round++) usleep(10000);
     printf("passed: %d\n", has_passed);

@@ -1,7 +1,7 @@
-/* Programs that would notice a twin which differs from its original, or an object that outlives its time. */
+/* Programs that would notice if a twin behaved unlike its original, or if warpmeter kept an object alive too long. */
 #include "gpu.h"
 
-void fake_leftovers(size_t counts[3]);
+void fake_leftovers(size_t *bytes, size_t *module_count, size_t *event_count);
 
 static void launch_one_thread(CUfunction function, CUstream stream, void *argument) {
     CHECK(cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, stream, (void *[]){&argument}, NULL));
@@ -32,7 +32,8 @@ SCENARIO(launch_carveout) {
     finish(gpu.sum);
 }
 
-/* One node reads `factor`. It is `written` by the node before it, or is the `first` node, or has an `unknown` address. */
+/* One node reads `factor`. The variant says whether the node before has `written` it, the reader is the `first` node,
+ * or its address is `unknown` to the program. */
 SCENARIO(constant_in_a_graph) {
     Gpu gpu = start();
     CUstream stream = new_stream();
@@ -66,7 +67,8 @@ static CUgraph graph_holding(Gpu gpu, const char *name) {
 
 #define STEP(call) (puts(#call), CHECK(call), CHECK(cuCtxSynchronize()))
 
-/* Its source is destroyed `before` the update or `after` it, or gets its object only when it has been instantiated. */
+/* The source graph is destroyed `before` or `after` the update. With `late`, it gets its user object only after its
+ * instantiation. */
 SCENARIO(user_objects) {
     Gpu gpu = start();
     CUgraph source = graph_holding(gpu, variant_is("late") ? NULL : "the first");
@@ -91,7 +93,7 @@ SCENARIO(user_objects) {
 
 SCENARIO(green_contexts) {
     Gpu gpu = start();
-    size_t early[3], late[3];
+    struct { size_t bytes, modules, events; } early, late;
     for (int round = 0; round < 24; round++) {
         CUgreenCtx green;
         CUstream stream;
@@ -99,11 +101,11 @@ SCENARIO(green_contexts) {
         CHECK(cuGreenCtxStreamCreate(&stream, green, CU_STREAM_NON_BLOCKING, 0));
         launch(gpu.add, gpu.sum, stream, 2);
         CHECK(cuStreamSynchronize(stream) || cuStreamDestroy(stream) || cuGreenCtxDestroy(green));
-        if (round == 3) fake_leftovers(early);
+        if (round == 3) fake_leftovers(&early.bytes, &early.modules, &early.events);
     }
-    fake_leftovers(late);
+    fake_leftovers(&late.bytes, &late.modules, &late.events);
     /* A twin of the other kind may still have been loaded. */
-    EXPECT(late[0] < early[0] + 4096 && late[1] <= early[1] + 1 && late[2] <= early[2]);
+    EXPECT(late.bytes < early.bytes + 4096 && late.modules <= early.modules + 1 && late.events <= early.events);
     finish(gpu.sum);
 }
 

@@ -24,7 +24,7 @@ static void *keep_forking(void *) {
     return NULL;
 }
 
-/* Its argument is where the plugin keeps its image. */
+/* With the argument "heap", the plugin loads a copy of its image from the heap. */
 SCENARIO(forks_among_first_launches) {
     pthread_t forker;
     enter_primary(0);
@@ -65,7 +65,8 @@ static void *use_cuda_soon(void *) {
 
 SCENARIO(fork_in_a_constructor) {
     pthread_t thread;
-    /* With these found, warpmeter's next wait for the loader is in a `dlopen`. */
+    /* This makes warpmeter look up the driver's functions now, so that its next wait for the loader's lock is in a
+     * `dlopen`. */
     enter_primary(0);
     CUmodule module;
     EXPECT(cuModuleLoad(&module, "no such file"));

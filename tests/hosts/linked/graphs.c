@@ -54,7 +54,7 @@ static void *launch_beside_the_capture(void *stream) {
     return NULL;
 }
 
-/* A twin of `add` is loaded and unread when the capture begins, and `add_too` has none. */
+/* When the capture begins, a twin of `add` has run and its results are still unread. `add_too` has no twin. */
 SCENARIO(graph_captured) {
     gpu = start();
     CUstream stream = new_stream();
@@ -71,7 +71,7 @@ SCENARIO(graph_captured) {
     finish(gpu.sum);
 }
 
-/* The second executable has the first one's handle. */
+/* The second executable reuses the first one's handle. */
 SCENARIO(graph_nested) {
     gpu = start();
     CUgraph middle = pair_of("add"), outer = new_graph();
@@ -87,7 +87,8 @@ SCENARIO(graph_nested) {
     finish(gpu.sum);
 }
 
-/* The graph is a kernel, a child with two more, and a last kernel. All are `add` for one launch, and ten follow. */
+/* The graph has a kernel, a child graph with two more, and a last kernel, all `add`. It is launched once, updated as
+ * the variant says, and launched ten more times. */
 SCENARIO(graph_updated) {
     gpu = start();
     CUgraph graph = new_graph(), model = new_graph();

@@ -4,12 +4,12 @@
 
 #include "gpu.h"
 
-enum { ROOM = 1 << 20 };
+enum { MAX_IMAGE_BYTES = 1 << 20 };
 
 static void *read_image(const char *name) {
-    void *image = mmap(NULL, ROOM, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void *image = mmap(NULL, MAX_IMAGE_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     FILE *file = fopen(built(name), "rb");
-    EXPECT(file && fread(image, 1, ROOM, file) < ROOM);
+    EXPECT(file && fread(image, 1, MAX_IMAGE_BYTES, file) < MAX_IMAGE_BYTES);
     fclose(file);
     return image;
 }
@@ -41,7 +41,7 @@ SCENARIO(load_by) {
     if (variant_is("library")) CHECK(cuLibraryLoadData(&library, image, NULL, NULL, 0, NULL, NULL, 0));
     if (variant_is("wrapper")) CHECK(cuLibraryLoadData(&library, &wrapper, NULL, NULL, 0, NULL, NULL, 0));
     if (variant_is("library-file")) library = load_library(arguments[1]);
-    CHECK(mprotect(image, ROOM, PROT_NONE));
+    CHECK(mprotect(image, MAX_IMAGE_BYTES, PROT_NONE));
     Sum *sum = new_sum();
     launch(module ? function_named(module, "add") : kernel_named(library, "add"), sum, NULL, 2);
     finish(sum);
@@ -82,7 +82,7 @@ SCENARIO(handles_by_every_route) {
     finish(gpu.sum);
 }
 
-/* There are more rounds than the driver has room for modules, so twins must be unloaded too. */
+/* There are more rounds than the fake driver can hold modules, so this fails unless twins are unloaded too. */
 SCENARIO(unload_and_reuse) {
     enter_primary(0);
     Sum *sum = new_sum();

@@ -104,9 +104,9 @@ SCENARIO(launch_all_and_crash) {
     Sum *all_queued = new_sum();
     CHECK(cuStreamWaitValue32(NULL, (CUdeviceptr)all_queued, 1, CU_STREAM_WAIT_VALUE_GEQ));
     for (char **name = arguments; *name; name++) launch(function_named(gpu.module, *name), gpu.sum, NULL, 1);
-    /* Its name is of NVIDIA's kind, so nothing waits for the others to load a twin of it. */
+    /* Its name looks like NCCL's, so it gets no twin, and no load waits for the other kernels. */
     launch(function_named(gpu.module, "ncclDevKernel_Crash"), gpu.sum, NULL, 1);
-    /* Work is due a moment after its launch, and all of it must be by the time that any can run. */
+    /* The fake runs work only after a launch latency. All of it must be due before the stream is released. */
     usleep(1000);
     *all_queued = 1;
     EXPECT(cuCtxSynchronize() == CUDA_ERROR_ILLEGAL_ADDRESS);

@@ -15,7 +15,8 @@ static void leave_headroom(size_t bytes) {
     CHECK(setrlimit(variant_is("data") ? RLIMIT_DATA : RLIMIT_AS, &(struct rlimit){limit, limit}));
 }
 
-/* It gets so many MiB, "before" or "after" it starts CUDA, and then takes all but as many as its last argument says. */
+/* Arguments: the kind of limit, the headroom in MiB, whether to set it "before" or "after" CUDA starts, and the MiB to
+ * spare. It then allocates all of the headroom but those. */
 SCENARIO(allocate_under_limit) {
     size_t headroom = atoi(arguments[1]) * MIB, spare = atoi(arguments[3]) * MIB;
     if (!strcmp(arguments[2], "before")) leave_headroom(headroom);
@@ -27,7 +28,7 @@ SCENARIO(allocate_under_limit) {
     printf("allocated: %d\n", malloc(headroom - spare) != NULL);
 }
 
-/* It takes every last byte, and then makes a call for which warpmeter allocates. */
+/* It exhausts its memory, and then makes a call for which warpmeter allocates. */
 SCENARIO(exhaust_memory) {
     leave_headroom(4096 * MIB);
     Gpu gpu = start();

@@ -8,10 +8,11 @@
 #include "gpu.h"
 
 enum { DESCRIPTORS = 256 };
-/* Long enough for the library's thread to have a few turns. */
-static const useconds_t WHILE = 700000;
+/* Long enough for the library's thread to wake a few times. */
+static const useconds_t SLEEP_MICROS = 700000;
 
-/* Every number comes to mean one socket, which holds a byte that nobody else may take, or add to. */
+/* Closes all descriptors, and reuses their numbers for one socket that holds one byte. If the library used a stale
+ * descriptor, it would take that byte or add another. */
 SCENARIO(reuse_descriptors) {
     Gpu gpu = start();
     launch(gpu.add, gpu.sum, NULL, 1);
@@ -21,7 +22,7 @@ SCENARIO(reuse_descriptors) {
     CHECK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends));
     for (int number = ends[1] + 1; number < DESCRIPTORS; number++) EXPECT(dup2(ends[1], number) == number);
     EXPECT(write(ends[0], "x", 1) == 1);
-    usleep(WHILE);
+    usleep(SLEEP_MICROS);
     launch(gpu.add, gpu.sum, NULL, 2);
     for (int number = 3; number < DESCRIPTORS; number++) CHECK(fcntl(number, F_GETFD));
     EXPECT(read(ends[1], bytes, 2) == 1 && read(ends[0], bytes, 2) == -1);
@@ -75,34 +76,34 @@ SCENARIO(count_threads) {
 #ifdef __aarch64__
 enum { TRAP_ALL = 0x9F00, ROUND_DOWN = 2 << 22, FLUSH_TO_ZERO = 1 << 24, OVERFLOWED = 4 };
 
-static void be_strict(void) {
+static void enable_fp_traps(void) {
     __builtin_aarch64_set_fpcr(TRAP_ALL | ROUND_DOWN | FLUSH_TO_ZERO);
     __builtin_aarch64_set_fpsr(OVERFLOWED);
 }
 
-static unsigned long arithmetic_state(void) {
+static unsigned long fp_state(void) {
     return (unsigned long)__builtin_aarch64_get_fpcr() << 32 | __builtin_aarch64_get_fpsr();
 }
 #else
 #include <xmmintrin.h>
 
-static void be_strict(void) {
+static void enable_fp_traps(void) {
     _MM_SET_EXCEPTION_MASK(0);
     _MM_SET_ROUNDING_MODE(_MM_ROUND_DOWN);
 }
 
-static unsigned long arithmetic_state(void) { return _mm_getcsr(); }
+static unsigned long fp_state(void) { return _mm_getcsr(); }
 #endif
 
-/* As Fortran programs do, it has floating-point exceptions trap. */
+/* It traps on floating-point exceptions, as Fortran programs often do. */
 SCENARIO(strict_arithmetic) {
-    be_strict();
-    unsigned long state = arithmetic_state();
+    enable_fp_traps();
+    unsigned long state = fp_state();
     Gpu gpu = start();
     for (int round = 0; round < 50; round++) {
         launch(gpu.add, gpu.sum, NULL, 20);
         CHECK(cuStreamSynchronize(NULL));
     }
     finish(gpu.sum);
-    EXPECT(arithmetic_state() == state);
+    EXPECT(fp_state() == state);
 }

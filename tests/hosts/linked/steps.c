@@ -15,7 +15,7 @@ static void launch_blocks(Gpu gpu, CUstream stream, unsigned blocks, int times) 
     while (times--) CHECK(cuLaunchKernel(gpu.add, blocks, 1, 1, 64, 1, 1, 0, stream, parameters, NULL));
 }
 
-/* Each step is one launch of so many blocks: `plain`, or in a `graph`. */
+/* Each step is one launch, `plain` or in a `graph`. The second argument is its number of blocks. */
 SCENARIO(steps) {
     Gpu gpu = start();
     CUstream stream = new_stream();
@@ -36,8 +36,8 @@ SCENARIO(steps) {
     } while (!input_has_ended());
 }
 
-/* Eight processes make so many launches and meet at a barrier, where one prints the time. Their
- * launches are `alike`, or else each has a shape of its own. */
+/* Eight processes launch and then meet at a barrier, after which one prints the time. With `alike` all launch the same
+ * shape, and otherwise each has its own. The second argument is the launches in a step. */
 SCENARIO(ranks) {
     enum { RANKS = 8 };
     struct {

@@ -20,7 +20,7 @@ SCENARIO(eight_threads) {
     finish(gpu.sum);
 }
 
-/* Each is destroyed while it has work, and later ones get its handle. */
+/* Each stream is destroyed while it has work, and later ones reuse its handle. */
 SCENARIO(short_lived_streams) {
     Gpu gpu = start();
     for (int round = 0; round < 200; round++) {

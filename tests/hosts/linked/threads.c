@@ -42,7 +42,7 @@ static void use_the_gpu(void) {
 
 static void *use_the_gpu_on_a_thread(void *) { return use_the_gpu(), NULL; }
 
-/* The process's first launch is made on 16 KiB, or the least that a `thread` or a `coroutine` can have. */
+/* The process's first launch is made on a `thread` or a `coroutine` with the smallest stack that a thread can have. */
 SCENARIO(small_stack) {
     const size_t bytes = sysconf(_SC_THREAD_STACK_MIN);
     gpu = start();
@@ -54,7 +54,7 @@ SCENARIO(small_stack) {
         CHECK(pthread_attr_init(&attributes) || pthread_attr_setstacksize(&attributes, bytes));
         CHECK(pthread_create(&thread, &attributes, use_the_gpu_on_a_thread, NULL) || pthread_join(thread, NULL));
     } else {
-        /* What lies below the stack shows whether it overflowed. */
+        /* The zeroes below the stack show whether it overflowed. */
         char *memory = calloc(1 << 20, 1), *stack = memory + (1 << 20) - bytes;
         ucontext_t caller, coroutine;
         CHECK(getcontext(&coroutine));

@@ -1,4 +1,4 @@
-/* Jobs that make the edges of a window of hardware counters awkward. Each runs until its input ends. */
+/* Jobs that make it hard to open or close a window of hardware counters. Each runs until its input ends. */
 #include <poll.h>
 #include <stdatomic.h>
 
@@ -29,7 +29,7 @@ SCENARIO(captures_beside_launches) {
     on_threads(3, capture_or_launch, &gpu);
 }
 
-/* It rests for so many milliseconds after each. */
+/* Bursts of launches. Its argument is the milliseconds of idleness after each. */
 SCENARIO(bursts) {
     Gpu gpu = start();
     printf("%d\n", getpid());
@@ -39,7 +39,8 @@ SCENARIO(bursts) {
     } while (!input_ends_within(atoi(arguments[0])));
 }
 
-/* During its first window, which makes this file, the GPU waits for a launch that comes too late for the window's end. */
+/* Waits for the first window, which creates the lock file. A kernel then spins for 6 s, waiting for a later launch, so
+ * the window cannot close on time. */
 SCENARIO(stall_in_a_window) {
     Gpu gpu = start();
     printf("%d\n", getpid());

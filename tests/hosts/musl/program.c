@@ -42,7 +42,7 @@ SCENARIO(libraries) {
     puts(dlerror());
 }
 
-/* Hooks do not pose as a driver, and do not stand in front of one. */
+/* Without a driver the hooks must not be found, and with one they must not hide its functions. */
 SCENARIO(driver) {
     EXPECT(!cuLaunchKernel && !dlsym(RTLD_DEFAULT, "cuLaunchKernel"));
     puts(dlerror());

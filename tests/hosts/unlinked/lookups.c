@@ -114,10 +114,10 @@ static void expect_missing(void *where, const char *name) {
 /* A program may ask like this whether CUDA is there, and which version. */
 SCENARIO(missing_symbols) {
     if (variant_is("global")) expect_missing(open_driver(RTLD_GLOBAL), "cuLaunchGrid");
-    void *places[] = {RTLD_DEFAULT, dlopen(NULL, RTLD_NOW), dlopen("libm.so.6", RTLD_NOW)};
+    void *scopes[] = {RTLD_DEFAULT, dlopen(NULL, RTLD_NOW), dlopen("libm.so.6", RTLD_NOW)};
     for (int i = 0; i < 3; i++) {
-        expect_missing(places[i], variant_is("global") ? "cuLaunchGrid" : "cuLaunchKernel");
-        expect_missing(places[i], "cudnnCreate");
+        expect_missing(scopes[i], variant_is("global") ? "cuLaunchGrid" : "cuLaunchKernel");
+        expect_missing(scopes[i], "cudnnCreate");
     }
 }
 

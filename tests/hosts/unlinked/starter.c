@@ -1,4 +1,4 @@
-/* A launcher. Linked statically, it never loads the library, and passes it on all the same. */
+/* A launcher. When linked statically it never loads the library, but its child still inherits LD_PRELOAD. */
 #include "../scenario.h"
 
 SCENARIO(start_a_job) {
