@@ -7,7 +7,7 @@ from catalogue import MAY_BE_DECLINED, MAY_BE_DECLINED_IF_LINKED
 from comparison import Kernel
 from verdicts import table
 
-COUNTED_SHARE, OCCUPANCY_SHARE = 0.95, 0.9
+MIN_COUNTED_SHARE, MIN_OCCUPANCY_SHARE = 0.95, 0.9
 
 
 def own(kernels):
@@ -62,8 +62,8 @@ def check_program(verdicts, stages, program, kernels):
             verdicts.skip(program.name, "counted", reason)
         else:
             symbols = MAY_BE_DECLINED | (MAY_BE_DECLINED_IF_LINKED if "-rdc=true" in program.flags else set())
-            excused = [k for k in kernels if k.symbol in symbols and k.exact.get("not_counted")]
-            declined = [f"{k.symbol}: {k.reason}" for k in kernels if not k.counted and k not in excused]
+            allowed = [k for k in kernels if k.symbol in symbols and k.exact.get("not_counted")]
+            declined = [f"{k.symbol}: {k.reason}" for k in kernels if not k.counted and k not in allowed]
             verdicts.check(program.name, "counted", declined)
 
 
@@ -76,7 +76,7 @@ def check_workloads(verdicts, stages, by_program):
     def judge(name, modes, total, misses, share=1.0):
         met = total > 0 and total - len(misses) >= share * total
         reason = missing(stages, programs, modes) if programs else "--only names no workload"
-        # Part of the data can show a failure, but not a pass.
+        # Incomplete results can prove a failure, but not a pass.
         if reason and (met or not total):
             verdicts.skip("workloads", name, reason)
         else:
@@ -92,7 +92,7 @@ def check_workloads(verdicts, stages, by_program):
     seen = with_results("exact")
     declined = {kernel.symbol: kernel for kernel in seen if not kernel.counted}.values()
     misses = [f"{kernel.label}: {kernel.reason}" for kernel in declined]
-    judge("kernels counted", ["exact"], len({kernel.symbol for kernel in seen}), misses, COUNTED_SHARE)
+    judge("kernels counted", ["exact"], len({kernel.symbol for kernel in seen}), misses, MIN_COUNTED_SHARE)
 
     comparable = [kernel for kernel in with_results("ncu") if kernel.comparable]
     judge("instructions within 1%", ["exact", "ncu"], len(comparable), problems(Kernel.instruction_problem, comparable))
@@ -100,7 +100,7 @@ def check_workloads(verdicts, stages, by_program):
     judge("coalescence within 2 points", ["exact", "ncu"], len(comparable), misses)
     long = [kernel for kernel in with_results("timing") if kernel.long]
     misses = problems(Kernel.occupancy_problem, long)
-    judge("occupancy within 5 points", ["timing", "ncu"], len(long), misses, OCCUPANCY_SHARE)
+    judge("occupancy within 5 points", ["timing", "ncu"], len(long), misses, MIN_OCCUPANCY_SHARE)
     reported = [kernel for kernel in everything if kernel.ours]
     judge("NVIDIA's kernels left alone", ["exact"], len(reported), problems(origin_problem, reported))
     return lines

@@ -40,8 +40,8 @@ from suite import absolute, expand
 
 MODULES = twins, hook, throughput, server, autotuners, totals, footprint, under_ncu, counters
 ROWS = {row.name: row for module in MODULES for row in module.ROWS}
-USUAL_SECONDS = 30
-PREPARING_SECONDS = 150
+BASE_SECONDS = 30
+PREPARE_TIMEOUT_SECONDS = 150
 KERNELS = catalogue.Program("kernels.cubin", "tool", "benchmarks/kernels.cu", (catalogue.SM_90, "-cubin"))
 
 
@@ -51,7 +51,7 @@ def parse_options() -> argparse.Namespace:
     add("--warpmeter", type=absolute, required=True, metavar="PATH", help="the binary under test")
     add("--out", type=absolute, metavar="DIR", help="where results go (default: a new temporary folder)")
     add("--only", nargs="+", default=["*"], metavar="ROW", help="names or globs among: " + ", ".join(ROWS))
-    add("--seconds", type=float, default=USUAL_SECONDS, metavar="S", help="of a run for totals; all scale with it (30)")
+    add("--seconds", type=float, default=BASE_SECONDS, metavar="S", help="of a run for totals; all scale with it (30)")
     add("--deadline", type=int, default=1500, metavar="S", help="stop then, with what there is (default: 1500)")
     options = parser.parse_args()
     options.only = expand(parser, options.only, list(ROWS))
@@ -76,8 +76,8 @@ def environment(work: Path) -> dict[str, str | Path]:
     }
 
 
-class Attempt:
-    """Takes one row through its two halves. A failure ends that row alone."""
+class RowRun:
+    """Runs one row's two phases: preparing and measuring. A failure ends only that row."""
 
     def __init__(self, row: Row, bench: Bench) -> None:
         self.row, self.bench, self.figures = row, bench, row.run(bench)
@@ -94,7 +94,7 @@ class Attempt:
         return True
 
     def prepare(self) -> bool:
-        return self.guarded(PREPARING_SECONDS, lambda: next(self.figures))
+        return self.guarded(PREPARE_TIMEOUT_SECONDS, lambda: next(self.figures))
 
     def measure(self) -> None:
         def take_figures() -> None:
@@ -108,8 +108,8 @@ class Attempt:
 
 def main() -> int:
     options = parse_options()
-    results, scale = Results(options.out), options.seconds / USUAL_SECONDS
-    # The last processor is kept for the thread that is measured. Its neighbour may be half of the same core.
+    results, scale = Results(options.out), options.seconds / BASE_SECONDS
+    # The last processor is kept for the measured thread. The one before it may be its SMT sibling, and stays free.
     cpus = sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(0, cpus[:-2] or cpus)
     with tempfile.TemporaryDirectory(prefix="warpmeter-benchmark-", ignore_cleanup_errors=True) as folder:
@@ -120,12 +120,12 @@ def main() -> int:
         runner.run("kernels.build", KERNELS.build_command(work), 60)
         with Agent(runner, options.warpmeter, "agent") as agent:
             rows = [row for name, row in ROWS.items() if name in options.only]
-            attempts = [Attempt(row, Bench(row.name, runner, agent, results, scale, cpus[-1])) for row in rows]
-            with results.timed("preparing"), ThreadPoolExecutor(len(attempts)) as pool:
-                prepared = list(pool.map(Attempt.prepare, attempts))
-            for attempt, is_prepared in zip(attempts, prepared):
+            row_runs = [RowRun(row, Bench(row.name, runner, agent, results, scale, cpus[-1])) for row in rows]
+            with results.timed("preparing"), ThreadPoolExecutor(len(row_runs)) as pool:
+                prepared = list(pool.map(RowRun.prepare, row_runs))
+            for row_run, is_prepared in zip(row_runs, prepared):
                 if is_prepared:
-                    attempt.measure()
+                    row_run.measure()
     print(f"\n{results.text()}\nresults in {options.out}")
     return int(not results.all_met())
 

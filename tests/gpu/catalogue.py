@@ -17,7 +17,7 @@ SPIN_WAITING = re.compile(
     "DeviceScanKernel|DeviceSelectSweepKernel|DeviceRadixSortOnesweepKernel"
     # Its 64-bit additions to shared memory are loops that retry a compare-and-swap.
     "|kernelHistogram1DIlll"
-    # Ours whose lanes meet at different depths of a recursion as the scheduler has it.
+    # Ours whose lanes reconverge at depths of a recursion that depend on scheduling.
     "|^recursion$"
     # Ours that poll a grid barrier, a copy's mbarrier, the register pool and a flag.
     "|^(grid_sync|bulk_copy|wgmma_setmaxnreg)$|^_Z8together|^_Z10await_flag"

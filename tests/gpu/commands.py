@@ -18,8 +18,8 @@ FINDINGS = {
     "divergent": "divergence",
 }
 EXAMPLES = {name: Program(f"advice_{name}", "tool", f"../../examples/advice/{name}.cu", (SM_90,)) for name in FINDINGS}
-# The most of its slow form's time that a mended one may take.
-MENDED_SHARE = 0.8
+# A mended example may take at most this share of its slow form's time.
+MAX_MENDED_TIME_RATIO = 0.8
 # Each of demo's patterns, and the title of its finding.
 PATTERNS = {
     "coalesced": None,
@@ -27,8 +27,8 @@ PATTERNS = {
     "divergent": "Divergent branches",
     "low-occupancy": "Occupancy limited by shared memory",
 }
-# load's wave, in radians a second, and enough time for two of them.
-PACE, WAVE_SECONDS = 0.8, 18
+# The frequency of `warpmeter load`'s sine wave, and enough time for two periods.
+WAVE_RADIANS_PER_SECOND, WAVE_SECONDS = 0.8, 18
 RECORDING_SECONDS = 15
 
 
@@ -47,9 +47,9 @@ def check_doctor(verdicts, stages):
 
 
 def fit_wave(samples):
-    """The mean and amplitude of the sine of load's pace that best fits (seconds, percent), and its correlation."""
+    """Fits a sine of load's frequency to (seconds, percent) samples. Returns its mean, amplitude and correlation."""
     values = [value for _, value in samples]
-    waves = [[math.sin(PACE * at + step * math.tau / 64) for at, _ in samples] for step in range(64)]
+    waves = [[math.sin(WAVE_RADIANS_PER_SECOND * at + step * math.tau / 64) for at, _ in samples] for step in range(64)]
     best = max(waves, key=lambda wave: statistics.correlation(wave, values))
     amplitude, mean = statistics.linear_regression(best, values)
     return mean, amplitude, statistics.correlation(best, values)
@@ -113,7 +113,7 @@ def check_example(verdicts, stages, name):
         digests.append(run.tagged("digest")["result"])
     if digests[0] != digests[1]:
         problems.append("the results differ")
-    if micros[1] > MENDED_SHARE * micros[0]:
+    if micros[1] > MAX_MENDED_TIME_RATIO * micros[0]:
         problems.append("mended is not clearly faster")
     verdicts.check(SUBJECT, f"{name}: {micros[0]:.0f} us slow, {micros[1]:.0f} us mended", problems)
 

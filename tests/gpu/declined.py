@@ -8,7 +8,7 @@ import report
 from comparison import percent
 from verdicts import table
 
-COUNTED_TIME = 0.99
+MIN_SHARE = 0.99
 
 
 def seconds(kernels):
@@ -25,7 +25,7 @@ def check(verdicts, stages, program, everything):
         return
     kernels = accuracy.own(everything)
     counted = share([kernel for kernel in kernels if kernel.counted], kernels) or 0
-    problems = [] if counted >= COUNTED_TIME else [f"{percent(counted)}% of the time, not {COUNTED_TIME:.0%}"]
+    problems = [] if counted >= MIN_SHARE else [f"{percent(counted)}% of the time, not {MIN_SHARE:.0%}"]
     problems += [f"{k.label} has neither counts nor a time" for k in kernels if not k.counted and not seconds([k])]
     verdicts.check(program.name, "time_counted", problems)
     reported = [kernel for kernel in everything if kernel.ours]

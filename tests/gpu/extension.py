@@ -20,7 +20,7 @@ from controller import Controller, write_snapshot  # noqa: E402
 
 SUBJECT = "extension"
 NOBODY = 65534
-# The extension books launches at the estimate of the moment, and the report revises its totals at the end.
+# The extension accumulates each launch at the estimate of that moment, while the report revises its totals at the end.
 TOLERANCE = 0.05
 # Each field of the report, and the counters of the extension that give it: one, or a numerator and a denominator.
 FIGURES = {
@@ -45,8 +45,8 @@ def start(folder, controller):
     who = {"user": NOBODY, "group": NOBODY, "extra_groups": []} if os.geteuid() == 0 else {}
     if who:
         os.chown(folder / "host", NOBODY, NOBODY)
-    places = {"PYTHONPATH": folder / "lib", "HOME": folder / "host", "WARPMETER_SOCKET": folder / "host/agent.sock"}
-    options = {"env": os.environ | places, "cwd": folder, "stdin": subprocess.DEVNULL, **who}
+    paths = {"PYTHONPATH": folder / "lib", "HOME": folder / "host", "WARPMETER_SOCKET": folder / "host/agent.sock"}
+    options = {"env": os.environ | paths, "cwd": folder, "stdin": subprocess.DEVNULL, **who}
     for python in filter(None, [sys.executable, shutil.which("python3", path=os.defpath)]):
         if subprocess.run(["env", python, "-c", "import warpmeter"], capture_output=True, **options).returncode == 0:
             with open(folder / "log", "w") as log:
@@ -62,7 +62,7 @@ def train(stages, folder, controller):
     try:
         if not runner.wait_for((folder / "host/agent.sock").exists, 30):
             raise RuntimeError(f"the extension did not listen: {(folder / 'log').read_text()[-300:]}")
-        # The shell tells its PID, which the script takes over.
+        # The shell writes its PID to a file, and the script keeps that PID through exec.
         script = ["sh", "-c", 'echo $$ >"$0"; exec "$@"', folder / "pid", sys.executable, SCRIPT]
         command = [*script, "--seconds", str(options.train_seconds)]
         variables = {"WARPMETER_SOCKET": str(folder / "host/agent.sock")}

@@ -4,7 +4,7 @@ import re
 
 import report
 from catalogue import SM_90, Program
-from outputs import EVIDENCE
+from outputs import TWIN_FIELD
 from stages import MODES
 
 SUBJECT = "faults"
@@ -19,35 +19,37 @@ CASES = {
 }
 
 
-def told(run):
-    """The exit status, stdout and any assertion's message, without addresses, offsets and the order of two writers."""
+def normalised_output(run):
+    """The exit status, stdout and any assertion's message, sorted, and with addresses and offsets masked."""
     lines = run.stdout.splitlines() + [line for line in run.stderr.splitlines() if "Assertion `" in line]
     return [f"exit {run.status}", *sorted(re.sub(r"0x[0-9a-f]+", "0x", line) for line in lines)]
 
 
 def check_case(verdicts, stages, case):
-    runner, (tool, mistake, sign) = stages.runner, CASES[case]
+    runner, (tool, mistake, expected_text) = stages.runner, CASES[case]
     command = [*tool, *PROGRAM.command(runner.work), mistake]
     plain = stages.unbuilt(PROGRAM) or runner.run(f"{SUBJECT}.{mistake}.plain", command, 30)
     if tool and "Device not supported" in plain.stdout + plain.stderr:
         return verdicts.skip(SUBJECT, case, "compute-sanitizer does not support this device")
-    if sign not in plain.stdout or not plain.tagged("digest"):
-        return verdicts.check(SUBJECT, case, [f"without warpmeter it does not print {sign}", *plain.problems()])
+    if expected_text not in plain.stdout or not plain.tagged("digest"):
+        return verdicts.check(
+            SUBJECT, case, [f"without warpmeter it does not print {expected_text}", *plain.problems()]
+        )
 
-    problems, expected = [], told(plain)
+    problems, expected = [], normalised_output(plain)
     for mode in "sampled", "exact", "timing":
         if stages.skipped(mode):
             continue
         name = f"{SUBJECT}.{mistake}.{mode}"
         # A fault is remembered, and the next run would have no twin.
         run = stages.under_warpmeter(name, MODES[mode].options, command, 30, {"XDG_STATE_HOME": runner.work / name})
-        if (found := told(run)) != expected:
-            gained, lost = [it for it in found if it not in expected], [it for it in expected if it not in found]
-            problems.append(f"{mode} gives {gained[:3]} in place of {lost[:3]}")
+        if (found := normalised_output(run)) != expected:
+            added, lost = [it for it in found if it not in expected], [it for it in expected if it not in found]
+            problems.append(f"{mode} gives {added[:3]} in place of {lost[:3]}")
         kernel = report.kernels(run).get("checked", {})
-        wanted = ["launches", *(EVIDENCE[option] for option in MODES[mode].options if not tool)]
+        wanted = ["launches", *(TWIN_FIELD[option] for option in MODES[mode].options if not tool)]
         problems += [f"{mode} has no {field}" for field in wanted if not kernel.get(field)]
-        # Another fault might follow one that the GPU has not got over.
+        # After a timeout the GPU may not have recovered, so no further fault is risked.
         if run.status == "timed out":
             break
     verdicts.check(SUBJECT, case, problems)

@@ -4,8 +4,8 @@ import report
 from catalogue import SPIN_WAITING
 from stages import MODES, applies
 
-# What shows that a mode really ran twins. Without it, identical outputs would prove nothing.
-EVIDENCE = {"--exact": "warp_instructions", "--exact=timing": "occupancy"}
+# For each option, the report's field that only a twin can fill. If no twin ran, identical outputs would prove nothing.
+TWIN_FIELD = {"--exact": "warp_instructions", "--exact=timing": "occupancy"}
 
 
 def differences(plain, other):
@@ -38,7 +38,7 @@ def check_digests(verdicts, stages, program):
             verdicts.skip(program.name, mode, reason)
             continue
         changed = differences(plain, run)
-        # What already fails or varies without warpmeter is reported once, and not held against it.
+        # A failure or a variation that also happens without warpmeter is reported once, and not in every mode.
         as_plain = (run.status, run.tagged("error")) == (plain.status, plain.tagged("error"))
         problems = [] if as_plain else run.problems() or [f"exit 0, but {plain.status} without warpmeter"]
         if mode == "repeat":
@@ -47,8 +47,8 @@ def check_digests(verdicts, stages, program):
         elif changed := [name for name in changed if name not in unrepeatable]:
             problems.append("different output: " + " ".join(changed))
         for option in details.options or ():
-            if not any(kernel.get(EVIDENCE[option]) for kernel in report.kernels(run).values()):
-                problems.append(f"no kernel has {EVIDENCE[option]}")
+            if not any(kernel.get(TWIN_FIELD[option]) for kernel in report.kernels(run).values()):
+                problems.append(f"no kernel has {TWIN_FIELD[option]}")
         if details.partial:
             problems += partial_problems(stages.runs.get((program.name, "exact")), run, details.partial)
         verdicts.check(program.name, mode, problems)

@@ -49,7 +49,7 @@ def applies(program, mode):
 
 
 def needs_gpu_alone(program, mode):
-    """Only durations and occupancy suffer from company, and the feature kernels' are not judged."""
+    """Other processes distort only durations and occupancy, and those of the feature kernels are not checked."""
     return mode in ("ncu", "timing") and program.kind in ("workload", "reference")
 
 
@@ -144,7 +144,7 @@ class Stages:
         return [pool.submit(self.run, *job) for job in jobs]
 
     def run_together(self):
-        """The runs that tolerate each other. ncu's go one at a time, since only one can hold the counters."""
+        """The runs that can share the GPU. ncu's go one at a time, since only one can hold the counters."""
         modes = ("plain", "exact", "repeat", "sampled", "stacked", "timing", "partial")
         jobs = [job for job in self.wanted(modes) if not needs_gpu_alone(*job)]
         # The scripts go first, while nvcc is still at work.

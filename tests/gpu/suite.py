@@ -64,7 +64,7 @@ NAMES += [
 QUICK = ["reference", "hazards", "features_cubin", "features_streams", "transformer", "graph", "one_kernel", "harm"]
 SLOW_STAGES = ["repeat", "stacked", "busy", "ncu", "otlp"]
 # The printed summary gives this many characters to its failures.
-FAILURE_ROOM = 4000
+MAX_FAILURE_CHARACTERS = 4000
 
 
 def absolute(path):
@@ -177,13 +177,13 @@ def main():
     names = [program.name for program in programs]
     times = ", ".join(f"{stage} {seconds} s" for stage, seconds in stages.seconds.items())
 
-    def summary(room=None):
-        checks = [verdicts.grid(names), verdicts.listing(except_for=names), verdicts.explanations(room)]
+    def summary(max_characters=None):
+        checks = [verdicts.grid(names), verdicts.listing(except_for=names), verdicts.explanations(max_characters)]
         return "\n\n".join(filter(None, [*figures, *checks, f"{times}; results in {options.out}\n{verdicts.totals()}"]))
 
     (options.out / "kernels.txt").write_text(full_table + "\n")
     (options.out / "summary.txt").write_text(summary() + "\n")
-    print(full_table, "== Summary", summary(FAILURE_ROOM), sep="\n\n")
+    print(full_table, "== Summary", summary(MAX_FAILURE_CHARACTERS), sep="\n\n")
     return 1 if verdicts.count("FAIL") else 0
 
 

@@ -49,16 +49,16 @@ class Verdicts:
         rows = [(*key, outcome) for key, (outcome, _) in self.outcomes.items() if key[0] not in except_for]
         return table(["subject", "check", "outcome"], rows)
 
-    def explanations(self, room=None):
-        """Why checks were skipped or failed, cut to about `room` characters."""
+    def explanations(self, max_characters=None):
+        """Why checks were skipped or failed, cut to about `max_characters` characters."""
         skips = Counter(detail for outcome, detail in self.outcomes.values() if outcome == "skip")
         failures = [
             f"FAIL {' '.join(key)}: {why}" for key, (outcome, why) in self.outcomes.items() if outcome == "FAIL"
         ]
-        if room:
-            failures = [shorten(line, max(70, room // len(failures))) for line in failures]
+        if max_characters:
+            failures = [shorten(line, max(70, max_characters // len(failures))) for line in failures]
         text = "\n".join([f"skipped {count}: {reason}" for reason, count in skips.items()] + failures)
-        return shorten(text, room + 500) if room else text
+        return shorten(text, max_characters + 500) if max_characters else text
 
     def totals(self):
         return f"{self.count('ok')} passed, {self.count('FAIL')} failed, {self.count('skip')} skipped"

@@ -16,9 +16,9 @@ SUBJECT = "windows"
 PROGRAM = Program("windows", "tool", "programs/windows.cu", (SM_90,))
 OPTIONS = ("--hardware-counters", "--budget", "100")
 ALONE_SECONDS, TOGETHER_SECONDS = 6, 14
-AWKWARD = ["captures", "later_launch", "resets", "bursts", "other_calls"]
-# Were another process's work counted, the figures would be several times too high. Being preempted only adds noise.
-CLOSE, SHARED_CLOSE = 0.03, 0.5
+HARD_CASES = ["captures", "later_launch", "resets", "bursts", "other_calls"]
+# If another process's work were counted, the figures would be several times too high. Preemption only adds noise.
+TOLERANCE, SHARED_TOLERANCE = 0.03, 0.5
 
 
 def work(first_seconds):
@@ -59,7 +59,7 @@ def counted(run):
 
 
 def against_twins(run, tolerance):
-    """Twins count all kernels of this program, and the suite holds them to ncu."""
+    """Compares with the twins' counts, which cover all kernels here, and which other checks compare with ncu's."""
     process, found = counted(run)
     if not found.get("warp_instructions"):
         return [f"no counts: {found.get('not_counted')}", *run.problems()]
@@ -83,19 +83,22 @@ def check(verdicts, stages):
     alone = stages.unbuilt(PROGRAM) or measure("alone", case("steady", ALONE_SECONDS))
     if "does not let this user" in (counted(alone)[1].get("not_counted") or ""):
         return verdicts.skip(SUBJECT, "count as twins do", "this user may not read the counters")
-    verdicts.check(SUBJECT, "count as twins do", against_twins(alone, CLOSE))
+    verdicts.check(SUBJECT, "count as twins do", against_twins(alone, TOLERANCE))
 
-    commands = {name: case(name, TOGETHER_SECONDS) for name in ["steady", *AWKWARD]}
+    commands = {name: case(name, TOGETHER_SECONDS) for name in ["steady", *HARD_CASES]}
     commands |= {f"profiler_{when}": [sys.executable, __file__, str(at)] for when, at in (("first", 0), ("later", 5))}
     started = {name: stages.pool.submit(measure, name, command) for name, command in commands.items()}
     runs = {name: it.result() for name, it in started.items()}
-    verdicts.check(SUBJECT, "see no other process", against_twins(runs["steady"], SHARED_CLOSE))
+    verdicts.check(SUBJECT, "see no other process", against_twins(runs["steady"], SHARED_TOLERANCE))
     for name, run in runs.items():
         verdicts.check(SUBJECT, f"do no harm: {name}", run.problems())
-    # There is time for about ten windows. Those with a profiler mostly step aside, and a window that leaked was a turn.
-    rivals = ["steady", *AWKWARD]
-    had_turns = [name for name in rivals if "opened a window" in runs[name].stderr]
-    verdicts.check(SUBJECT, "are taken in turns", [f"only {had_turns} had any"] * (2 * len(had_turns) <= len(rivals)))
+    # There is time for about ten windows. Processes with a profiler mostly open none, so they are left out. Any window
+    # that was opened counts as a turn, even if its counts were discarded.
+    competing = ["steady", *HARD_CASES]
+    had_turns = [name for name in competing if "opened a window" in runs[name].stderr]
+    verdicts.check(
+        SUBJECT, "are taken in turns", [f"only {had_turns} had any"] * (2 * len(had_turns) <= len(competing))
+    )
 
     log = f"{SUBJECT}.ncu.csv"
     command = [*ncu.command(runner.work / log), "--launch-count", "2", *case("steady", ALONE_SECONDS)]

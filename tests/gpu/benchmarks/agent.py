@@ -8,8 +8,8 @@ from typing import Any
 
 from runner import Runner
 
-# A process looks for settings four times a second.
-SETTLING_SECONDS = 0.27
+# A process polls for new settings four times a second.
+SETTINGS_DELAY_SECONDS = 0.27
 
 Process = dict[str, Any]
 
@@ -20,7 +20,7 @@ class Agent:
         self.folder = runner.work / name
         self.socket = self.folder / "agent.sock"
         self.sockets = {"WARPMETER_SOCKET": self.socket, "WARPMETER_USER_SOCKET": self.folder / "user.sock"}
-        # What a process needs in order to be followed.
+        # The environment with which a process reports to this agent.
         library = Path(os.environ.get("WARPMETER_LIBRARY", self.folder / "libwarpmeter.so"))
         self.variables = self.sockets | {"LD_PRELOAD": library}
 
@@ -39,7 +39,7 @@ class Agent:
         self.runner.wait_for(lambda: self.socket.exists() or self.daemon.poll() is not None, 25)
 
     def command(self, *arguments: str | Path) -> str:
-        """Unlike the runner, it returns at once when the command ends."""
+        """Runs a warpmeter command. Unlike the runner, which polls, it returns as soon as the command ends."""
         variables = self.runner.environment | self.sockets
         done = subprocess.run([self.warpmeter, *arguments], env=variables, capture_output=True, text=True, timeout=25)
         if done.returncode:
@@ -50,7 +50,7 @@ class Agent:
         self.command("set", f"enabled={str(enabled).lower()}")
 
     def reset(self) -> None:
-        """Undoes what an earlier row did to it."""
+        """Restores the default settings, and restarts the agent if an earlier row has ended it."""
         if self.daemon.poll() is not None:
             self.runner.finish(self.name, self.daemon)
             self.name += "-again"

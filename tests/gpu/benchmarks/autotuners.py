@@ -24,11 +24,11 @@ def measure(bench: Bench) -> Figures:
     bench.keep("choices", choices)
     for tuner in "triton", "cudnn":
         plain, measured = ([it[tuner] for it in choices[side::2]] for side in (0, 1))
-        usual = agreement(list(itertools.combinations(plain, 2)))
+        baseline = agreement(list(itertools.combinations(plain, 2)))
         found = agreement(list(itertools.product(plain, measured)))
-        # So few choices cannot show a difference of less than one of them.
-        least = round(usual - 100 / len(plain[0]), 1)
-        yield Figure(f"{tuner}: same choice, %", found, least=least, note=f"two plain runs: {usual:.0f}")
+        # With so few choices, the target allows one more disagreement than plain runs have among themselves.
+        lower_bound = round(baseline - 100 / len(plain[0]), 1)
+        yield Figure(f"{tuner}: same choice, %", found, least=lower_bound, note=f"two plain runs: {baseline:.0f}")
 
 
 ROWS = [Row("autotuners", measure, 150)]

@@ -1,4 +1,4 @@
-"""What a row of the benchmark is, and what it is given."""
+"""A row of the benchmark, and the resources that it runs with."""
 
 import contextlib
 import json
@@ -17,7 +17,8 @@ from .results import Figure, Results
 
 WORKER = ("-m", "benchmarks.worker")
 
-# A row prepares beside the others, yields None, and then yields its figures with the machine to itself.
+# A row is a generator. It prepares in parallel with the others and yields None. It is then resumed with the machine to
+# itself, and yields its figures.
 Figures = Iterator[Figure | None]
 
 
@@ -25,7 +26,7 @@ Figures = Iterator[Figure | None]
 class Row:
     name: str
     run: Callable[["Bench"], Figures]
-    # The most seconds for its figures, at the usual scale.
+    # The time limit for measuring, in seconds, at the default scale.
     limit: float
 
 
@@ -35,7 +36,7 @@ class Bench(contextlib.ExitStack):
     def __init__(self, name: str, runner: Runner, agent: Agent, results: Results, scale: float, cpu: int) -> None:
         super().__init__()
         self.name, self.runner, self.agent, self.results = name, runner, agent, results
-        # What usual lengths are multiplied by, and a processor that nothing else of ours uses.
+        # The factor on default durations, and a processor that is reserved for the measured thread.
         self.scale, self.cpu = scale, cpu
         self.deadline = 0.0
 

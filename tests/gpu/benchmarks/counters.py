@@ -1,8 +1,9 @@
 """Hardware counters over a run of minutes: their instructions against ncu's for one step, and what they cost.
 
-Windows are too rare for sampling to be switched on and off around them. So their pauses are read from the steps' times.
-All else, such as twins and whatever libcupti leaves behind, comes from turns with a process that has no warpmeter:
-once with sampling off and before any window, and once after the last, with the half of the budget that windows leave.
+The cost has two parts. Windows of counters are too rare for paired on and off measurements, so their pauses are taken
+from the steps that are outliers. The steady cost, of twins and of whatever libcupti leaves behind, is a difference in
+differences. The process takes turns with one that has no warpmeter: first with sampling off and before any window, and
+again after the last window, with the half of the budget that windows leave.
 """
 
 import csv
@@ -14,16 +15,16 @@ import ncu
 import numpy as np
 
 from . import estimator
-from .agent import SETTLING_SECONDS
+from .agent import SETTINGS_DELAY_SECONDS
 from .bench import Bench, Figures, Row
 from .estimator import Pair
 from .remote import Job
 from .results import Figure
 
 SECONDS, TURN_SECONDS, TURN_STEPS, WARM_UP_SECONDS = 150, 0.03, 6, 3
-# Long steps are few, so they take longer to give as narrow an interval.
-TURNS_SECONDS = {"training": 60, "decode": 6}
-# A step that takes this much longer than the median is put down to a window.
+# Training's steps are long, so it needs more time for an equally narrow confidence interval.
+ALTERNATION_SECONDS = {"training": 60, "decode": 6}
+# A step that takes this much longer than the median is attributed to a window.
 PAUSE_SECONDS = 0.005
 METRIC = ncu.SUMS["warp_instructions"]
 
@@ -53,8 +54,8 @@ def by_ncu(bench: Bench, job: Job, load: str) -> float:
     return float(total)
 
 
-def turns(measured: Job, plain: Job, seconds: float) -> list[Pair]:
-    """A turn's first step finds the GPU with the other process."""
+def alternate(measured: Job, plain: Job, seconds: float) -> list[Pair]:
+    """Runs the jobs in turns. Each turn's first step is dropped, since it pays for the GPU's context switch."""
     pairs, end = [], time.monotonic() + seconds
     while time.monotonic() < end:
         order = random.sample([measured, plain], 2)
@@ -76,16 +77,16 @@ def measure(load: str, bench: Bench) -> Figures:
         job.call("pin", cpu=bench.cpu)
     measured.call("run", seconds=WARM_UP_SECONDS)
     bench.agent.enable(False)
-    bench.sleep(SETTLING_SECONDS)
-    turns_seconds = TURNS_SECONDS[load] * bench.scale
-    before, memory = turns(measured, plain, turns_seconds), measured.call("memory")
+    bench.sleep(SETTINGS_DELAY_SECONDS)
+    alternation_seconds = ALTERNATION_SECONDS[load] * bench.scale
+    before, memory = alternate(measured, plain, alternation_seconds), measured.call("memory")
 
     bench.agent.command("set", "enabled=true", "hardware_counters=true")
     steps = np.diff(measured.call("run", seconds=SECONDS * bench.scale))
     process, all_steps = bench.agent.process(), measured.call("steps_taken")
     bench.agent.command("set", "hardware_counters=false", "budget=0.5")
-    bench.sleep(SETTLING_SECONDS)
-    after, grown = turns(measured, plain, turns_seconds), measured.call("memory")
+    bench.sleep(SETTINGS_DELAY_SECONDS)
+    after, grown = alternate(measured, plain, alternation_seconds), measured.call("memory")
     excess = steps - np.median(steps)
     pauses = excess[excess > PAUSE_SECONDS]
     bench.keep("run", {"process": process, "ncu": truth, "steps": all_steps, "seconds": steps.tolist()})
@@ -97,17 +98,17 @@ def measure(load: str, bench: Bench) -> Figures:
     yield Figure("twins' part of them, %", 100 * (process["warp_instructions"] or 0) / all_steps / truth)
 
     paused = 100 * pauses.sum() / steps.sum()
-    (low, high), (least, most) = (estimator.interval(estimator.means, it) for it in (after, before))
+    (low, high), (low_before, high_before) = (estimator.interval(estimator.means, it) for it in (after, before))
     steady = 100 * (1 - estimator.means(before) / estimator.means(after))
-    doubt = 100 * float(np.hypot(high - low, most - least)) / 2
+    margin = 100 * float(np.hypot(high - low, high_before - low_before)) / 2
     lost, note = paused + steady, f"in {steps.sum():.0f} s; reported {100 * process['overhead']:.2f}%"
-    yield Figure("throughput lost with them, %", lost, (lost - doubt, lost + doubt), most=1, note=note)
+    yield Figure("throughput lost with them, %", lost, (lost - margin, lost + margin), most=1, note=note)
     yield Figure("of it in pauses", paused, note=f"{len(pauses)}, the longest {1e3 * pauses.max(initial=0):.0f} ms")
     for kind, used in grown.items():
         yield Figure(f"{kind}, MB more than without them", (used - memory[kind]) / 1e6)
 
 
 ROWS = [
-    Row(f"counters.{load}", functools.partial(measure, load), SECONDS + 2 * turns_seconds + 100)
-    for load, turns_seconds in TURNS_SECONDS.items()
+    Row(f"counters.{load}", functools.partial(measure, load), SECONDS + 2 * alternation_seconds + 100)
+    for load, alternation_seconds in ALTERNATION_SECONDS.items()
 ]

@@ -1,11 +1,11 @@
-"""How much longer steps take with sampling on, from pairs of adjacent windows. Every step counts in full."""
+"""How much longer steps take with sampling on, from pairs of adjacent windows. No outlier is dropped."""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-RESAMPLINGS = 400
+BOOTSTRAP_RESAMPLES = 400
 
 # The seconds of each step.
 Window = NDArray[np.float64]
@@ -30,7 +30,7 @@ def percentile(rank: float) -> Ratio:
 
 
 def interval(ratio: Ratio, pairs: Sequence[Pair]) -> tuple[float, float]:
-    """With 95% confidence, from resampling whole pairs."""
-    draws = np.random.default_rng(0).integers(len(pairs), size=(RESAMPLINGS, len(pairs)))
+    """A 95% confidence interval, by a percentile bootstrap over whole pairs."""
+    draws = np.random.default_rng(0).integers(len(pairs), size=(BOOTSTRAP_RESAMPLES, len(pairs)))
     low, high = np.percentile([ratio([pairs[index] for index in draw]) for draw in draws], [2.5, 97.5])
     return float(low), float(high)

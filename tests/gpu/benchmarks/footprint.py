@@ -12,14 +12,14 @@ from .bench import Bench, Figures, Row
 from .remote import Job
 from .results import Figure
 
-# With fewer pairs, even the least and the greatest do not hold the median with 95% confidence.
-FEWEST_PAIRS = 6
+# With fewer pairs, even their whole range is not a 95% confidence interval of the median.
+MIN_PAIRS = 6
 # Long enough for all twins to be made.
 TRAINING_SECONDS = 8
-MOST_MEGABYTES = {"RSS": 40, "GPU memory": 16}
+MAX_ADDED_MEGABYTES = {"RSS": 40, "GPU memory": 16}
 REPEATS = {"launches": 1_000_000, "module_loads": 10_000}
 # The driver takes GPU memory in pieces of 2 MiB.
-FLAT_MEGABYTES = 2.1
+MAX_GROWTH_MEGABYTES = 2.1
 
 Memory = dict[str, int]
 
@@ -47,14 +47,14 @@ def start_up(bench: Bench) -> Figures:
         job.await_imports()
     yield None
 
-    pairs, seconds = range(int(FEWEST_PAIRS * max(1, 1.5 * bench.scale))), {}
+    pairs, seconds = range(int(MIN_PAIRS * max(1, 1.5 * bench.scale))), {}
     # The first start reads the libraries from the disk.
     for pair, preloaded in [(-1, False)] + [(pair, pair % 2 == side) for pair in pairs for side in (0, 1)]:
         seconds[pair, preloaded], was_measured = jobs[preloaded].call("start_in_child", name="training")
         if was_measured != preloaded:
             raise RuntimeError("the library did not follow the child")
     added = sorted(1e3 * (seconds[pair, True] - seconds[pair, False]) for pair in pairs)
-    # The median's interval spans the square root of the count on each side.
+    # A 95% confidence interval of the median, from order statistics: sqrt(n) ranks on each side.
     cut = max(0, int(len(added) / 2 - len(added) ** 0.5))
     note = f"to {statistics.median(seconds[pair, False] for pair in pairs):.2f} s"
     yield Figure("start-up, ms more", statistics.median(added), (added[cut], added[-1 - cut]), most=100, note=note)
@@ -73,13 +73,16 @@ def memory(bench: Bench) -> Figures:
 
     peak = training_peak(preloaded, TRAINING_SECONDS)
     note = f"with {sum(bool(it['counted_launches']) for it in bench.agent.process()['kernels'])} kernels counted"
-    for kind, most in MOST_MEGABYTES.items():
-        yield Figure(f"peak {kind}, MB more", (peak[kind] - plain_peak[kind]) / 1e6, most=most, note=note)
+    for kind, limit in MAX_ADDED_MEGABYTES.items():
+        yield Figure(f"peak {kind}, MB more", (peak[kind] - plain_peak[kind]) / 1e6, most=limit, note=note)
     for work, count in counts.items():
         for kind, grown in growth(preloaded, work, count).items():
             megabytes = (grown - plain_growth[work][kind]) / 1e6
             yield Figure(
-                f"{kind} over {work.replace('_', ' ')}, MB", megabytes, most=FLAT_MEGABYTES, note=f"{count} of them"
+                f"{kind} over {work.replace('_', ' ')}, MB",
+                megabytes,
+                most=MAX_GROWTH_MEGABYTES,
+                note=f"{count} of them",
             )
 
 

@@ -26,8 +26,8 @@ def measure(bench: Bench) -> Figures:
         run = bench.run(".".join(arguments), command + arguments, bench.agent.variables | {"WARPMETER_BUDGET": "0"})
         nanos = run.tagged("nanoseconds")
         added, low, high = map(float, nanos["added"].split())
-        name, most = (f"  a bare pause, {label(threads, stream)}", None) if control else (label(threads, stream), 50)
-        yield Figure(name, added, (low, high), most=most, note=f"to {nanos['plain']} ns")
+        name, limit = (f"  a bare pause, {label(threads, stream)}", None) if control else (label(threads, stream), 50)
+        yield Figure(name, added, (low, high), most=limit, note=f"to {nanos['plain']} ns")
 
 
 ROWS = [Row(NAME, measure, 40)]

@@ -2,8 +2,8 @@
 //
 //   warpmeter run --budget 0 -- ./hook_cost [THREADS [created|default [SECONDS [paused]]]]
 //
-// A launch's time is that of a batch over all threads' launches in it, since they queue for a lock in the driver.
-// That queue is touchy, so with "paused" the hook is replaced by a pause that shares nothing, as a control.
+// A launch's time is a batch's time divided by all threads' launches in it, since they contend for a driver lock.
+// Any delay changes that contention. So "paused" is a control: it replaces the hook with a delay that shares no state.
 #include <cuda.h>
 #include <dlfcn.h>
 #include <pthread.h>
@@ -69,7 +69,7 @@ int main(int count, char** arguments) {
   const Launch control = paused, entries[] = {unhooked = entry(false), count > 4 ? control : entry(true)};
   if (entries[0] == entries[1]) throw std::runtime_error("the library is not preloaded");
 
-  // The threads meet before and after each batch. Null ends them.
+  // The threads meet at a barrier before and after each batch. A null `next` makes them exit.
   Launch next;
   pthread_barrier_t barrier;
   pthread_barrier_init(&barrier, nullptr, threads);

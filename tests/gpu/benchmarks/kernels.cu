@@ -1,7 +1,8 @@
 // The kernels that driver.py loads.
 
 // Works through tiles of a block's size. Each turn is a load and some arithmetic. `words` is a power of two.
-__device__ __forceinline__ void stir(const float* in, float* out, unsigned words, unsigned tiles, unsigned turns) {
+__device__ __forceinline__ void process_tiles(const float* in, float* out, unsigned words, unsigned tiles,
+                                              unsigned turns) {
   for (unsigned tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
     const unsigned first = tile * blockDim.x + threadIdx.x;
     float even = 0, odd = 1;
@@ -15,13 +16,13 @@ __device__ __forceinline__ void stir(const float* in, float* out, unsigned words
   }
 }
 
-#define STIRRER(name)                                                                                           \
+#define TILE_KERNEL(name)                                                                                        \
   extern "C" __global__ void name(const float* in, float* out, unsigned words, unsigned tiles, unsigned turns) { \
-    stir(in, out, words, tiles, turns);                                                                         \
+    process_tiles(in, out, words, tiles, turns);                                                                 \
   }
 
-STIRRER(long_kernel)
-// Short launches of the other would spoil what the library learns of its time.
-STIRRER(calibration)
+TILE_KERNEL(long_kernel)
+// A second copy, since short launches of `long_kernel` would distort the library's estimate of its time.
+TILE_KERNEL(calibration)
 
 extern "C" __global__ void nothing() {}

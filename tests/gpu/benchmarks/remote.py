@@ -18,12 +18,12 @@ def serve(*functions: Callable[..., Any]) -> None:
         caller.connect(sys.argv[-1])
         for name, arguments in map(json.loads, caller.makefile()):
             caller.sendall(json.dumps(by_name[name](**arguments)).encode() + b"\n")
-    # An orderly end of PyTorch takes a second, in which the GPU would stand idle.
+    # A normal exit of PyTorch takes a second, which would only waste GPU time.
     os._exit(0)
 
 
 class Job:
-    """A process that calls `serve`. Every wait for it ends once `remaining` gives no more seconds."""
+    """A process that calls `serve`. Every wait for it times out when `remaining()` reaches zero."""
 
     def __init__(
         self,

@@ -28,8 +28,9 @@ class Figure:
     name: str
     # None if warpmeter gave nothing, which misses any target.
     value: float | None
-    # With 95% confidence.
+    # A 95% confidence interval.
     interval: tuple[float, float] | None = None
+    # The target's lower and upper bounds. These names are also keys in figures.json.
     least: float | None = None
     most: float | None = None
     note: str = ""
@@ -49,7 +50,7 @@ class Figure:
         return f"<= {self.most:g}" if self.most is not None else f">= {self.least:g}" if self.least is not None else ""
 
     def verdict(self) -> str:
-        """A question mark says that the interval allows the other verdict too."""
+        """A question mark means that the confidence interval includes a bound of the target."""
         is_met = self.meets(self.value)
         low, high = self.interval or (0, 0)
         is_open = any(bound is not None and low < bound < high for bound in (self.least, self.most))

@@ -18,17 +18,17 @@ from .results import COUNTED, IDLE_HOOK, LOST, PROFILER, STEP, Figure
 
 # Long enough to make the twins, and to spend the credit that a process starts with.
 WARM_UP_SECONDS = 4
-# The machine changes speed by far more than 1%, but seldom this soon.
+# The machine's speed drifts by far more than 1%, but rarely within windows this short.
 WINDOW_SECONDS = 0.015
 IDLE_SECONDS = 0.5
-PROFILED_SECONDS, MOST_PROFILED_STEPS = 0.3, 150
+PROFILED_SECONDS, MAX_PROFILED_STEPS = 0.3, 150
 
 
 @dataclass(frozen=True)
 class Plan:
     seconds: float
-    # How many times longer the windows with sampling are. Steady steps need little time without it.
-    emphasis: int = 1
+    # How many times longer the windows with sampling are than those without. Steady steps need only a short baseline.
+    on_off_ratio: int = 1
 
 
 PLANS = {
@@ -36,15 +36,15 @@ PLANS = {
     "decode": Plan(20),
     "training": Plan(45),
     "compiled": Plan(45),
-    "many_blocks": Plan(12, emphasis=6),
-    "persistent": Plan(40, emphasis=12),
+    "many_blocks": Plan(12, on_off_ratio=6),
+    "persistent": Plan(40, on_off_ratio=12),
 }
 
 
-def longer(name: str, ratio: Ratio, most: float, pairs: list[Pair]) -> Figure:
+def slowdown(name: str, ratio: Ratio, limit: float, pairs: list[Pair]) -> Figure:
     value, low, high = (100 * (it - 1) for it in (ratio(pairs), *estimator.interval(ratio, pairs)))
     return Figure(
-        f"{name}, % longer", value, (low, high), most=most, note=f"of {sum(len(on) for on, _ in pairs)} steps"
+        f"{name}, % longer", value, (low, high), most=limit, note=f"of {sum(len(on) for on, _ in pairs)} steps"
     )
 
 
@@ -60,7 +60,7 @@ def beside_profiler(job: Job, step_seconds: float) -> tuple[float, float]:
     """How many times longer torch.profiler makes a step, and the launch calls in a second."""
     # The profiler's threads would inherit the one processor.
     job.call("unpin")
-    steps = max(3, min(MOST_PROFILED_STEPS, int(PROFILED_SECONDS / step_seconds)))
+    steps = max(3, min(MAX_PROFILED_STEPS, int(PROFILED_SECONDS / step_seconds)))
     plain, trace = job.call("run", steps=steps), job.call("profile", steps=steps)
     # The first step starts the profiler up.
     return (trace["times"][-1] - trace["times"][1]) / (plain[-1] - plain[1]), trace["calls"] / steps / step_seconds
@@ -77,18 +77,18 @@ def measure(load: str, bench: Bench) -> Figures:
     job.call("pin", cpu=bench.cpu)
     step_seconds = float(np.median(np.diff(job.call("run", seconds=WARM_UP_SECONDS))))
     before, steps = bench.agent.process(), max(1, int(WINDOW_SECONDS / step_seconds))
-    seconds, emphasis = PLANS[load].seconds * bench.scale, PLANS[load].emphasis
-    windows = job.call("alternate", seconds=seconds, steps_on=steps * emphasis, steps_off=steps)
+    seconds, on_off_ratio = PLANS[load].seconds * bench.scale, PLANS[load].on_off_ratio
+    windows = job.call("alternate", seconds=seconds, steps_on=steps * on_off_ratio, steps_off=steps)
     after = bench.agent.process()
     idle = job.call("run", seconds=IDLE_SECONDS)
     idle_share = (overhead_seconds(bench.agent.process()) - overhead_seconds(after)) / (idle[-1] - idle[0])
     bench.keep("steps", {"windows": windows, "before": before, "after": after})
-    lasting = job.call("beside_fresh", name=load, seconds=2, steps=steps) if load == "decode" else []
+    fresh_windows = job.call("beside_fresh", name=load, seconds=2, steps=steps) if load == "decode" else []
     profiler, calls = beside_profiler(job, step_seconds)
 
-    # The GPU has stood idle before a window's first step, which matters where steps are short.
+    # The GPU is idle before a window's first step. That matters for short steps, so the first is dropped there.
     pairs, beside_fresh = (
-        [(np.array(a[steps > 3 :]), np.array(b[steps > 3 :])) for a, b in it] for it in (windows, lasting)
+        [(np.array(a[steps > 3 :]), np.array(b[steps > 3 :])) for a, b in it] for it in (windows, fresh_windows)
     )
     nanos = bench.results.value(hook.NAME, hook.AS_IN_PYTORCH)
     by_hook = 100 * calls * max(0, nanos or 0) * 1e-9
@@ -106,10 +106,10 @@ def measure(load: str, bench: Bench) -> Figures:
     gaps, note = (reported - high, reported - low), f"reported {reported:.2f}%"
     yield Figure("reported less lost, points", reported - lost, gaps, -0.5, 0.5, note)
     if load == "decode":
-        yield longer("99th percentile", estimator.percentile(99), 3, pairs)
-        yield longer("99.9th percentile", estimator.percentile(99.9), 25, pairs)
-        # Windows cannot show what sampling has done to a graph for good.
-        yield longer("median beside an unsampled graph", estimator.percentile(50), 1, beside_fresh)
+        yield slowdown("99th percentile", estimator.percentile(99), 3, pairs)
+        yield slowdown("99.9th percentile", estimator.percentile(99.9), 25, pairs)
+        # On and off windows cannot show a permanent slowdown of a graph that has been sampled.
+        yield slowdown("median beside an unsampled graph", estimator.percentile(50), 1, beside_fresh)
     yield Figure(PROFILER, profiler)
 
 

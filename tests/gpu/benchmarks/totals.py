@@ -1,7 +1,7 @@
 """A sampled run's totals against --exact's and torch.profiler's, and how soon it has counts.
 
-Set-up is taken off each. The steps of a load are alike, so the truth is scaled up from a few. A growing context is one
-step, which all three take whole.
+Set-up is subtracted from each. A load's steps are identical, so the reference is extrapolated from a few. The load with
+a growing context is a single step, which all three run in full.
 """
 
 import functools
@@ -11,7 +11,7 @@ from typing import Any
 
 from comparison import coalescence
 
-from .agent import SETTLING_SECONDS, Agent, Process
+from .agent import SETTINGS_DELAY_SECONDS, Agent, Process
 from .bench import Bench, Figures, Row
 from .results import Figure
 
@@ -40,12 +40,12 @@ PLANS = {
 }
 
 
-def gained(before: Process, after: Process) -> dict[str, Any]:
+def delta(before: Process, after: Process) -> dict[str, Any]:
     return {field: None if after[field] is None else after[field] - (before[field] or 0) for field in SUMS}
 
 
 def counted_exactly(bench: Bench, load: str) -> dict[str, Any]:
-    """Counts do not suffer from company. An agent of its own tells this process from the others."""
+    """Other processes on the GPU do not change counts. A separate agent keeps this process apart from them."""
     with Agent(bench.runner, bench.agent.warpmeter, f"{bench.name}.agent") as agent:
         job = bench.job("exact", agent.variables | {"WARPMETER_EXACT": "counts"})
         job.call("load", name=load, steps=PLANS[load].first_steps)
@@ -54,7 +54,7 @@ def counted_exactly(bench: Bench, load: str) -> dict[str, Any]:
         after = agent.process()
         job.close()
     bench.keep("exact", {"before": before, "after": after})
-    return gained(before, after)
+    return delta(before, after)
 
 
 def counted_share(process: Process, last: Process) -> float:
@@ -72,7 +72,7 @@ def first_counts(history: list[Process]) -> Figure:
     return Figure("first counts, s", seconds, most=10, note=f"for {share:.0%} of the countable time")
 
 
-def against(name: str, ours: float | None, truth: float, error: float | None, is_varied: bool) -> Figures:
+def compare_total(name: str, ours: float | None, truth: float, error: float | None, is_varied: bool) -> Figures:
     """Where launches vary, the target is that the stated error covers the truth."""
     off = None if ours is None else 100 * (ours / truth - 1)
     note = f"stated error {100 * error / truth:.2f}%" if error is not None else ""
@@ -97,24 +97,26 @@ def measure(load: str, bench: Bench) -> Figures:
     steps = len(job.answer()) - 1
     history.append(after := bench.agent.process())
     bench.keep("sampled", {"steps": steps, "before": history[0], "after": after})
-    ours, is_varied = gained(history[0], after), load == "growing"
+    ours, is_varied = delta(history[0], after), load == "growing"
     if load == "training":
         yield first_counts(history)
     if load in ("training", "decode"):
         yield Figure("time outside NVIDIA's with counts, %", 100 * counted_share(after, after), least=99)
 
     truth = exact["warp_instructions"] * steps / plan.exact_steps
-    yield from against("instructions", ours["warp_instructions"], truth, after["warp_instructions_error"], is_varied)
+    yield from compare_total(
+        "instructions", ours["warp_instructions"], truth, after["warp_instructions_error"], is_varied
+    )
     points = 100 * (coalescence(ours) - coalescence(exact)) if coalescence(ours) else None
     yield Figure("coalescence, points off", points, least=-2, most=2)
 
     # In the same process, which has the same kernels and a GPU as warm.
     bench.agent.enable(False)
-    bench.sleep(SETTLING_SECONDS)
+    bench.sleep(SETTINGS_DELAY_SECONDS)
     trace = job.call("profile", steps=plan.profiled_steps, waits=plan.waits)
     bench.keep("profiled", trace)
     truth = trace["gpu_time_seconds"] * steps / plan.profiled_steps
-    yield from against("GPU time", ours["gpu_time_seconds"], truth, after["gpu_time_seconds_error"], is_varied)
+    yield from compare_total("GPU time", ours["gpu_time_seconds"], truth, after["gpu_time_seconds_error"], is_varied)
     truth = trace["launches"] * steps / plan.profiled_steps
     note = f"of {truth:.0f}" + ", but the profiler's steps differ" * bool(trace["launches"] % plan.profiled_steps)
     yield Figure("launches, off by", ours["launches"] - truth, least=0, most=0, note=note)

@@ -63,14 +63,14 @@ def tune() -> dict[str, list[str]]:
     convolutions = [convolution(*sizes) for sizes in CONVOLUTIONS]
     for convolve in convolutions:
         convolve()
-    # cuDNN's choice shows only in the kernels that it launches from then on. A sleep's kernel parts one from the next.
+    # cuDNN's choice shows only in the kernels that it then launches. A sleep kernel separates the convolutions.
     with harness.kernels_traced() as kernels:
         for convolve in convolutions:
             convolve()
             torch.cuda._sleep(1)
     names = [event["name"] for event in sorted(kernels, key=lambda event: event["ts"])]
-    parted = "".join("\n" if "spin_kernel" in name else f"{name};" for name in names)
-    return choices | {"cudnn": parted.splitlines()}
+    grouped = "".join("\n" if "spin_kernel" in name else f"{name};" for name in names)
+    return choices | {"cudnn": grouped.splitlines()}
 
 
 if __name__ == "__main__":

@@ -14,14 +14,14 @@ from collections.abc import Callable, Iterator
 from catalogue import HERE, PROGRAMS
 from comparison import LONG_NANOSECONDS
 
-from .agent import SETTLING_SECONDS
+from .agent import SETTINGS_DELAY_SECONDS
 from .bench import Bench, Figures, Row
 from .remote import Job
 from .results import Figure
 
 TWIN = re.compile(r"events read (\d+) ns for the counting twin: (\S+)")
 ORIGINAL = re.compile(r"events read (\d+) ns: (\S+)")
-# The faster round counts, since the first launch finds cold caches and any can meet a stall of the host.
+# The faster round is used, since the first launch finds cold caches and the host can stall in any.
 ROUNDS = 2
 
 
@@ -91,7 +91,7 @@ def measure(bench: Bench) -> Figures:
 
     twins = read_all(TWIN)
     bench.agent.command("set", "metrics=timing")
-    bench.sleep(SETTLING_SECONDS)
+    bench.sleep(SETTINGS_DELAY_SECONDS)
     # A new process's first launch comes before its settings, so that kernel may have no reading.
     originals = read_all(ORIGINAL)
     ratios = {kernel: nanos / originals[kernel] for kernel, nanos in twins.items() if originals.get(kernel)}

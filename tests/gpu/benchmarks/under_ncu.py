@@ -8,7 +8,7 @@ from . import throughput
 from .bench import Bench, Figures, Row
 from .results import NCU, STEP, Figure
 
-# It takes about a tenth of a second for each, so it is given only a step's first few, and the figure is a floor.
+# ncu takes about 0.1 s for each launch, so it profiles only a step's first few, and the figure is a lower bound.
 LAUNCHES = 8
 
 

@@ -1,4 +1,4 @@
-"""A PyTorch process that does as a row asks. It does not touch the GPU before `load`."""
+"""A PyTorch process whose methods a row calls remotely. It does not touch the GPU before `load`."""
 
 import gc
 import itertools
@@ -50,7 +50,7 @@ class Worker:
         return cast(tuple[float, bool], reader.recv())
 
     def pin(self, cpu: int) -> None:
-        """Only this thread. The library's own, which is older, stays off that processor."""
+        """Pins only this thread. The library's thread has already started, and stays off that processor."""
         os.sched_setaffinity(0, [cpu])
 
     def unpin(self) -> None:
@@ -80,7 +80,7 @@ class Worker:
         return pairs
 
     def beside_fresh(self, name: str, seconds: float, steps: int) -> Pairs:
-        """The same for this load and a new one like it, which has never been sampled."""
+        """As `alternate`, but between this load and a new copy of it that has never been sampled."""
         loads = {True: self.step, False: LOADS[name]()}
         pairs = self._pairs(seconds, lambda side: setattr(self, "step", loads[side]), {True: steps, False: steps})
         self.step = loads[True]
@@ -144,7 +144,7 @@ class Worker:
 if __name__ == "__main__":
     # The first optimiser imports a great deal, which should not happen during a measurement.
     torch.optim.SGD([torch.zeros(1)])
-    # A virtual machine can take milliseconds to wake a second thread, which would drown all else.
+    # A virtual machine can take milliseconds to wake a second thread, which would swamp the effects that are measured.
     torch.autograd.set_multithreading_enabled(False)
     it = Worker()
     serve(*(getattr(it, name) for name in vars(Worker) if not name.startswith("_")))

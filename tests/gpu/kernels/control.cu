@@ -16,7 +16,7 @@ FEATURE(early_exits) {
   out[THREADS + i] = in[THREADS + i];
 }
 
-BOTH_SIDES __noinline__ unsigned mix_often(unsigned x, unsigned times) {
+HOST_DEVICE __noinline__ unsigned mix_often(unsigned x, unsigned times) {
   while (times--) x = mix(x);
   return x;
 }
@@ -25,19 +25,21 @@ FEATURE(noinline_call) {
   out[thread_index()] = x & 8 ? mix_often(x, x % 5) : mix_often(~x, 2) + 1;
 }
 
-BOTH_SIDES __noinline__ unsigned descend(unsigned x, unsigned depth) {
+HOST_DEVICE __noinline__ unsigned descend(unsigned x, unsigned depth) {
   return depth < 2 ? x : mix(descend(x + 1, depth - 1)) ^ descend(x * 3, depth - 2);
 }
 FEATURE(recursion) { out[thread_index()] = descend(in[thread_index()], in[thread_index()] % 6); }
 
-BOTH_SIDES inline unsigned wide_quotient(unsigned x, unsigned y) { return (u64{x} << (x % 32)) / (u64{y} * (y % 4) + 1); }
+HOST_DEVICE inline unsigned wide_quotient(unsigned x, unsigned y) {
+  return (u64{x} << (x % 32)) / (u64{y} * (y % 4) + 1);
+}
 FEATURE(division64) { out[thread_index()] = wide_quotient(in[thread_index()], in[THREADS + thread_index()]); }
 
 // Subnormal arguments take the square root's slow path.
-BOTH_SIDES inline double root(unsigned x) { return sqrt(x * (x & 1 ? 1e-320 : 1.0)) / (x % 7 + 1); }
+HOST_DEVICE inline double root(unsigned x) { return sqrt(x * (x & 1 ? 1e-320 : 1.0)) / (x % 7 + 1); }
 FEATURE(double_sqrt) { reinterpret_cast<double*>(out)[thread_index()] = root(in[thread_index()]); }
 
-BOTH_SIDES __forceinline__ unsigned choose(const unsigned* in, unsigned x) {
+HOST_DEVICE __forceinline__ unsigned choose(const unsigned* in, unsigned x) {
   switch (x % 12) {
     case 0: return mix(x);
     case 1: return in[x % 100] * 3;

@@ -4,7 +4,7 @@
 #define FEATURE(name) extern "C" __global__ void name(const unsigned* in, unsigned* out)
 #define BOUNDED_FEATURE(name, ...) \
   extern "C" __global__ void __launch_bounds__(__VA_ARGS__) name(const unsigned* in, unsigned* out)
-#define BOTH_SIDES __host__ __device__
+#define HOST_DEVICE __host__ __device__
 
 // The usual launch has THREADS threads in blocks of BLOCK. Both buffers hold WORDS words.
 constexpr unsigned BLOCK = 256, THREADS = 64 * BLOCK, WORDS = 8 * THREADS;
@@ -15,7 +15,7 @@ __device__ __forceinline__ unsigned thread_index() { return blockIdx.x * blockDi
 
 __device__ __forceinline__ unsigned shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
-BOTH_SIDES __forceinline__ unsigned mix(unsigned x) {
+HOST_DEVICE __forceinline__ unsigned mix(unsigned x) {
   x = (x ^ x >> 15) * 2654435761u;
   return x ^ x >> 13;
 }

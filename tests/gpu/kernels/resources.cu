@@ -5,7 +5,7 @@
 
 // Keeps COUNT values alive through a loop whose length the compiler cannot know.
 template <unsigned COUNT>
-BOTH_SIDES __forceinline__ unsigned churn(const unsigned* in, unsigned i) {
+HOST_DEVICE __forceinline__ unsigned use_registers(const unsigned* in, unsigned i) {
   unsigned values[COUNT], sum = 0;
 #pragma unroll
   for (unsigned k = 0; k < COUNT; k++) values[k] = in[i + 32 * k];
@@ -18,12 +18,12 @@ BOTH_SIDES __forceinline__ unsigned churn(const unsigned* in, unsigned i) {
   for (unsigned k = 0; k < COUNT; k++) sum ^= values[k];
   return sum;
 }
-BOUNDED_FEATURE(registers255, BLOCK, 1) { out[thread_index()] = churn<256>(in, thread_index()); }
-BOUNDED_FEATURE(threads1024, 1024, 1) { out[thread_index()] = churn<64>(in, thread_index()); }
+BOUNDED_FEATURE(registers255, BLOCK, 1) { out[thread_index()] = use_registers<256>(in, thread_index()); }
+BOUNDED_FEATURE(threads1024, 1024, 1) { out[thread_index()] = use_registers<64>(in, thread_index()); }
 
-// Has a frame on the stack, which it must find unchanged after a call. The bits of `way` say how deep the calls go.
+// Has a frame on the stack, which must be unchanged after a call. The bits of `way` say how deep the calls go.
 template <unsigned DEPTH, unsigned ALIGNMENT = 4>
-BOTH_SIDES __noinline__ unsigned framed(const unsigned* in, unsigned x, unsigned way) {
+HOST_DEVICE __noinline__ unsigned framed(const unsigned* in, unsigned x, unsigned way) {
   alignas(ALIGNMENT) volatile unsigned own[5];
 #pragma unroll 1
   for (unsigned k = 0; k < 5; k++) own[k] = in[(x + k) % THREADS];
@@ -34,14 +34,14 @@ BOTH_SIDES __noinline__ unsigned framed(const unsigned* in, unsigned x, unsigned
 // No registers to spare, and a stack pointer that is aligned and, if compiled separately, moves with each call.
 BOUNDED_FEATURE(nested_frames, 1024, 1) {
   const unsigned i = thread_index();
-  out[i] = framed<2, 64>(in, churn<64>(in, i), i / 32) + framed<0>(in, i, 0);
+  out[i] = framed<2, 64>(in, use_registers<64>(in, i), i / 32) + framed<0>(in, i, 0);
 }
 
-// Functions that are called through a pointer always move it.
+// Functions that are called through a pointer always move the stack pointer.
 __device__ unsigned (*framed_functions[2])(const unsigned*, unsigned, unsigned) = {framed<0>, framed<1>};
 BOUNDED_FEATURE(frames_by_pointer, 1024, 1) {
   const unsigned i = thread_index();
-  out[i] = framed_functions[i / 32 % 2](in, churn<64>(in, i), i / 64);
+  out[i] = framed_functions[i / 32 % 2](in, use_registers<64>(in, i), i / 64);
 }
 
 constexpr unsigned LARGE_TILE = 60 * 1024 / sizeof(unsigned);

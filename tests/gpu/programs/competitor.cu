@@ -6,7 +6,7 @@
 
 constexpr unsigned COUNT = 1 << 24;
 
-__global__ void stir(float* values) {
+__global__ void busy_work(float* values) {
   float& value = values[blockIdx.x * blockDim.x + threadIdx.x];
   float x = value;
   for (int turn = 0; turn < 400; turn++) x = x * 0.99f + 1;
@@ -21,7 +21,7 @@ int main(int count, char** arguments) {
   float* values;
   MUST(cudaMalloc(&values, COUNT * sizeof(float)));
   for (bool first = true; Clock::now() < end; first = false) {
-    for (int k = 0; k < 4; k++) stir<<<COUNT / 256, 256>>>(values);
+    for (int k = 0; k < 4; k++) busy_work<<<COUNT / 256, 256>>>(values);
     MUST(cudaGetLastError());
     MUST(cudaDeviceSynchronize());
     if (first) puts("busy"), fflush(stdout);

@@ -6,7 +6,7 @@
 
 #include "host.h"
 
-constexpr unsigned BLOCKS = 4, BLOCK = 64, COUNT = BLOCKS * BLOCK, NOBODY = ~0u, CULPRIT = 77;
+constexpr unsigned BLOCKS = 4, BLOCK = 64, COUNT = BLOCKS * BLOCK, NO_THREAD = ~0u, FAULTING_THREAD = 77;
 
 extern "C" __global__ void checked(unsigned* data, unsigned asserting, unsigned overrunning) {
   const unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
@@ -17,14 +17,16 @@ extern "C" __global__ void checked(unsigned* data, unsigned asserting, unsigned 
 }
 
 int main(int count, char** arguments) {
-  const auto culprit = [&](const char* mistake) { return count > 1 && !strcmp(arguments[1], mistake) ? CULPRIT : NOBODY; };
+  const auto thread_for = [&](const char* mistake) {
+    return count > 1 && !strcmp(arguments[1], mistake) ? FAULTING_THREAD : NO_THREAD;
+  };
   unsigned *data, host[COUNT];
   // With this odd size, the overrun lands in padding and in no other allocation.
   MUST(cudaMalloc(&data, sizeof host + sizeof *host));
   MUST(cudaMemset(data, 0, sizeof host));
   // The pauses give the library time to load twins.
   for (int round = 0; round < 20; round++) {
-    checked<<<BLOCKS, BLOCK>>>(data, NOBODY, NOBODY);
+    checked<<<BLOCKS, BLOCK>>>(data, NO_THREAD, NO_THREAD);
     MUST(cudaGetLastError());
     MUST(cudaDeviceSynchronize());
     usleep(5000);
@@ -32,7 +34,7 @@ int main(int count, char** arguments) {
   MUST(cudaMemcpy(host, data, sizeof host, cudaMemcpyDefault));
   print_digest("before", host, sizeof host);
 
-  checked<<<BLOCKS, BLOCK>>>(data, culprit("assertion"), culprit("overrun"));
+  checked<<<BLOCKS, BLOCK>>>(data, thread_for("assertion"), thread_for("overrun"));
   const cudaError_t status = cudaDeviceSynchronize();
   printf("status wait %s\n", cudaGetErrorName(status));
   return status == cudaSuccess ? 0 : 3;

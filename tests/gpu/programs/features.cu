@@ -39,18 +39,18 @@ struct Case {
 };
 
 #define MODEL [](unsigned i)
-#define SHAPED(name, blocks, block, ...) \
+#define SIZED_CASE(name, blocks, block, ...) \
   Case { #name, [] { name<<<blocks, block>>>(device_in, device_out); }, __VA_ARGS__, (blocks) * (block) }
-#define USUAL(name, ...) SHAPED(name, BLOCKS, BLOCK, __VA_ARGS__)
+#define CASE(name, ...) SIZED_CASE(name, BLOCKS, BLOCK, __VA_ARGS__)
 
 // Element i of `out`, seen as an array of T, becomes `change` of itself.
 template <class T, class Change>
 static void update(unsigned i, Change change) {
-  char* const place = reinterpret_cast<char*>(out.data()) + i * sizeof(T);
+  char* const element = reinterpret_cast<char*>(out.data()) + i * sizeof(T);
   T value;
-  memcpy(&value, place, sizeof value);
+  memcpy(&value, element, sizeof value);
   value = change(value);
-  memcpy(place, &value, sizeof value);
+  memcpy(element, &value, sizeof value);
 }
 
 template <class T>
@@ -155,80 +155,80 @@ static void launch_clusters() {
 
 static std::vector<Case> all_cases() {
   return {
-      USUAL(width1, copied<1>),
-      USUAL(width2, copied<2>),
-      USUAL(width8, copied<8>),
-      USUAL(width16, copied<16>),
-      USUAL(misaligned, MODEL { out[i + 3] = in[i + 1]; }),
-      USUAL(scattered, MODEL { out[i] = in[in[i] % WORDS]; }),
-      USUAL(shared_by_16, MODEL { out[i] = in[i / 16 * 64]; }),
-      USUAL(shared_by_4, MODEL { out[i] = in[i / 4 * 16]; }),
-      USUAL(shared_wide, MODEL { out[i] = reinterpret_cast<const u64*>(&in[0])[i % 6 * 9] % 1000003; }),
-      USUAL(predicated, MODEL {
+      CASE(width1, copied<1>),
+      CASE(width2, copied<2>),
+      CASE(width8, copied<8>),
+      CASE(width16, copied<16>),
+      CASE(misaligned, MODEL { out[i + 3] = in[i + 1]; }),
+      CASE(scattered, MODEL { out[i] = in[in[i] % WORDS]; }),
+      CASE(shared_by_16, MODEL { out[i] = in[i / 16 * 64]; }),
+      CASE(shared_by_4, MODEL { out[i] = in[i / 4 * 16]; }),
+      CASE(shared_wide, MODEL { out[i] = reinterpret_cast<const u64*>(&in[0])[i % 6 * 9] % 1000003; }),
+      CASE(predicated, MODEL {
         const unsigned y = in[i] & 1 ? in[THREADS + i] : 5;
         if (in[i] & 2) out[i] = y;
         out[THREADS + i] = in[i] + y;
       }),
-      USUAL(atomic_add32, MODEL { out[i % 97] += in[i]; }),
-      USUAL(atomic_add64, MODEL { update<u64>(i % 97, [=](u64 sum) { return sum + in[i]; }); }),
-      USUAL(atomic_float, MODEL { update<float>(i % 97, [=](float sum) { return sum + in[i] % 16; }); }),
-      USUAL(atomic_result32, MODEL { out[i] = std::max(in[i], 9u), out[THREADS + i] = in[i]; }),
-      USUAL(atomic_result64, MODEL { store(i, (u64{in[i]} << 7) + 1), store(THREADS + i, u64{in[i]} << 7); }),
-      USUAL(atomic_cas, MODEL { out[i] = in[i] & 1 ? 0 : in[i], store<u64>(THREADS + i, in[i]); }),
-      USUAL(generic_spaces, MODEL { out[i] = in[i] + i, out[THREADS + i] = in[i] % 3 ? 0 : i; }),
+      CASE(atomic_add32, MODEL { out[i % 97] += in[i]; }),
+      CASE(atomic_add64, MODEL { update<u64>(i % 97, [=](u64 sum) { return sum + in[i]; }); }),
+      CASE(atomic_float, MODEL { update<float>(i % 97, [=](float sum) { return sum + in[i] % 16; }); }),
+      CASE(atomic_result32, MODEL { out[i] = std::max(in[i], 9u), out[THREADS + i] = in[i]; }),
+      CASE(atomic_result64, MODEL { store(i, (u64{in[i]} << 7) + 1), store(THREADS + i, u64{in[i]} << 7); }),
+      CASE(atomic_cas, MODEL { out[i] = in[i] & 1 ? 0 : in[i], store<u64>(THREADS + i, in[i]); }),
+      CASE(generic_spaces, MODEL { out[i] = in[i] + i, out[THREADS + i] = in[i] % 3 ? 0 : i; }),
       {"managed_variable", launch_managed, MODEL { out[i] = in[i] + 41; }},
       {"constant_changed", launch_constant, MODEL { out[i] = (in[i] % 8 + 2) * 0x010101; }},
       {"texture_fetch", launch_texture, MODEL { out[i] = in[2 * i]; }},
 
-      SHAPED(partial_warps, BLOCKS, 77, MODEL { out[i] = mix(in[i]); }),
-      USUAL(early_exits, MODEL {
+      SIZED_CASE(partial_warps, BLOCKS, 77, MODEL { out[i] = mix(in[i]); }),
+      CASE(early_exits, MODEL {
         if (i % BLOCK >= 200 || i % 32 == 0) return;
         out[i] = in[i], out[THREADS + i] = in[i] & 1 ? 0 : in[THREADS + i];
       }),
-      USUAL(noinline_call, MODEL { out[i] = in[i] & 8 ? mix_often(in[i], in[i] % 5) : mix_often(~in[i], 2) + 1; }),
-      USUAL(recursion, MODEL { out[i] = descend(in[i], in[i] % 6); }),
-      USUAL(division64, MODEL { out[i] = wide_quotient(in[i], in[THREADS + i]); }),
-      USUAL(double_sqrt, MODEL { store(i, root(in[i])); }),
-      USUAL(switch_cases, MODEL { out[i] = choose(in.data(), in[i]); }),
-      USUAL(jump_table, MODEL {
+      CASE(noinline_call, MODEL { out[i] = in[i] & 8 ? mix_often(in[i], in[i] % 5) : mix_often(~in[i], 2) + 1; }),
+      CASE(recursion, MODEL { out[i] = descend(in[i], in[i] % 6); }),
+      CASE(division64, MODEL { out[i] = wide_quotient(in[i], in[THREADS + i]); }),
+      CASE(double_sqrt, MODEL { store(i, root(in[i])); }),
+      CASE(switch_cases, MODEL { out[i] = choose(in.data(), in[i]); }),
+      CASE(jump_table, MODEL {
         const unsigned x = in[i], results[] = {x + 17, x * x, in[THREADS + i], x / 7, ~x, x};
         out[i] = results[x % 6];
       }),
-      USUAL(function_pointer, MODEL { out[i] = in[i] & 1 ? mix(in[i]) : 3 * in[i]; }),
-      USUAL(device_printf, copied<4>),
-      USUAL(assert_not_taken, copied<4>),
-      USUAL(divergent_shuffle, MODEL {
+      CASE(function_pointer, MODEL { out[i] = in[i] & 1 ? mix(in[i]) : 3 * in[i]; }),
+      CASE(device_printf, copied<4>),
+      CASE(assert_not_taken, copied<4>),
+      CASE(divergent_shuffle, MODEL {
         if (i % 32 < 16) out[i] = mix(in[i ^ 1]);
         else for (unsigned lane = 0; lane < 16; lane++) out[i] += in[i ^ lane];
       }),
 
-      USUAL(registers255, MODEL { out[i] = churn<256>(in.data(), i); }),
-      SHAPED(threads1024, THREADS / 1024, 1024, MODEL { out[i] = churn<64>(in.data(), i); }),
-      SHAPED(nested_frames, THREADS / 1024, 1024, MODEL {
-        out[i] = framed<2, 64>(in.data(), churn<64>(in.data(), i), i / 32) + framed<0>(in.data(), i, 0);
+      CASE(registers255, MODEL { out[i] = use_registers<256>(in.data(), i); }),
+      SIZED_CASE(threads1024, THREADS / 1024, 1024, MODEL { out[i] = use_registers<64>(in.data(), i); }),
+      SIZED_CASE(nested_frames, THREADS / 1024, 1024, MODEL {
+        out[i] = framed<2, 64>(in.data(), use_registers<64>(in.data(), i), i / 32) + framed<0>(in.data(), i, 0);
       }),
-      SHAPED(frames_by_pointer, THREADS / 1024, 1024, MODEL {
-        out[i] = (i / 32 % 2 ? framed<1> : framed<0>)(in.data(), churn<64>(in.data(), i), i / 64);
+      SIZED_CASE(frames_by_pointer, THREADS / 1024, 1024, MODEL {
+        out[i] = (i / 32 % 2 ? framed<1> : framed<0>)(in.data(), use_registers<64>(in.data(), i), i / 64);
       }),
       {"large_shared", launch_large_shared, MODEL { out[i] = in[in[i] % LARGE_TILE]; }},
       {"large_parameters", launch_large_parameters,
        MODEL { out[i] = in[i % PARAMETER_WORDS] + in[PARAMETER_WORDS - 1]; }},
 #ifdef HOPPER
-      USUAL(async4, copied<4>),
-      USUAL(async8, copied<8>),
-      USUAL(async16, copied<16>),
-      USUAL(async_zero_fill, MODEL { if (i % 3) copied<16>(i); }),
-      USUAL(bulk_copy, MODEL { out[i] = mix(in[i]); }),
+      CASE(async4, copied<4>),
+      CASE(async8, copied<8>),
+      CASE(async16, copied<16>),
+      CASE(async_zero_fill, MODEL { if (i % 3) copied<16>(i); }),
+      CASE(bulk_copy, MODEL { out[i] = mix(in[i]); }),
       {"cluster_exchange", launch_clusters, MODEL { out[i] = in[i ^ BLOCK]; }},
 #endif
 #ifdef WGMMA
-      SHAPED(wgmma_setmaxnreg, 32, WGMMA_BLOCK, MODEL {
+      SIZED_CASE(wgmma_setmaxnreg, 32, WGMMA_BLOCK, MODEL {
         if (i % WGMMA_BLOCK < WARP_GROUP) out[i] = 1;
         else out[i] = in[i] % 100 + 4 * 16, out[THREADS + i] = in[THREADS + i];
       }),
 #endif
 #ifdef LINKED
-      USUAL(linked_call, MODEL { out[i] = mix(in[2 * i]) + 13; }),
+      CASE(linked_call, MODEL { out[i] = mix(in[2 * i]) + 13; }),
 #endif
       {"around_reset", launch_around_reset, MODEL { out[i] = ~in[i]; }},
       {"many_streams", launch_from_threads, MODEL { out[i] = 3 * in[i]; }},
@@ -252,7 +252,7 @@ static void run(const Case& test) {
   if (wrong < WORDS) printf("error %s word %zu is %u, not %u\n", test.name.c_str(), wrong, got[wrong], out[wrong]);
 }
 
-// A fault spoils the context for good, so the cases after it get a fresh program.
+// A fault is sticky: it breaks the context for good. So the remaining cases run in a new process image.
 [[noreturn]] static void restart(const Case* next, const Case* end) {
   fflush(stdout);
   std::vector<const char*> arguments{"features"};

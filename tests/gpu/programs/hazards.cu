@@ -10,7 +10,7 @@
 #include "host.h"
 
 constexpr unsigned BLOCKS = 512, BLOCK = 256, COUNT = BLOCKS * BLOCK;
-constexpr unsigned long long PATIENCE_NANOS = 10'000'000'000;
+constexpr unsigned long long SPIN_TIMEOUT_NANOS = 10'000'000'000;
 
 __device__ unsigned long long now() {
   unsigned long long nanos;
@@ -26,7 +26,7 @@ __global__ void advance(unsigned* data) {
 }
 
 __global__ void await_flag(volatile unsigned* flag) {
-  for (const auto start = now(); !flag[0] && now() - start < PATIENCE_NANOS;) __nanosleep(1000);
+  for (const auto start = now(); !flag[0] && now() - start < SPIN_TIMEOUT_NANOS;) __nanosleep(1000);
   flag[1] = flag[0];
 }
 
@@ -159,7 +159,8 @@ void updated_graph() {
   second.print("after_update");
 }
 
-// The driver alone keeps one executable's launches in order. Its source and one of its fills change on the way.
+// Launches one executable in two streams, so that only the driver keeps its launches in order. A memset node is changed
+// in the source graph, and later in the executable.
 void roaming_graph() {
   Buffer buffer, other;
   cudaGraph_t graph;
@@ -189,7 +190,7 @@ void roaming_graph() {
   MUST(cudaGraphExecDestroy(executable));
 }
 
-// It never waits, and has too many registers for a twin with more to fill the GPU as it does.
+// It never waits for another block. Its registers are at the limit, so a twin with more would fit fewer blocks.
 __global__ void __launch_bounds__(BLOCK, 8) crowded(unsigned* data) {
   const unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
   if (i >= COUNT / 32) return;

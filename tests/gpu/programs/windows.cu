@@ -1,4 +1,4 @@
-// Programs that windows of hardware counters must count rightly, and must not harm. Each checks its own result.
+// Programs that windows of hardware counters must count correctly, and must not harm. Each checks its own result.
 //
 // Usage: windows CASE SECONDS
 #include <unistd.h>
@@ -14,7 +14,7 @@ using Clock = std::chrono::steady_clock;
 
 constexpr unsigned BLOCKS = 4096, BLOCK = 256, COUNT = BLOCKS * BLOCK;
 // Longer than the library holds launches back.
-constexpr unsigned long long PATIENCE_NANOS = 5'000'000'000;
+constexpr unsigned long long SPIN_TIMEOUT_NANOS = 5'000'000'000;
 
 Clock::time_point end;
 
@@ -34,7 +34,7 @@ __device__ unsigned long long now() {
 }
 
 __global__ void await_count(volatile unsigned* count, unsigned wanted, unsigned* met) {
-  for (const auto start = now(); *count < wanted && now() - start < PATIENCE_NANOS;) __nanosleep(1000);
+  for (const auto start = now(); *count < wanted && now() - start < SPIN_TIMEOUT_NANOS;) __nanosleep(1000);
   *met += *count >= wanted;
 }
 
@@ -64,7 +64,7 @@ struct Work {
     if (first != launched) throw std::runtime_error(std::to_string(first) + " of " + std::to_string(launched) + " ran");
   }
 
-  // It counts as launched once.
+  // Captures a graph and launches it once, so that `launched` is right.
   cudaGraphExec_t capture(unsigned nodes, cudaStreamCaptureMode mode, unsigned micros = 0) {
     cudaGraph_t graph;
     cudaGraphExec_t ready;
