@@ -14,8 +14,8 @@
 #![forbid(unsafe_code)]
 
 mod arch;
+mod block_sampling;
 mod bytes;
-mod choice;
 mod cubin;
 mod decline;
 pub mod image;

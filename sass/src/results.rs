@@ -1,10 +1,14 @@
-//! A twin's last argument, and what the twin leaves in the memory that it points to.
+//! A twin's last argument, and the results that the twin writes to the memory that it points to.
+//!
+//! The results are one record for each SM, which probes update with atomics. In a large launch only
+//! a sample of the short-lived warps report their lifetimes, so [`timing`] weights each by the
+//! inverse of the share that reported.
 
-use crate::choice::Choice;
+use crate::block_sampling;
 
 /// There is a record for each SM. SMs with higher numbers would share them.
 pub(crate) const RECORDS: usize = 256;
-/// Records that lie closer make SMs wait for each other's atomics.
+/// If records were closer together, the SMs' atomics would contend.
 pub(crate) const RECORD_WORDS: usize = 32;
 /// The size of the results, in 64-bit words.
 pub const WORDS: usize = RECORDS * RECORD_WORDS;
@@ -21,35 +25,38 @@ pub(crate) enum Counter {
     Branches,
     DivergentBranches,
     /// Threads whose counts are incomplete.
-    Spoiled,
+    Invalid,
 }
 
 /// After those, a partial twin counts the blocks that it probed.
-pub(crate) const PROBED_BLOCKS: usize = Counter::Spoiled as usize + 1;
+pub(crate) const PROBED_BLOCKS: usize = Counter::Invalid as usize + 1;
 
 /// The words of a timing twin's record. Times are in nanoseconds.
 #[derive(Clone, Copy)]
 pub(crate) enum Timer {
-    /// The complement of the first warp's start, so that a maximum finds it.
-    NotFirstStart,
+    /// The bitwise complement of the first warp's start, so that an atomic maximum finds the
+    /// earliest.
+    InvertedFirstStart,
     LastEnd,
-    /// The sum of the lifetimes of the warps that reported, and above it their number.
-    ShortLives,
-    LongLives,
+    /// For the short-lived warps that reported: the sum of their lifetimes and, from bit
+    /// [`COUNT_SHIFT`] up, their number.
+    ShortLifetimes,
+    /// The same for the long-lived warps.
+    LongLifetimes,
     /// The time of a fence, negated in 32 bits, so that a maximum finds the quickest.
     NegatedFence,
 }
 
 pub(crate) const COUNT_SHIFT: u32 = 38;
-/// A warp that lives this many nanoseconds always reports.
-pub(crate) const LONG_LIFE: u32 = 1 << 13;
+/// A warp that lives at least this long always reports.
+pub(crate) const LONG_LIFETIME_NANOS: u32 = 1 << 13;
 /// A thread keeps its start in 32 bits, so a longer launch has no valid timing.
 pub const LONGEST_TIMED_NANOS: u64 = 1 << 32;
-/// What a report adds to the lifetime that it gives, measured on an H200. Where all warps report,
-/// that time does take up their slots.
+/// How much a report lengthens the lifetime that it reports, measured on an H200. That time is real
+/// for the warps that report, and is subtracted for those that they stand for.
 const REPORT_NANOS: f64 = 45.0;
 
-/// Which of its short-lived warps a timing twin hears from.
+/// Which short-lived warps of a timing twin report.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reports {
     /// Each warp then times a fence, on an architecture whose twins have one.
@@ -62,7 +69,7 @@ pub enum Reports {
 
 /// A twin's last argument. Only a timing twin reads `reports`.
 pub fn argument(results: u64, reports: Reports) -> [u64; 2] {
-    // The low half has the bits of a slot's number that pick a warp, and the high half asks for the fence.
+    // The low half masks the bits of a warp's slot that select it. The high half asks for a fence.
     let asked = match reports {
         Reports::AllWithFence => 1 << 32,
         Reports::All => 0,
@@ -75,12 +82,7 @@ pub fn argument(results: u64, reports: Reports) -> [u64; 2] {
 /// A partial twin's last argument. With a random `salt`, each block is probed with the chance
 /// `share`, which is kept between one in 2³² and 1.
 pub fn partial_argument(results: u64, share: f64, salt: u32) -> [u64; 2] {
-    [results, Choice::new(share, salt).word()]
-}
-
-/// Whether a partial twin with that argument probes the block with this index.
-pub fn is_probed(block: [u32; 3], share: f64, salt: u32) -> bool {
-    Choice::new(share, salt).takes(block)
+    [results, block_sampling::seed_and_limit(share, salt)]
 }
 
 /// How many blocks a partial twin probed, which may be none. Its [`counts`] are theirs alone.
@@ -94,9 +96,9 @@ fn sum(results: &[u64; WORDS], word: usize) -> u64 {
 }
 
 /// Warp instructions, thread instructions, sectors, ideal sectors, branches and divergent
-/// branches, or `None` if a thread could not keep count: [`crate::Twin::why_spoiled`] says why.
+/// branches, or `None` if a thread could not keep count: the twin has the reason.
 pub fn counts(results: &[u64; WORDS]) -> Option<[u64; 6]> {
-    (sum(results, Counter::Spoiled as usize) == 0).then(|| std::array::from_fn(|word| sum(results, word)))
+    (sum(results, Counter::Invalid as usize) == 0).then(|| std::array::from_fn(|word| sum(results, word)))
 }
 
 /// What a timing twin measured.
@@ -110,32 +112,46 @@ pub struct Timing {
     pub fence: Option<u64>,
 }
 
+/// The summed lifetimes of some warps, and their number.
+#[derive(Default)]
+struct Lifetimes {
+    nanos: f64,
+    warps: f64,
+}
+
+impl Lifetimes {
+    fn read(record: &[u64], word: Timer) -> Self {
+        let packed = record[word as usize];
+        Self { nanos: (packed & ((1 << COUNT_SHIFT) - 1)) as f64, warps: (packed >> COUNT_SHIFT) as f64 }
+    }
+}
+
 /// For a launch of this many warps. `None` if no warp reported, or the clock did not advance.
 pub fn timing(results: &[u64; WORDS], launched_warps: u64, reports: Reports) -> Option<Timing> {
-    let lives = |record: &[u64], word: Timer| {
-        let packed = record[word as usize];
-        [(packed & ((1 << COUNT_SHIFT) - 1)) as f64, (packed >> COUNT_SHIFT) as f64]
-    };
     let records = || results.chunks_exact(RECORD_WORDS);
-    let total =
-        |word| records().map(|record| lives(record, word)).fold([0.0; 2], |sum, it| [sum[0] + it[0], sum[1] + it[1]]);
-    let ([short, short_count], [long, long_count]) = (total(Timer::ShortLives), total(Timer::LongLives));
+    let total = |word| {
+        let all = records().map(|record| Lifetimes::read(record, word));
+        all.fold(Lifetimes::default(), |sum, it| Lifetimes { nanos: sum.nanos + it.nanos, warps: sum.warps + it.warps })
+    };
+    let (short, long) = (total(Timer::ShortLifetimes), total(Timer::LongLifetimes));
     // Each short-lived warp that reported stands for this many.
-    let weight = ((launched_warps as f64 - long_count) / short_count.max(1.0)).max(1.0);
-    let resident = (short * weight - REPORT_NANOS * short_count * (weight - 1.0)).max(0.0) + long;
+    let weight = ((launched_warps as f64 - long.warps) / short.warps.max(1.0)).max(1.0);
+    let resident = (short.nanos * weight - REPORT_NANOS * short.warps * (weight - 1.0)).max(0.0) + long.nanos;
 
-    // Unheard warps go on, on average, for one gap between reports after the last, unless they end with their block's.
-    let unheard = if reports == Reports::OneInFour { 0.0 } else { 1.0 - 1.0 / weight };
+    // Warps that did not report outlast an SM's last report by about one mean gap between reports.
+    // With one in four, they end with the warps of their block that did.
+    let unreported_share = if reports == Reports::OneInFour { 0.0 } else { 1.0 - 1.0 / weight };
     let (mut first, mut last, mut active) = (u64::MAX, 0, 0.0);
     for record in records() {
-        let (start, end) = (!record[Timer::NotFirstStart as usize], record[Timer::LastEnd as usize]);
+        let (start, end) = (!record[Timer::InvertedFirstStart as usize], record[Timer::LastEnd as usize]);
         if start <= end {
             (first, last) = (first.min(start), last.max(end));
-            let heard = lives(record, Timer::ShortLives)[1] + lives(record, Timer::LongLives)[1];
-            active += (end - start) as f64 * (1.0 + unheard / heard.max(1.0));
+            let reported = Lifetimes::read(record, Timer::ShortLifetimes).warps
+                + Lifetimes::read(record, Timer::LongLifetimes).warps;
+            active += (end - start) as f64 * (1.0 + unreported_share / reported.max(1.0));
         }
     }
     let negated = records().map(|record| record[Timer::NegatedFence as usize] as u32).max().filter(|it| *it != 0);
     let fence = negated.map(|it| it.wrapping_neg().into());
-    (active > 0.0).then(|| Timing { nanos: last - first, warps: resident / active, fence })
+    if active > 0.0 { Some(Timing { nanos: last - first, warps: resident / active, fence }) } else { None }
 }

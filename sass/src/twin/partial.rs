@@ -11,7 +11,7 @@
 
 use super::counting::CountingProbes;
 use super::probes::{Probes, Site, record_address};
-use crate::choice::{ROUNDS, ROW_FACTOR, SIDE};
+use crate::block_sampling::{MAX_GRID_Y, ROUNDS, ROW_FACTOR, Round};
 use crate::decline::Result;
 use crate::isa::encode::input::{A, B, C};
 use crate::isa::encode::{self, BranchCondition, Comparison, Reduction, SpecialRegister};
@@ -50,10 +50,10 @@ fn select_block(kernel: &Kernel) -> Vec<Word> {
         encode::special(y, SpecialRegister::BlockY),
         encode::special(z, SpecialRegister::BlockZ),
         encode::load_constant(limit, 2, kernel.parameters.added_bank_offset() + 8),
-        encode::multiply_add(hash, z, SIDE as i32, y),
+        encode::multiply_add(hash, z, MAX_GRID_Y as i32, y),
         encode::multiply_add(hash, hash, ROW_FACTOR as i32, seed),
     ]);
-    for ((shift, factor), x) in ROUNDS.into_iter().zip([x, Register::ZERO, Register::ZERO]) {
+    for (Round { shift, factor }, x) in ROUNDS.into_iter().zip([x, Register::ZERO, Register::ZERO]) {
         code.extend([
             encode::shift_right(shifted, hash, shift),
             encode::logic(hash, A ^ B ^ C, [hash, shifted, x]),

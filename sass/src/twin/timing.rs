@@ -15,7 +15,7 @@ use crate::isa::encode::input::{A, B, C};
 use crate::isa::encode::{self, BranchCondition, Comparison, LocalAddress, Reduction, SpecialRegister};
 use crate::isa::{Location, Predicate, Register, Scoreboards, Sequence, Word};
 use crate::kernel::{Hazards, Kernel, Stack};
-use crate::results::{COUNT_SHIFT, LONG_LIFE, Timer};
+use crate::results::{COUNT_SHIFT, LONG_LIFETIME_NANOS, Timer};
 
 const RZ: Register = Register::ZERO;
 const PT: Predicate = Predicate::TRUE;
@@ -150,7 +150,7 @@ impl<'a> TimingProbes<'a> {
         code.extend([
             encode::nanoseconds(now),
             encode::multiply_add(lifetime, start, -1, now),
-            encode::compare(skip, lifetime, Comparison::Below, LONG_LIFE, PT),
+            encode::compare(skip, lifetime, Comparison::Below, LONG_LIFETIME_NANOS, PT),
             // A short-lived warp reports only if the masked bits of its slot equal those of its
             // start time. So the reporting slots change every few hundred nanoseconds.
             encode::any_bit(skip, (A ^ B) & C, [start, other, temporary]).when(skip),
@@ -170,7 +170,7 @@ impl<'a> TimingProbes<'a> {
             encode::multiply_add_wide(inverted_start, lifetime, 1, inverted_start),
             // `other` becomes 1 for a long life, which selects the record's next word. The high
             // half of `lifetime` counts the warp.
-            encode::and(other, lifetime, !(LONG_LIFE - 1)),
+            encode::and(other, lifetime, !(LONG_LIFETIME_NANOS - 1)),
             encode::mov(lifetime.plus(1), 1 << (COUNT_SHIFT - 32)),
             encode::clamp(dialect, other, other, 1),
         ]);
@@ -182,12 +182,12 @@ impl<'a> TimingProbes<'a> {
             // A warp ends only when its stores have left the memory queue. This atomic leaves it
             // after them, and the next read of the clock waits for that, since it overwrites the
             // atomic's operand.
-            report(Reduction::Max, Timer::NotFirstStart, inverted_start),
+            report(Reduction::Max, Timer::InvertedFirstStart, inverted_start),
             encode::nanoseconds(inverted_start),
             encode::multiply_add_wide(temporary, other, 8, address),
             encode::multiply_add(lifetime, start, -1, inverted_start),
             report(Reduction::Max, Timer::LastEnd, inverted_start),
-            encode::reduce(dialect, Reduction::Add, temporary, Timer::ShortLives as u32, lifetime).when(!skip),
+            encode::reduce(dialect, Reduction::Add, temporary, Timer::ShortLifetimes as u32, lifetime).when(!skip),
         ]);
         if dialect.times_fence {
             self.time_fence(code, wants_fence, inverted_start);

@@ -1,7 +1,9 @@
 //! Statistical tests that a partial twin's choice of blocks behaves as independent Bernoulli
 //! trials.
 
-use warpmeter_sass::results::{self, is_probed};
+use warpmeter_sass::results;
+
+use crate::block_model::is_probed;
 
 /// How many standard deviations `hits` lies from what independent draws give.
 fn z_score(hits: usize, draws: usize, chance: f64) -> f64 {

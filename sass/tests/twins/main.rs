@@ -1,5 +1,6 @@
 //! Twins of our own kernels, compiled with nvcc and checked with nvdisasm. None needs a GPU.
 
+mod block_model;
 mod damage;
 mod declines;
 mod fairness;

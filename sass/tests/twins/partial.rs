@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use warpmeter_sass::{Kind, results};
 
+use crate::block_model::is_probed;
 use crate::interpreter::Thread;
 use crate::listing::{self, Line};
 use crate::structure;
@@ -139,7 +140,7 @@ fn the_entry_makes_the_hosts_choice_and_counts_each_probed_block_once() {
             thread.set_argument(case.argument_at, results::partial_argument(RESULTS, share, salt));
             let end = thread.run(&case.partial, [case.choice().end, case.copy()]);
 
-            let probed = results::is_probed(block, share, salt);
+            let probed = is_probed(block, share, salt);
             assert_eq!(end != case.copy(), probed, "{}: {block:?}, {share}, {salt}", case.name);
             let mut words = vec![0; results::WORDS];
             for (address, value) in &thread.added {

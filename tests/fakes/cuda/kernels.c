@@ -10,7 +10,7 @@ static const uint64_t COUNTS_PER_WARP[] = {10, 320, 8, 4, 5, 1};
 /* The counts of `known_counts` over 1,000 rounds, from its CUDA 13.0 listing. */
 static const uint64_t KNOWN_COUNTS[] = {23 + 4 * 1000, 27 * 32 + 4 * 999 * 16, 36, 8, 1000, 1};
 /* The layout of a record, as in sass/src/results.rs. Only the first SM's record is written. */
-enum { INVALID = 6, PROBED_BLOCKS = 7, NOT_FIRST_START = 0, LAST_END = 1, LONG_LIVES = 3, COUNT_SHIFT = 38 };
+enum { INVALID = 6, PROBED_BLOCKS = 7, INVERTED_FIRST_START = 0, LAST_END = 1, LONG_LIFETIMES = 3, COUNT_SHIFT = 38 };
 
 #define ARGUMENT(Type, index) (*(const Type *)(launch->arguments + launch->function->code->parameters[index].offset))
 #define TARGET(Type, index) (*(Type *)memory_at(ARGUMENT(CUdeviceptr, index), sizeof(Type)))
@@ -135,8 +135,8 @@ static void report(const Launch *launch, uint64_t start) {
     uint64_t *record = memory_at(address, (PROBED_BLOCKS + 1) * sizeof *record);
     uint64_t warps_per_block = (product(launch->block) + 31) / 32, warps = product(launch->grid) * warps_per_block;
     if (code->role == TIMING_TWIN) {
-        record[LONG_LIVES] += warps << COUNT_SHIFT | (warps < 64 ? warps : 64) * nanos_of(launch);
-        store_max(&record[NOT_FIRST_START], ~start);
+        record[LONG_LIFETIMES] += warps << COUNT_SHIFT | (warps < 64 ? warps : 64) * nanos_of(launch);
+        store_max(&record[INVERTED_FIRST_START], ~start);
         store_max(&record[LAST_END], start + nanos_of(launch));
         return;
     }

@@ -35,7 +35,7 @@ impl CountingProbes<'_> {
             encode::from_uniform(lower, uniform),
             encode::mov(value, 1),
             encode::mov(high, 0),
-            add_to_record(Counter::Spoiled).when(more),
+            add_to_record(Counter::Invalid).when(more),
         ]);
         let again = code.label();
         for counter in &self.counters {
@@ -72,10 +72,10 @@ impl CountingProbes<'_> {
         }
         code.extend(record_address(self.kernel, address, value));
         code.extend([
-            encode::compare(must_add, registers.counter(Counter::Spoiled), Comparison::AtLeast, SATURATED, PT),
+            encode::compare(must_add, registers.counter(Counter::Invalid), Comparison::AtLeast, SATURATED, PT),
             encode::mov(value, 1),
             encode::mov(high, 0),
-            add_to_record(Counter::Spoiled),
+            add_to_record(Counter::Invalid),
         ]);
         for counter in &self.counters {
             let count = registers.counter(*counter);

@@ -120,7 +120,7 @@ impl Probes for CountingProbes<'_> {
         // marked as invalid, and flushed before the call.
         if self.kernel.calls_driver && function.driver_calls.binary_search(&site.index).is_ok() {
             self.with_groups(&mut code, site, &[Group::Work, Group::Flow], Register::ZERO, |code, registers| {
-                code.push(encode::mov(registers.counter(Counter::Spoiled), SATURATED));
+                code.push(encode::mov(registers.counter(Counter::Invalid), SATURATED));
             })?;
             return Ok([code.finish(), self.at_exit(site)?].concat());
         }

@@ -55,7 +55,7 @@ impl Registers {
     pub fn counter(self, counter: Counter) -> Register {
         let (group, n) = match counter {
             // A lane's counts are invalid if its count of instructions is saturated.
-            Counter::ThreadInstructions | Counter::Spoiled => (Group::Flow, 0),
+            Counter::ThreadInstructions | Counter::Invalid => (Group::Flow, 0),
             Counter::WarpInstructions => (Group::Flow, 1),
             Counter::Branches => (Group::Flow, 2),
             Counter::DivergentBranches => (Group::Flow, 3),
