@@ -23,7 +23,7 @@ fn main() -> Result<(), Box<dyn Error>> {
                 Ok((linked, twin)) => {
                     let path = Path::new(folder).join(format!("{number}-{kind:?}.cubin"));
                     std::fs::write(&path, linked)?;
-                    println!("{}: {} registers, borrows: {}, {symbol}", path.display(), twin.registers, twin.borrows);
+                    println!("{}: {} registers, spills: {}, {symbol}", path.display(), twin.registers, twin.spills);
                 }
                 Err(reason) => println!("declined {kind:?}: {reason}: {symbol}"),
             }

@@ -14,7 +14,7 @@ use crate::cubin;
 use crate::decline::{Decline, Result};
 
 /// The maximum size of one cubin or PTX text after decompression.
-pub const MAX_UNPACKED: u64 = 1 << 30;
+pub const MAX_DECOMPRESSED_BYTES: u64 = 1 << 30;
 /// From this size on, [`Code::is_large`] holds.
 const MIN_LARGE_BYTES: u64 = 8 << 20;
 /// zstd is read in chunks of this size, since the decoder buffers a whole read besides its window.
@@ -71,23 +71,23 @@ pub struct Code {
 }
 
 impl Code {
-    pub fn unpacked_size(&self) -> u64 {
+    pub fn decompressed_size(&self) -> u64 {
         match self.compression {
             Compression::None => self.range.len() as u64,
             Compression::Lz4(size) | Compression::Zstd(size) => size,
         }
     }
 
-    /// Whether [`Code::unpack_one`] saves enough memory to be worth its second pass.
+    /// Whether [`Code::decompress_kernel`] saves enough memory to be worth its second pass.
     pub fn is_large(&self) -> bool {
         self.format == Format::Cubin
-            && matches!(self.compression, Compression::Zstd(size) if (MIN_LARGE_BYTES..=MAX_UNPACKED).contains(&size))
+            && matches!(self.compression, Compression::Zstd(size) if (MIN_LARGE_BYTES..=MAX_DECOMPRESSED_BYTES).contains(&size))
     }
 
     /// Decompresses a zstd cubin without the code of kernels other than `symbol`. Their ranges stay
     /// untouched zero pages, which take no memory.
-    pub fn unpack_one(&self, packed: &[u8], symbol: &str) -> Result<Vec<u8>> {
-        let mut image = vec![0; self.unpacked_size().min(MAX_UNPACKED) as usize];
+    pub fn decompress_kernel(&self, packed: &[u8], symbol: &str) -> Result<Vec<u8>> {
+        let mut image = vec![0; self.decompressed_size().min(MAX_DECOMPRESSED_BYTES) as usize];
         let size = image.len();
 
         // The first pass reads the section table, which is at the end and says what to skip.
@@ -110,16 +110,16 @@ impl Code {
     }
 
     /// Decompresses `packed`, the bytes of the image at [`Code::range`].
-    pub fn unpack<'a>(&self, packed: &'a [u8]) -> Result<Cow<'a, [u8]>> {
-        let (size, unpacked) = match self.compression {
+    pub fn decompress<'a>(&self, packed: &'a [u8]) -> Result<Cow<'a, [u8]>> {
+        let (size, decompressed) = match self.compression {
             Compression::None => return Ok(Cow::Borrowed(packed)),
-            Compression::Lz4(size) | Compression::Zstd(size) if size > MAX_UNPACKED => {
+            Compression::Lz4(size) | Compression::Zstd(size) if size > MAX_DECOMPRESSED_BYTES => {
                 return Err(Decline::Unsupported("its module unpacks to more than 1 GiB"));
             }
             Compression::Lz4(size) => (size, lz4_flex::block::decompress(packed, size as usize).ok()),
             Compression::Zstd(size) => (size, unzstd(packed, size)),
         };
-        unpacked.filter(|bytes| bytes.len() as u64 == size).map(Cow::Owned).ok_or(DAMAGED_STREAM)
+        decompressed.filter(|bytes| bytes.len() as u64 == size).map(Cow::Owned).ok_or(DAMAGED_STREAM)
     }
 }
 
@@ -148,13 +148,13 @@ impl<'a> SparseReader<'a> {
 
 /// Returns up to one byte more than `size`, so that the caller notices a stream that is too long.
 fn unzstd(packed: &[u8], size: u64) -> Option<Vec<u8>> {
-    let mut unpacked = Vec::new();
-    unpacked.try_reserve_exact(size as usize + 1).ok()?;
+    let mut decompressed = Vec::new();
+    decompressed.try_reserve_exact(size as usize + 1).ok()?;
     let mut decoder = StreamingDecoder::new(packed).ok()?.take(size + 1);
     loop {
-        let read = decoder.by_ref().take(CHUNK_BYTES as u64).read_to_end(&mut unpacked).ok()?;
+        let read = decoder.by_ref().take(CHUNK_BYTES as u64).read_to_end(&mut decompressed).ok()?;
         if read == 0 {
-            return Some(unpacked);
+            return Some(decompressed);
         }
     }
 }

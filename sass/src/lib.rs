@@ -26,5 +26,5 @@ mod twin;
 
 pub use arch::Arch;
 pub use decline::Decline;
-pub use kernel::{Kernel, Variable};
+pub use kernel::{DeclaredSize, Kernel, Variable};
 pub use twin::{Kind, Twin};

@@ -51,7 +51,7 @@ pub(crate) const COUNT_SHIFT: u32 = 38;
 /// A warp that lives at least this long always reports.
 pub(crate) const LONG_LIFETIME_NANOS: u32 = 1 << 13;
 /// A thread keeps its start in 32 bits, so a longer launch has no valid timing.
-pub const LONGEST_TIMED_NANOS: u64 = 1 << 32;
+pub const MAX_TIMED_NANOS: u64 = 1 << 32;
 /// How much a report lengthens the lifetime that it reports, measured on an H200. That time is real
 /// for the warps that report, and is subtracted for those that they stand for.
 const REPORT_NANOS: f64 = 45.0;

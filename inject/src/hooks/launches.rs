@@ -43,9 +43,9 @@ impl<F: Fn(Function, Pointers, Pointers) -> Status> Submit for Submission<'_, F>
 
     fn twin(&self, twin: &Twin, mut results: [u64; 2]) -> bool {
         let status = match (self.parameters.is_null(), self.extra.is_null()) {
-            (missing, true) if !missing || twin.parameters == 0 => {
+            (missing, true) if !missing || twin.parameter_count == 0 => {
                 // SAFETY: the list has a pointer for each of the kernel's parameters.
-                let given = (0..twin.parameters).map(|index| unsafe { *self.parameters.add(index) });
+                let given = (0..twin.parameter_count).map(|index| unsafe { *self.parameters.add(index) });
                 let mut parameters: Vec<_> = given.chain([(&raw mut results).cast::<c_void>()]).collect();
                 (self.relaunch)(twin.function, parameters.as_mut_ptr(), ptr::null_mut())
             }

@@ -6,11 +6,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use warpmeter_proto::ShapeId;
+use warpmeter_sass::DeclaredSize;
 
 use super::autotuning::AutotuningGuard;
 use crate::driver::{Current, LaunchAttributes, Size};
 use crate::policy::{CounterRng, Grid, History, KernelSlowdown};
-use crate::registry::{DeclaredSize, Gpu, Kernel, occupancy};
+use crate::registry::{Gpu, Kernel, occupancy, true_size};
 use crate::shm::Region;
 use crate::sys::lock;
 use crate::twins::KernelTwins;
@@ -75,7 +76,7 @@ impl KernelState {
         _: &Current,
     ) -> Option<Arc<Shape>> {
         let (kernel, declared_size) = (&self.kernel, self.kernel.declared_size());
-        let size = &declared_size.map_or(*size, |declared| declared.apply(size));
+        let size = &true_size(size, declared_size);
         let key = ShapeKey(ShapeKey::of(size, attributes).0 | u64::from(declared_size.is_some()) << DECLARED_BIT);
         if let Some(shape) = lock(&self.shapes).get(&key) {
             return Some(Arc::clone(shape));
@@ -127,6 +128,6 @@ impl Shape {
 
     /// What runs for a launch of this shape that was given this size.
     pub fn true_size(&self, size: &Size) -> Size {
-        self.declared_size.map_or(*size, |declared| declared.apply(size))
+        true_size(size, self.declared_size)
     }
 }

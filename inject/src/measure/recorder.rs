@@ -118,7 +118,7 @@ impl Recorder<'_> {
             correction = stats.correction();
         }
         let timing = match results::timing(results, info.size.warps(), info.reports) {
-            Some(timing) if elapsed < results::LONGEST_TIMED_NANOS => timing,
+            Some(timing) if elapsed < results::MAX_TIMED_NANOS => timing,
             _ => return self.add_time_by_events(context, info, elapsed),
         };
         log!("events read {elapsed} ns, the timing twin {timing:?}: {}", info.shape.kernel.symbol);
@@ -141,7 +141,7 @@ impl Recorder<'_> {
             return info.shape.history().note_lost_counts();
         }
         let Some(counts) = results::counts(results) else {
-            return twins.decline(self.region, |key| key.kind != Kind::Timing, twin.why_invalid);
+            return twins.decline(self.region, |key| key.kind != Kind::Timing, twin.invalid_reason);
         };
         let scaled = |count| u128::from(count) * u128::from(info.size.blocks()) / u128::from(probed_blocks);
         let counts = Counts::from_fn(|it| scaled(counts[twin_counter(it) as usize]).try_into().unwrap_or(u64::MAX));

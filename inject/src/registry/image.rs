@@ -12,7 +12,7 @@ use crate::sys::{exit, headroom};
 
 /// The largest image that is copied, in bytes.
 const MAX_COPY: usize = 256 << 20;
-/// Making a twin takes up to this many times the size of the unpacked code.
+/// Making a twin takes up to this many times the size of the decompressed code.
 const WORKING_COPIES: u64 = 4;
 
 /// What the program gave the driver.
@@ -84,7 +84,7 @@ impl Image {
         }
     }
 
-    /// The code that the driver takes for a GPU, each with its packed bytes.
+    /// The code that the driver takes for a GPU, each with its bytes, which may be compressed.
     pub fn code_for(&self, capability: u32) -> Result<Vec<(Code, Vec<u8>)>, Decline> {
         let only_ptx = crate::config::is_set("CUDA_FORCE_PTX_JIT");
         let select = |bytes: &[u8]| image::code_for(bytes, capability, only_ptx);
@@ -93,8 +93,9 @@ impl Image {
             Self::Copied(bytes) => select(bytes),
             Self::Missing(reason) => Err(Decline::Unsupported(reason)),
         }?;
-        let unpacked = selected.iter().map(|code| code.unpacked_size().min(image::MAX_UNPACKED)).sum::<u64>();
-        if !headroom::allows(unpacked * WORKING_COPIES) {
+        let decompressed =
+            selected.iter().map(|code| code.decompressed_size().min(image::MAX_DECOMPRESSED_BYTES)).sum::<u64>();
+        if !headroom::allows(decompressed * WORKING_COPIES) {
             return Err(Decline::Unsupported(NO_MEMORY));
         }
         selected.into_iter().map(|code| self.copy(code.range.clone()).map(|bytes| (code, bytes))).collect()

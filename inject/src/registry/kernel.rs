@@ -5,24 +5,17 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use warpmeter_proto::{KernelId, Origin};
+use warpmeter_sass::DeclaredSize;
 
 use super::{Gpu, Handles, Launchable, Module};
 use crate::driver::{Function, FunctionAttribute, Size};
 use crate::shm::Region;
 
-/// What a kernel's `__block_size__` says.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct DeclaredSize {
-    pub threads_per_block: u32,
-    pub blocks_per_cluster: u32,
-}
-
-impl DeclaredSize {
-    /// What runs for a launch of this size. Such a launch need give no block, and its grid counts clusters.
-    pub fn apply(self, size: &Size) -> Size {
-        let [x, y, z] = size.grid;
-        Size { grid: [x.saturating_mul(self.blocks_per_cluster), y, z], block: [self.threads_per_block, 1, 1], ..*size }
-    }
+/// What runs for a launch of this size. With a declared size, a launch need give no block, and its grid counts clusters.
+pub fn true_size(size: &Size, declared: Option<DeclaredSize>) -> Size {
+    let Some(DeclaredSize { threads_per_block, blocks_per_cluster }) = declared else { return *size };
+    let [x, y, z] = size.grid;
+    Size { grid: [x.saturating_mul(blocks_per_cluster), y, z], block: [threads_per_block, 1, 1], ..*size }
 }
 
 pub struct Kernel {

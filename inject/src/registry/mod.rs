@@ -17,7 +17,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 pub use context::{Context, Gpu};
 pub use image::{Image, ImageSource};
-pub use kernel::{DeclaredSize, Kernel};
+pub use kernel::{Kernel, true_size};
 pub use modules::{Launchable, Module, Modules};
 
 /// A kind of handle that the driver may give out again once its object is gone.

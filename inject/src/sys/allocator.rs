@@ -1,4 +1,4 @@
-//! Large blocks, such as an unpacked image, come straight from the kernel.
+//! Large blocks, such as a decompressed image, come straight from the kernel.
 //!
 //! malloc would keep their memory, and would raise the size from which it maps the program's own blocks.
 

@@ -1,4 +1,4 @@
-//! Builds twins: unpacks or compiles a module's image, cuts the kernel out, and has `warpmeter_sass` rewrite it.
+//! Builds twins: decompresses or compiles a module's image, cuts the kernel out, and has `warpmeter_sass` rewrite it.
 //!
 //! That takes milliseconds, so it is done on the library's thread unless a launch waits for the twin.
 
@@ -14,11 +14,11 @@ use super::kernel::TwinKey;
 use super::{ContextTwins, KernelTwins, Urgency};
 use crate::config::log;
 use crate::driver::{self, FunctionAttribute};
-use crate::registry::{DeclaredSize, Kernel, Module, origin};
+use crate::registry::{Kernel, Module, origin};
 use crate::shm::Region;
 use crate::sys::lock;
 
-/// An unpacked image is cached this long, since its kernels tend to be wanted together.
+/// A decompressed image is cached this long, since its kernels tend to be wanted together.
 const CACHE_LIFETIME: Duration = Duration::from_secs(1);
 /// The largest image whose twin is built while the program waits, outside `--exact`.
 const MAX_SMALL_IMAGE: usize = 1 << 20;
@@ -106,9 +106,9 @@ impl TwinBuilder {
             let max_registers = if kernel.may_wait() { key.max_registers } else { key.max_registers_if_independent };
             match code.twin(key.kind, max_registers) {
                 Ok(twin) => {
-                    let (from, to, spills, time) = (kernel.registers, twin.registers, twin.borrows, started.elapsed());
+                    let (from, to, spills, time) = (kernel.registers, twin.registers, twin.spills, started.elapsed());
                     log!(
-                        "made a {:?} twin in {time:.1?}, {from} to {to} registers, borrows: {spills}: {}",
+                        "made a {:?} twin in {time:.1?}, {from} to {to} registers, spills: {spills}: {}",
                         key.kind,
                         kernel.symbol
                     );
@@ -132,8 +132,8 @@ impl TwinBuilder {
         if code.registers() != kernel.registers {
             return Err(Decline::Unsupported("the driver runs other code than its image holds"));
         }
-        if let Some((threads_per_block, blocks_per_cluster)) = code.declared_size() {
-            kernel.declare_size(DeclaredSize { threads_per_block, blocks_per_cluster });
+        if let Some(size) = code.declared_size() {
+            kernel.declare_size(size);
         }
         Ok(code)
     }
@@ -143,22 +143,22 @@ impl TwinBuilder {
         lock(&self.cache).iter().find(is_it).cloned()
     }
 
-    /// They hold at least the kernel with this symbol. Of a very large cubin, only that kernel is unpacked.
+    /// They hold at least the kernel with this symbol. Of a very large cubin, only that kernel is decompressed.
     fn cubins(&self, module: &Arc<Module>, capability: u32, symbol: &str) -> Result<Arc<Cubins>, Decline> {
         if let Some(cached) = self.cached(module, capability) {
             return Ok(cached);
         }
-        // An unpacked image takes megabytes, so only one is cached.
+        // A decompressed image takes megabytes, so only one is cached.
         lock(&self.cache).retain(|it| it.is_compiled);
 
         let code = module.image.code_for(capability)?;
         let is_compiled = code.iter().any(|(code, _)| code.format == Format::Ptx);
         let is_complete = !code.iter().any(|(code, _)| code.is_large());
-        let to_cubin = |(code, packed): (Code, Vec<u8>)| {
+        let to_cubin = |(code, stored): (Code, Vec<u8>)| {
             if code.is_large() {
-                return code.unpack_one(&packed, symbol);
+                return code.decompress_kernel(&stored, symbol);
             }
-            let bytes = code.unpack(&packed)?;
+            let bytes = code.decompress(&stored)?;
             if is_compiled {
                 driver::compile(&bytes, capability, &code.options, &module.jit_options)
             } else {

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use warpmeter_sass::Kind;
+use warpmeter_sass::{DeclaredSize, Kind};
 
 use super::builder::{BuildJob, is_small};
 use super::kernel::{State, TwinKey};
 use super::{ContextTwins, Faults, KernelTwins, Loader, Twin, TwinBuilder, eligibility};
 use crate::driver::{self, Current, Function, FunctionAttribute, Launch};
-use crate::registry::{DeclaredSize, Gpu, Kernel, occupancy};
+use crate::registry::{Gpu, Kernel, occupancy};
 
 const SIZE_UNKNOWN: &str = "it was launched before its `__block_size__` was known";
 const NEVER_IDLE: &str =
@@ -120,7 +120,7 @@ impl TwinFinder<'_> {
 
         let mut keys = vec![key];
         if urgency == Urgency::Later && kind != Kind::Partial {
-            // The other kind will be wanted too, and unpacking the image is most of the work.
+            // The other kind will be wanted too, and decompressing the image is most of the work.
             let other = if kind == Kind::Timing { Kind::Counting } else { Kind::Timing };
             if !twins.has_loaded(other) {
                 keys.push(key_of(other));

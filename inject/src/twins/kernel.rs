@@ -25,8 +25,8 @@ impl TwinKey {
     /// `resident` is the warps that an SM holds of the original. `min_resident` is those that it must hold of a
     /// counting twin whose blocks never wait.
     pub(super) fn new(kind: Kind, arch: &Arch, kernel: &Kernel, resident: u32, min_resident: u32) -> Self {
-        let max_useful = kernel.registers + warpmeter_sass::Kernel::MOST_EXTRA_REGISTERS + 8;
-        let registers_for = |warps| arch.registers_for(warps).min(max_useful);
+        let max_useful = kernel.registers + warpmeter_sass::Kernel::MAX_EXTRA_REGISTERS + 8;
+        let registers_for = |warps| arch.max_registers_for(warps).min(max_useful);
         let needed = if kind == Kind::Counting { min_resident.min(resident) } else { resident };
         Self { kind, max_registers: registers_for(resident), max_registers_if_independent: registers_for(needed) }
     }
@@ -49,11 +49,11 @@ pub struct Twin {
     pub(super) spills: bool,
     pub constants: Vec<Constant>,
     /// How many parameters the original has. The address for the results comes after them.
-    pub parameters: usize,
+    pub parameter_count: usize,
     /// The offset of that last parameter, where all are passed in one buffer.
     pub results_offset: usize,
     /// The reason to report if its counts are marked as invalid.
-    pub why_invalid: &'static str,
+    pub invalid_reason: &'static str,
 }
 
 pub(super) enum State {

@@ -212,11 +212,11 @@ fn load(kernel: &Kernel, key: TwinKey, built: &warpmeter_sass::Twin, current: &C
             kind: key.kind,
             module,
             function,
-            spills: built.borrows,
+            spills: built.spills,
             constants: built.constants().iter().map(locate).collect::<Result<_, _>>()?,
-            parameters: built.parameters,
+            parameter_count: built.parameter_count,
             results_offset: built.results_offset,
-            why_invalid: built.why_spoiled,
+            invalid_reason: built.invalid_reason,
         })
     };
     let twin = finish();

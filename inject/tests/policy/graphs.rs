@@ -14,8 +14,10 @@ fn other(nodes: f64, time: Option<f64>) -> GroupTime {
 
 fn total(whole: f64, bounds: GraphBounds, groups: &[GroupTime]) -> f64 {
     let split = TimeSplit::new(whole, bounds, groups);
-    let time =
-        |it: &GroupTime| it.time.filter(|_| it.is_from_twin).map_or(split.time_of(it), |time| time * split.twin_factor);
+    let time = |it: &GroupTime| match it.time {
+        Some(time) if it.is_from_twin => time * split.twin_factor,
+        _ => split.time_of(it),
+    };
     groups.iter().map(|it| it.nodes * time(it)).sum()
 }
 
@@ -25,7 +27,7 @@ fn a_chains_kernels_add_up_to_its_time() {
         let mut draws = (0..).map(|index| CounterRng::keyed(seed).draw(index).fraction());
         let mut between = |low: f64, high: f64| low * (high / low).powf(draws.next().unwrap());
         let (own, theirs) = (between(2e-6, 1e-3), between(4e-6, 1e-3));
-        let guess = (seed % 2 == 0).then(|| theirs * between(0.5, 2.0));
+        let guess = if seed % 2 == 0 { Some(theirs * between(0.5, 2.0)) } else { None };
         let (groups, whole) = ([twinned(3.0, own), other(5.0, guess)], 3.0 * own + 5.0 * theirs);
         assert!((total(whole, CHAIN, &groups) / whole - 1.0).abs() < 1e-9, "seed {seed}");
     }

@@ -75,11 +75,15 @@ impl Job {
         let shape = &mut self.shapes[kernel];
         let time = shape.kernel.time * (shape.kernel.work)(shape.launches);
         // Events time a shape's first launches, whatever the credit.
-        (shape.launches == 1).then(|| shape.history.note_value(Measure::Time, time));
+        if shape.launches == 1 {
+            shape.history.note_value(Measure::Time, time);
+        }
         let cost = shape
             .select(&mut self.bucket, self.now, self.rank_sync)
             .map_or(0.0, |selection| shape.sample(selection, time));
-        (cost > 0.0).then(|| self.bucket.spend(self.now + cost, cost));
+        if cost > 0.0 {
+            self.bucket.spend(self.now + cost, cost);
+        }
         (shape.launches, shape.nanos) = (shape.launches + 1, shape.nanos + time * 1e9);
         (self.now, self.cost) = (self.now + time + cost, self.cost + cost);
         (time, cost)
@@ -137,7 +141,7 @@ impl Shape {
         let rate = self.plan.replace(next).unwrap_or(next).rate(draw.measure());
         let selection = rate.select(draw, bucket.slot_time(now))?;
         let is_allowed = bucket.allows(self.history.reserve_share(selection.measure)?);
-        (is_allowed && self.history.cost(selection.measure) <= MAX_SAMPLE_COST).then_some(selection)
+        if is_allowed && self.history.cost(selection.measure) <= MAX_SAMPLE_COST { Some(selection) } else { None }
     }
 
     /// Gives what it cost.

@@ -234,10 +234,10 @@ fn few_launches_of_a_graph_are_slowed_much() {
             let draw = CounterRng::COMMON.draw(launch);
             let graph_draw = GraphDraw::new(launch + 1, time, draw, launch as f64 * time, RankSync::OnHost);
             let mut cost = 0.0;
-            for (shape, chance) in
-                graph_draw.is_selected().then(|| graph_draw.allot(&greedy)).iter().flatten().enumerate()
-            {
-                let Some((chance, selection)) = chance.filter(|_| draw.measure() == Measure::Time) else { continue };
+            let is_timed = graph_draw.is_selected() && draw.measure() == Measure::Time;
+            let allotments = if is_timed { graph_draw.allot(&greedy) } else { Vec::new() };
+            for (shape, allotment) in allotments.into_iter().enumerate() {
+                let Some((chance, selection)) = allotment else { continue };
                 let rng = CounterRng::keyed((draw, shape));
                 let selected =
                     (0..greedy[shape].nodes).filter(|node| rng.draw(*node as u64).is_below(chance)).count() as f64;

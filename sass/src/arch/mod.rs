@@ -60,7 +60,7 @@ impl Arch {
     }
 
     /// The largest register count for each thread at which an SM still holds `warps` warps.
-    pub fn registers_for(&self, warps: u32) -> u32 {
+    pub fn max_registers_for(&self, warps: u32) -> u32 {
         let threads = warps.max(1).div_ceil(self.schedulers).saturating_mul(self.schedulers * 32);
         (self.registers_per_sm / threads / REGISTER_UNIT * REGISTER_UNIT).min(MAX_REGISTERS)
     }

@@ -41,9 +41,17 @@ pub struct Kernel {
     registers: u32,
 }
 
+/// What a kernel's `__block_size__` says. Its launches need not give a block size, and their grid
+/// counts clusters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DeclaredSize {
+    pub threads_per_block: u32,
+    pub blocks_per_cluster: u32,
+}
+
 impl Kernel {
     /// A twin has at most this many registers more than the original, or 24 in all if that is more.
-    pub const MOST_EXTRA_REGISTERS: u32 = 16;
+    pub const MAX_EXTRA_REGISTERS: u32 = 16;
 
     /// Extracts the kernel named `symbol` from a cubin, and checks that twins can be made of it.
     pub fn extract(arch: &'static Arch, cubin: &[u8], symbol: &str) -> Result<Self> {
@@ -91,13 +99,15 @@ impl Kernel {
         self.functions.iter().any(|function| function.polls_in_loop() || (callee_polls && function.has_loop()))
     }
 
-    /// For a kernel declared with `__block_size__`, the threads in a block and the blocks in a
-    /// cluster. Its launches need not give a block size, and their grid counts clusters.
-    pub fn declared_size(&self) -> Option<(u32, u32)> {
+    /// `None` unless it was declared with `__block_size__`.
+    pub fn declared_size(&self) -> Option<DeclaredSize> {
         let find = |code| self.cubin.attributes(Some(self.functions[0].section)).iter().find(|it| it.code == code);
         let product = |code| find(code).map(|it| it.words.iter().fold(1, |all: u32, side| all.saturating_mul(*side)));
         find(attribute::BLOCKS_ARE_CLUSTERS)?;
-        Some((product(attribute::BLOCK_SIZE)?, product(attribute::CLUSTER_SIZE).unwrap_or(1)))
+        Some(DeclaredSize {
+            threads_per_block: product(attribute::BLOCK_SIZE)?,
+            blocks_per_cluster: product(attribute::CLUSTER_SIZE).unwrap_or(1),
+        })
     }
 
     /// Without a loop, a launch's size bounds its time, and so the cost of counting it.

@@ -46,13 +46,13 @@ pub struct Twin {
     /// Registers for each thread.
     pub registers: u32,
     /// Whether its probes lack registers of their own, and keep their state on the stack.
-    pub borrows: bool,
+    pub spills: bool,
     /// How many parameters the original has. The twin's added one comes after them.
-    pub parameters: usize,
+    pub parameter_count: usize,
     /// The added parameter's offset, for launches that pass all parameters in one buffer.
     pub results_offset: usize,
     /// The reason to give if [`crate::results::counts`] returns `None`.
-    pub why_spoiled: &'static str,
+    pub invalid_reason: &'static str,
 }
 
 impl Twin {
@@ -109,10 +109,10 @@ fn build(kernel: &Kernel, kind: Kind, probes: &dyn Probes, hazards: &Hazards, re
         cubin,
         variables: kernel.variables.clone(),
         registers: resources.registers,
-        borrows: resources.stack.is_some(),
-        parameters: kernel.parameters.count,
+        spills: resources.stack.is_some(),
+        parameter_count: kernel.parameters.count,
         results_offset: kernel.parameters.added_offset as usize,
-        why_spoiled: if kernel.calls_driver {
+        invalid_reason: if kernel.calls_driver {
             "it called printf or malloc, whose instructions are the driver's"
         } else {
             "one of its threads ran more than four billion instructions"

@@ -28,7 +28,7 @@ pub fn first_unused(kernel: &Kernel) -> Option<u32> {
 /// The register count of a twin that takes all the extra registers that it can use, within
 /// `max_registers`.
 pub fn register_count(kernel: &Kernel, max_registers: u32) -> u32 {
-    let extra = if first_unused(kernel).is_some() { Kernel::MOST_EXTRA_REGISTERS } else { 0 };
+    let extra = if first_unused(kernel).is_some() { Kernel::MAX_EXTRA_REGISTERS } else { 0 };
     (kernel.registers() + extra).min(max_registers).max(MIN_REGISTERS)
 }
 

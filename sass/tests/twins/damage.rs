@@ -9,7 +9,7 @@ use crate::tools::{self, ADDRESS, cubin};
 fn twins(image: &[u8], symbol: &str, max_registers: u32) -> Result<(), Decline> {
     let _ = image::length(|length| &image[..length.min(image.len())]);
     for code in image::code_for(image, 90, false)? {
-        let kernel = tools::extract(&code.unpack(&image[code.range.clone()])?, symbol)?;
+        let kernel = tools::extract(&code.decompress(&image[code.range.clone()])?, symbol)?;
         kernel.may_wait();
         for kind in [Kind::Counting, Kind::Timing, Kind::Partial] {
             let twin = match kernel.twin(kind, max_registers) {

@@ -22,7 +22,7 @@ pub static FATBINS: LazyLock<[Vec<u8>; 3]> = LazyLock::new(|| {
 
 fn chosen(image: &[u8], capability: u32, only_ptx: bool) -> Result<(Format, Vec<u8>), Decline> {
     let [code] = &image::code_for(image, capability, only_ptx)?[..] else { panic!("more than one entry") };
-    Ok((code.format, code.unpack(&image[code.range.clone()])?.into_owned()))
+    Ok((code.format, code.decompress(&image[code.range.clone()])?.into_owned()))
 }
 
 fn ptx_target(image: &[u8], capability: u32, only_ptx: bool) -> String {
@@ -51,12 +51,12 @@ fn one_kernel_can_be_unpacked_with_its_callees_and_without_the_others() {
     let code = &image::code_for(&image, 90, false).unwrap()[0];
     let packed = &image[code.range.clone()];
     for (symbol, other) in [("first", ".text.second"), ("second", ".text.first")] {
-        let mut expected = code.unpack(packed).unwrap().into_owned();
+        let mut expected = code.decompress(packed).unwrap().into_owned();
         let other = tools::section(&expected, other);
         expected[other].fill(0);
-        assert!(code.unpack_one(packed, symbol).unwrap() == expected, "{symbol}");
+        assert!(code.decompress_kernel(packed, symbol).unwrap() == expected, "{symbol}");
     }
-    assert!((0..packed.len() - 8).step_by(7).all(|length| code.unpack_one(&packed[..length], "first").is_err()));
+    assert!((0..packed.len() - 8).step_by(7).all(|length| code.decompress_kernel(&packed[..length], "first").is_err()));
 }
 
 #[test]

@@ -38,7 +38,7 @@ impl Case {
                 let name = format!("{symbol} for sm_{capability}, at most {max_registers} registers");
                 let partial =
                     kernel.twin(Kind::Partial, max_registers).unwrap_or_else(|reason| panic!("{name}: {reason}"));
-                assert_eq!((partial.registers, partial.borrows), (counting.registers, counting.borrows));
+                assert_eq!((partial.registers, partial.spills), (counting.registers, counting.spills));
                 cubins.push(partial.link(|_| Some(ADDRESS)).unwrap());
                 made.push(Self {
                     name,

@@ -71,7 +71,7 @@ fn a_sample_of_the_warps_gives_the_occupancy_of_all() {
 fn registers_are_allocated_for_each_scheduler_in_multiples_of_eight() {
     let arch = Arch::of(90).unwrap();
     assert_eq!(
-        [64, 48, 36, 32, 12, 9, 8, 1].map(|warps| arch.registers_for(warps)),
+        [64, 48, 36, 32, 12, 9, 8, 1].map(|warps| arch.max_registers_for(warps)),
         [32, 40, 56, 64, 168, 168, 255, 255]
     );
     assert!(Arch::of(70).is_none());

@@ -35,7 +35,7 @@ fn a_probe_spills_into_a_frame_of_its_own_and_counts_above_the_stack() {
     let mut checked = BTreeSet::new();
     for_each_section(|case, original, twin, positions| {
         let Some(symbol) = KERNELS_WITH_CALLEE_FRAMES.into_iter().find(|it| case.name.starts_with(it)) else { return };
-        if case.kind != Kind::Counting || !case.twin.borrows {
+        if case.kind != Kind::Counting || !case.twin.spills {
             return;
         }
         let used = original.iter().flat_map(Line::registers).max().unwrap();

@@ -130,7 +130,7 @@ fn the_corpus_holds_each_kind_of_instruction_that_twins_handle() {
         assert!(missing.is_empty(), "no kernel for sm_{capability} has {missing:?}");
         for kind in [Kind::Counting, Kind::Timing] {
             for borrows in [false, true] {
-                assert!(cases().any(|case| case.kind == kind && case.twin.borrows == borrows), "{kind:?}, {borrows}");
+                assert!(cases().any(|case| case.kind == kind && case.twin.spills == borrows), "{kind:?}, {borrows}");
             }
         }
         assert!(cases().any(|case| case.sections.len() > 1), "no kernel calls a separately compiled function");
@@ -252,7 +252,7 @@ fn twins_stay_within_the_registers_that_they_declare() {
 #[test]
 fn probes_with_registers_of_their_own_write_no_others() {
     for_each_section(|case, _, twin, positions| {
-        if case.kind != Kind::Counting || case.twin.borrows {
+        if case.kind != Kind::Counting || case.twin.spills {
             return;
         }
         for (_, line) in twin.iter().enumerate().filter(|(position, _)| positions.binary_search(position).is_err()) {
@@ -336,7 +336,7 @@ fn a_twin_declares_one_more_parameter() {
         [("none", 0, 0, "INFO\n"), ("odd", 2, 16, "INFO\n"), ("full", 2, 4352, "INFO_V2\n")]
     {
         let twin = tools::extract(&cubin, symbol).unwrap().twin(Kind::Timing, 255).unwrap();
-        assert_eq!((twin.parameters, twin.results_offset), (count, offset));
+        assert_eq!((twin.parameter_count, twin.results_offset), (count, offset));
         let dump = tools::inspect("cuobjdump", &["-elf"], &twin.link(|_| None).unwrap());
         assert_eq!(dump.matches(&format!("EIATTR_KPARAM_{form}")).count(), count + 1, "{dump}");
         assert!(dump.contains(&format!("Ordinal : {count:#x}\tOffset  : {offset:#x}\tSize    : 0x10")), "{dump}");

@@ -19,7 +19,7 @@ fn start(sandbox: &Sandbox, host: Host) -> Running {
     job
 }
 
-fn wishing(line: &str) -> Host {
+fn with_counters(line: &str) -> Host {
     host(line).with("WARPMETER_HARDWARE_COUNTERS", "1").with("WARPMETER_CUPTI", built("fake-cupti.so"))
 }
 
@@ -60,7 +60,7 @@ fn windows_give_the_totals_of_all_launches_and_leave_the_twins_figures_alone() {
     for how in ["plain", "graph"] {
         let sandbox = Sandbox::new();
         let _agent = sandbox.agent(&mut sandbox.warpmeter("agent"));
-        let job = start(&sandbox, wishing(&format!("linked steps {how} 4")).with("FAKE_CUDA_MICROS", "500"));
+        let job = start(&sandbox, with_counters(&format!("linked steps {how} 4")).with("FAKE_CUDA_MICROS", "500"));
         let process = await_windows(&sandbox, 1, 2);
         let (found, launches) = (&process["hardware_counters"], process["launches"].as_u64().unwrap());
         // The fake's counters say 100 for a warp, and its twins 10.
@@ -80,7 +80,7 @@ fn a_window_with_blocks_that_were_not_launched_is_dropped_unless_the_one_before_
     for (windows_with_surplus, each) in [("1", 100), ("1000", 300)] {
         let sandbox = Sandbox::new();
         let _agent = sandbox.agent(&mut sandbox.warpmeter("agent"));
-        let host = wishing("linked steps plain 4").with("FAKE_CUDA_MICROS", "500");
+        let host = with_counters("linked steps plain 4").with("FAKE_CUDA_MICROS", "500");
         let job = start(&sandbox, host.with("FAKE_CUPTI_SURPLUS", windows_with_surplus));
         let process = await_windows(&sandbox, 1, 1);
         let expected = process["launches"].as_u64().unwrap() * WARPS * each;
@@ -96,7 +96,7 @@ fn edges_wait_for_captures_threads_and_contexts() {
         let sandbox = Sandbox::new();
         (
             sandbox.agent(&mut sandbox.warpmeter("agent")),
-            start(&sandbox, wishing(&format!("linked {scenario}"))),
+            start(&sandbox, with_counters(&format!("linked {scenario}"))),
             sandbox,
         )
     });
@@ -111,7 +111,7 @@ fn a_window_that_could_not_end_in_time_frees_the_counters_once_the_gpu_is_idle()
     let sandbox = Sandbox::new();
     let _agent = sandbox.agent(&mut sandbox.warpmeter("agent"));
     // At the default budget, the next window is minutes away.
-    let host = wishing("linked stall_in_a_window").with("FAKE_CUPTI_LOCK", sandbox.path("counters"));
+    let host = with_counters("linked stall_in_a_window").with("FAKE_CUPTI_LOCK", sandbox.path("counters"));
     let mut job = Running::start(&mut host.preloaded(&sandbox));
     job.paused();
     await_reason(&sandbox, "idle");
@@ -123,7 +123,7 @@ fn a_window_that_could_not_end_in_time_frees_the_counters_once_the_gpu_is_idle()
 fn processes_take_turns_and_wait_for_a_profiler() {
     let sandbox = Sandbox::new();
     let (_agent, profiler) = (sandbox.agent(&mut sandbox.warpmeter("agent")), take_counters(&sandbox));
-    let jobs = [(); 3].map(|()| start(&sandbox, wishing("linked launch_until_input_ends")));
+    let jobs = [(); 3].map(|()| start(&sandbox, with_counters("linked launch_until_input_ends")));
     let process = await_reason(&sandbox, "holds the counters");
     assert_like(&process["hardware_counters"], json!({"warp_instructions": null}));
     drop(profiler);
@@ -135,7 +135,8 @@ fn processes_take_turns_and_wait_for_a_profiler() {
 fn a_live_setting_starts_windows_and_frees_the_counters() {
     let sandbox = Sandbox::new();
     let _agent = sandbox.agent(&mut sandbox.warpmeter("agent"));
-    let job = start(&sandbox, wishing("linked launch_until_input_ends").with("WARPMETER_HARDWARE_COUNTERS", "False"));
+    let job =
+        start(&sandbox, with_counters("linked launch_until_input_ends").with("WARPMETER_HARDWARE_COUNTERS", "False"));
     sandbox.snapshot_like(json!({"processes": [{"coalescence": 0.5, "hardware_counters": null}]}));
     assert!(!sandbox.path("counters").exists());
 
@@ -155,7 +156,7 @@ fn a_process_that_cannot_have_them_says_why_once_and_goes_on_with_twins() {
     for (variable, value, why) in cases {
         let sandbox = Sandbox::new();
         let _agent = sandbox.agent(&mut sandbox.warpmeter("agent"));
-        let job = start(&sandbox, wishing("linked launch_until_input_ends").with(variable, value));
+        let job = start(&sandbox, with_counters("linked launch_until_input_ends").with(variable, value));
         let counted = await_reason(&sandbox, why)["kernels"][0]["counted_launches"].as_u64();
         let later = || sandbox.snapshot()["processes"][0]["kernels"][0]["counted_launches"].as_u64();
         eventually("more twins", || (later() > counted).then_some(()));

@@ -85,8 +85,8 @@ fn each_of_its_kernels_has_twins_on_every_architecture_and_the_crowded_ones_borr
         for name in names {
             let kernel = Kernel::extract(Arch::of(capability).unwrap(), &cubin, name);
             for kind in [Kind::Counting, Kind::Timing] {
-                let borrows = kernel.as_ref().map(|kernel| kernel.twin(kind, 64).map(|twin| twin.borrows));
-                assert_eq!(borrows, Ok(Ok(name.ends_with("_crowded"))), "{name} for sm_{capability}, {kind:?}");
+                let spills = kernel.as_ref().map(|kernel| kernel.twin(kind, 64).map(|twin| twin.spills));
+                assert_eq!(spills, Ok(Ok(name.ends_with("_crowded"))), "{name} for sm_{capability}, {kind:?}");
             }
         }
     }

@@ -57,9 +57,12 @@ fn work_that_waits_for_the_program_does_not_hang_it() {
     for flags in MODES {
         let kernel = host("linked kernel_awaits_a_later_launch").launches(flags, &[("await_sum", 1), ("add", 3)]);
         let stream = host("linked stream_awaits_the_host").launches(flags, &[("add", 3)]);
+        if flags != COUNTS {
+            continue;
+        }
         // The twin is loaded once the wait is over. The kernel's ends with the first `add`, which may have run
         // by the time of the second.
-        for (outcome, samples) in [(kernel, 1..=2), (stream, 1..=1)].iter().filter(|_| flags == COUNTS) {
+        for (outcome, samples) in [(kernel, 1..=2), (stream, 1..=1)] {
             assert_like(outcome.kernel("add"), json!({"warp_instructions": 240, "not_counted": null}));
             assert!(samples.contains(&outcome.kernel("add")["samples"].as_u64().unwrap()));
         }
