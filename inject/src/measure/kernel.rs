@@ -81,7 +81,7 @@ impl KernelState {
         if let Some(shape) = lock(&self.shapes).get(&key) {
             return Some(Arc::clone(shape));
         }
-        let resident = occupancy::blocks_per_sm(gpu, kernel.function, size, attributes);
+        let resident = occupancy::blocks_per_sm(gpu, kernel, kernel.function, size, attributes);
         let warps = size.threads().div_ceil(32);
         let record = warpmeter_proto::Shape {
             kernel: kernel.id,

@@ -25,6 +25,9 @@ const MAX_BRACKETS: usize = 1024;
 /// launches ahead of the GPU. The driver's own queue then holds them up for each other's kernels anyway.
 const MIN_SHARED_LEAD: u64 = 256;
 
+const UNUSABLE: &str = "the stream takes no event";
+const INTERRUPTED: &str = "it took too long, or work came that may wait for the host or a peer";
+
 /// The means to drain one stream.
 pub struct Drain {
     pub context: Arc<Context>,
@@ -60,7 +63,8 @@ pub enum Progress {
     /// A later launch may try again.
     NotYet,
     Drained,
-    GaveUp,
+    /// With the reason, for the log.
+    GaveUp(&'static str),
 }
 
 impl Drain {
@@ -155,13 +159,13 @@ impl Drain {
 
     /// Waits for the work in the watched stream, as far as that is safe. The caller is outside the gate.
     pub fn advance(&self, quiesce: &Quiesce) -> Progress {
-        let Some(current) = self.context.enter_to_use(self.stream) else { return Progress::GaveUp };
+        let Some(current) = self.context.enter_to_use(self.stream) else { return Progress::GaveUp(UNUSABLE) };
         let Ok(mut watch) = self.watch.try_lock() else { return Progress::NotYet };
-        let Some(watch) = watch.as_mut() else { return Progress::GaveUp };
+        let Some(watch) = watch.as_mut() else { return Progress::GaveUp(INTERRUPTED) };
         let external_waits = watch.external_waits;
         let is_still_safe = || self.is_watched() && quiesce.hazards.external_waits() == external_waits;
         if !is_still_safe() || watch.began.elapsed() > WATCH_TIMEOUT {
-            return Progress::GaveUp;
+            return Progress::GaveUp(INTERRUPTED);
         }
         if let Some(start) = watch.start {
             if start.is_done() != Ok(true) {
@@ -172,7 +176,7 @@ impl Drain {
             self.events.give_back([start]);
         }
         if self.is_shared.load(Relaxed) && watch.lead < MIN_SHARED_LEAD {
-            return Progress::GaveUp;
+            return Progress::GaveUp("another thread uses the stream, and neither is far ahead of the GPU");
         }
         if quiesce.hazards.is_program_loading() || !self.are_others_idle(quiesce) {
             return Progress::NotYet;
@@ -193,7 +197,7 @@ impl Drain {
         };
         while let Some(bracket) = brackets.front_mut() {
             if !reach(bracket.before) {
-                return Progress::GaveUp;
+                return Progress::GaveUp(INTERRUPTED);
             }
             let grace = if bracket.has_had_grace { Duration::ZERO } else { GRACE };
             bracket.has_had_grace = true;
@@ -203,10 +207,10 @@ impl Drain {
             self.events.give_back([bracket.before, bracket.after]);
             brackets.pop_front();
         }
-        let Ok(last) = self.events.record(self.stream, current) else { return Progress::GaveUp };
+        let Ok(last) = self.events.record(self.stream, current) else { return Progress::GaveUp(UNUSABLE) };
         let is_drained = reach(last);
         self.events.give_back([last]);
-        if is_drained { Progress::Drained } else { Progress::GaveUp }
+        if is_drained { Progress::Drained } else { Progress::GaveUp(INTERRUPTED) }
     }
 }
 

@@ -91,7 +91,7 @@ impl TwinFinder<'_> {
         if urgency == Urgency::Brief && !is_small(module) {
             return Lookup::Pending;
         }
-        let blocks_of = |function| occupancy::blocks_per_sm(gpu, function, &launch.size, launch.attributes);
+        let blocks_of = |function| occupancy::blocks_per_sm(gpu, kernel, function, &launch.size, launch.attributes);
         let Some(blocks) = blocks_of(kernel.function) else { return Lookup::Declined };
         let warps = launch.size.threads().div_ceil(32);
         let min_resident = if launch.attributes.needs_residency { blocks * warps } else { warps };

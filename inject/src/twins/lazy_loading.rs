@@ -8,6 +8,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use crate::budget::Budget;
+use crate::config::log;
 use crate::driver::{self, RelaxedCapture};
 use crate::quiesce::{self, Activity, Drain, Quiesce};
 use crate::shm::Region;
@@ -50,7 +51,15 @@ impl LazyLoads {
     /// Comes before a launch by a thread that uses no other stream than that of `drain`.
     pub(super) fn make_way(&self, quiesce: &Quiesce, budget: &Budget, region: &Region, drain: &Drain) {
         let Some(load) = self.current() else { return };
-        if load.thread == thread::number() || load.context != drain.context.handle || load.began.elapsed() < STALLED {
+        if load.thread == thread::number() || load.context != drain.context.handle {
+            return;
+        }
+        // A load that has only just begun may be about to wait for the GPU, and would block this launch in any case.
+        let is_in_the_way = || quiesce.hazards.is_program_loading() && self.current() == Some(load);
+        let started = Instant::now();
+        quiesce::spin(STALLED.saturating_sub(started - load.began), || Activity::idle_if(!is_in_the_way()));
+        budget.spend(region, started.elapsed());
+        if load.began.elapsed() < STALLED {
             return;
         }
         let Some(_current) = drain.context.enter_to_use(drain.stream) else { return };
@@ -58,12 +67,12 @@ impl LazyLoads {
         if quiesce.hazards.may_be_waiting() || !budget.allows(1.0) || !drain.are_others_idle(quiesce) {
             return;
         }
-        let is_in_the_way = || quiesce.hazards.is_program_loading() && self.current() == Some(load);
         let own_kernels = || if is_in_the_way() { Activity::of(drain.stream.is_idle()) } else { Activity::Idle };
         if quiesce::wait(OWN_KERNELS_TIMEOUT, own_kernels) {
             let started = Instant::now();
             quiesce::wait(TWIN_TIMEOUT, || Activity::idle_if(self.current() != Some(load)));
             budget.spend(region, started.elapsed());
+            log!("a launch waited {:.1?} for the twin of a kernel that another thread loaded", started.elapsed());
         }
     }
 }

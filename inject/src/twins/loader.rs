@@ -203,7 +203,11 @@ impl Loader<'_> {
             return drain.end();
         }
         let (_relaxed, started) = (RelaxedCapture::new(), Instant::now());
-        let progress = if is_only_stream { drain.advance(self.quiesce) } else { Progress::GaveUp };
+        let progress = if is_only_stream {
+            drain.advance(self.quiesce)
+        } else {
+            Progress::GaveUp("the thread uses other streams")
+        };
         // The GPU worked during the wait, and stood still only until its end was noticed.
         let (waited, ended) = (started.elapsed(), Instant::now());
         let lost = waited.min(quiesce::latency_after(waited));

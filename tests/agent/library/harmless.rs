@@ -95,6 +95,16 @@ fn another_thread_leaves_the_gpu_idle_until_a_lazily_loaded_kernel_has_its_twin(
 }
 
 #[test]
+fn so_does_a_thread_that_launches_just_as_the_load_begins() {
+    // The threads race, and on a loaded machine the launch may come before the load.
+    let is_counted = |_| {
+        let outcome = unharmed(host("linked launch_as_a_load_begins").with("FAKE_CUDA_LAZY", "1"));
+        outcome.kernel("add_too")["counted_launches"] == 1
+    };
+    assert!((0..10).any(is_counted));
+}
+
+#[test]
 fn exact_waits_for_a_long_kernel_once_other_streams_have_stopped_waiting() {
     let outcome = host("linked new_kernel_behind_a_long_one").launches(COUNTS, &[("busy", 2), ("add_too", 1)]);
     assert_eq!(outcome.roles(), ["counting"]);
@@ -110,6 +120,8 @@ fn a_twin_has_the_originals_cache_preference() {
     for handle in ["function", "kernel"] {
         let outcome = host(&format!("linked cache_preference {handle}")).launches(COUNTS, &[("add", 3)]);
         assert_eq!(outcome.roles(), ["counting"]);
+        // The first launch prefers L1, which leaves 64 KiB for three blocks of 17 KiB and two warps.
+        assert_like(outcome.kernel("add"), json!({"theoretical_occupancy": 6.0 / 64.0}));
     }
 }
 

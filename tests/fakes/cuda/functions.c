@@ -35,7 +35,8 @@ int blocks_per_sm(const Function *function, int threads, size_t shared_bytes) {
     if (threads < 1 || threads > 1024 || shared_bytes > (size_t)max_shared) return 0;
     int warps_by_registers = 16384 / ((function->code->registers + 7) / 8 * 256) * 4;
     int by_warps = min(64, warps_by_registers) / ((threads + 31) / 32);
-    int carveout = function->cache == CU_FUNC_CACHE_PREFER_L1 && shared_bytes < 63 << 10 ? 64 << 10 : 228 << 10;
+    /* The real calculator assumes the smallest carveout that holds a block, though launches then get a larger one. */
+    int carveout = function->cache == CU_FUNC_CACHE_PREFER_L1 && shared_bytes < 31 << 10 ? 32 << 10 : 228 << 10;
     return min(min(32, by_warps), carveout / (shared_bytes + 1024));
 }
 

@@ -1,6 +1,7 @@
 /* Programs whose GPU is seldom or never idle. */
 #include <dlfcn.h>
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include "gpu.h"
 
@@ -180,6 +181,31 @@ SCENARIO(first_launches_beside_long_kernels) {
         launch(function_named(late_module, names[i]), new_sum(), serving, 1);
         CHECK(cuStreamSynchronize(serving));
     }
+    CHECK(pthread_join(other, NULL));
+    finish(gpu.sum);
+}
+
+static atomic_bool is_loading;
+
+/* Its third launch comes just after the other thread has begun to load a kernel. */
+static void *launch_during_a_load(void *stream) {
+    CHECK(cuCtxSetCurrent(gpu.context));
+    launch_busy(stream, 100000), launch_busy(stream, 100000);
+    is_loading = true;
+    usleep(200);
+    launch_busy(stream, 100000);
+    return NULL;
+}
+
+SCENARIO(launch_as_a_load_begins) {
+    pthread_t other;
+    start_with_late_module();
+    CUstream serving = new_stream();
+    CUfunction late = function_named(late_module, "add_too");
+    serve(gpu.add, serving, 1);
+    CHECK(pthread_create(&other, NULL, launch_during_a_load, new_stream()));
+    while (!is_loading) {}
+    launch(late, gpu.sum, serving, 1);
     CHECK(pthread_join(other, NULL));
     finish(gpu.sum);
 }
