@@ -9,7 +9,8 @@ use std::{process, thread};
 use anyhow::{Context, Result, anyhow};
 use pyo3::prelude::*;
 use rustix::event::{EventfdFlags, eventfd};
-use warpmeter::{Detail, Feed};
+use warpmeter::model::snapshot::Detail;
+use warpmeter::runtime::feed::Feed;
 
 use crate::{failure, lock};
 

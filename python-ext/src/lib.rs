@@ -12,10 +12,12 @@ use anyhow::{Context, Result, anyhow};
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use warpmeter::accounting::deltas::DeltaTracker;
-use warpmeter::control::Change;
-use warpmeter::model::snapshot::unix_nanos;
-use warpmeter::report::Interval;
-use warpmeter::{Detail, Feed, Host, Snapshot, places};
+use warpmeter::analysis::report::Interval;
+use warpmeter::config::AggregatorConfig;
+use warpmeter::model::control::Change;
+use warpmeter::model::snapshot::{Detail, Snapshot, unix_nanos};
+use warpmeter::os::paths;
+use warpmeter::runtime::feed::Feed;
 use warpmeter_proto::{Settings, env};
 
 use self::keeper::Keeper;
@@ -54,8 +56,8 @@ impl Monitor {
         if !(0.05..=3600.0).contains(&interval) {
             return Err(PyValueError::new_err("the interval should be from 0.05 to 3600 seconds"));
         }
-        let usual = Host::default();
-        let host = Host {
+        let usual = AggregatorConfig::default();
+        let host = AggregatorConfig {
             procfs: procfs.unwrap_or(usual.procfs.clone()),
             sysfs: sysfs.unwrap_or(usual.sysfs.clone()),
             nvml: nvml.unwrap_or(usual.nvml.clone()),
@@ -66,7 +68,7 @@ impl Monitor {
         if let Some(bad) = [&host.procfs, &host.sysfs].into_iter().find(|folder| !folder.is_dir()) {
             return Err(PyValueError::new_err(format!("{} is not a folder", bad.display())));
         }
-        let socket = places::socket_path(&socket.unwrap_or(env::DEFAULT_SOCKET.into()));
+        let socket = paths::socket_path(&socket.unwrap_or(env::DEFAULT_SOCKET.into()));
         let socket = socket.map_err(|error| PyValueError::new_err(error.to_string()))?;
         let open = move || if stand_in { Feed::open(host, socket).standing_in() } else { Feed::open(host, socket) };
         Ok(Self {

@@ -1,9 +1,9 @@
 //! Each rule, on figures that should trip it and on the nearest that should not.
 
 use serde_json::{Value, from_value, json};
-use warpmeter::advice::{self, Finding, Kind};
+use warpmeter::analysis::advice::{self, Finding, Kind};
+use warpmeter::analysis::report::Report;
 use warpmeter::model::snapshot::KernelShape;
-use warpmeter::report::Report;
 
 use crate::support::*;
 

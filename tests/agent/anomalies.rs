@@ -6,8 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
-use warpmeter::Snapshot;
-use warpmeter::model::snapshot::{Alarm, AlarmKind, Level};
+use warpmeter::model::snapshot::{Alarm, AlarmKind, Level, Snapshot};
 use warpmeter::sinks::anomaly::{Limits, Logger};
 
 use crate::support::*;

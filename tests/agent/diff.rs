@@ -114,11 +114,12 @@ fn no_figures_make_it_panic_and_no_report_differs_from_itself() {
         };
         let mut process = kernel();
         process["kernels"] = json!([kernel(), kernel(), kernel()]);
-        serde_json::from_value::<warpmeter::report::Report>(json!({"schema": 1, "processes": [process]})).unwrap()
+        serde_json::from_value::<warpmeter::analysis::report::Report>(json!({"schema": 1, "processes": [process]}))
+            .unwrap()
     };
     for _ in 0..300 {
         let (a, b) = (any(), any());
-        assert!(!warpmeter::report::diff::Diff::of([&a, &b]).render().is_empty());
-        assert!(warpmeter::report::diff::Diff::of([&a, &a]).regressions(0.0).concat().is_empty());
+        assert!(!warpmeter::analysis::report::diff::Diff::of([&a, &b]).render().is_empty());
+        assert!(warpmeter::analysis::report::diff::Diff::of([&a, &a]).regressions(0.0).concat().is_empty());
     }
 }

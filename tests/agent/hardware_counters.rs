@@ -6,9 +6,8 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use warpmeter::Snapshot;
-use warpmeter::model::snapshot::unix_nanos;
-use warpmeter::report::{Interval, Report};
+use warpmeter::analysis::report::{Interval, Report};
+use warpmeter::model::snapshot::{Snapshot, unix_nanos};
 use warpmeter::sinks::{html, text};
 use warpmeter_proto::handshake::Offer;
 use warpmeter_proto::{Device, Origin, Process, Rates, Shape, Windows, Writer};

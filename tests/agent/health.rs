@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use warpmeter::Snapshot;
-use warpmeter::health::{Judge, Thresholds};
-use warpmeter::model::snapshot::{ClockState, Level};
+use warpmeter::analysis::health::HealthEvaluator;
+use warpmeter::model::snapshot::{ClockState, Level, Snapshot};
+use warpmeter::model::thresholds::Thresholds;
 
 use crate::support::*;
 
@@ -67,7 +67,7 @@ fn clocks_are_judged_against_the_cards_own() {
 #[test]
 fn a_bad_state_must_last_to_begin_and_be_gone_for_as_long_to_end() {
     use ClockState::{Idle, Pass, Throttled};
-    let (mut judge, mut snapshot) = (Judge::new(Thresholds::default()), Snapshot::default());
+    let (mut evaluate, mut snapshot) = (HealthEvaluator::new(Thresholds::default()), Snapshot::default());
     let mut second = 0;
     let mut hold = |seconds: u64, load: f64, reasons: u64| {
         for _ in 0..seconds {
@@ -78,7 +78,7 @@ fn a_bad_state_must_last_to_begin_and_be_gone_for_as_long_to_end() {
             // A reading that is looked at again is no further evidence.
             [0, 900]
                 .into_iter()
-                .for_each(|millis| judge.judge(&mut snapshot, Duration::from_millis(second * 1000 + millis)));
+                .for_each(|millis| evaluate.evaluate(&mut snapshot, Duration::from_millis(second * 1000 + millis)));
         }
         (snapshot.devices[0].clock_state, snapshot.devices[0].throttled_seconds, snapshot.events.len())
     };
@@ -110,7 +110,7 @@ fn pressure_levels_begin_above_their_thresholds() {
                 devices: serde_json::from_value(json!([{"unified_memory": unified}])).unwrap(),
                 ..Snapshot::default()
             };
-            Judge::new(Thresholds::default()).judge(&mut snapshot, Duration::ZERO);
+            HealthEvaluator::new(Thresholds::default()).evaluate(&mut snapshot, Duration::ZERO);
             let levels = [snapshot.host.memory_pressure, snapshot.host.io_pressure].map(|p| p.unwrap().level);
             assert_eq!(levels, [level; 2], "{some} {full} {unified}");
         }

@@ -5,7 +5,7 @@ use std::os::unix::fs::symlink;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use warpmeter::sources::tracked::Tracked;
+use warpmeter::sources::history::SensorHistory;
 
 use crate::support::*;
 
@@ -140,10 +140,16 @@ fn damaged_files_never_stop_the_reading() {
     let files = ["stat", "meminfo", "net/dev", "loadavg", "uptime", "mounts", "diskstats", "pressure/io", "cpuinfo"];
     let files = files.map(|name| format!("proc/{name}")).map(|name| (fs::read(sandbox.path(&name)).unwrap(), name));
     let (procfs, sysfs, nvml) = (sandbox.path("proc"), sandbox.path("sys"), sandbox.path("none.so"));
-    let host = warpmeter::Host { procfs, sysfs, nvml, interval: Duration::from_millis(2), ..Default::default() };
+    let host = warpmeter::config::AggregatorConfig {
+        procfs,
+        sysfs,
+        nvml,
+        interval: Duration::from_millis(2),
+        ..Default::default()
+    };
     let pieces: [&[u8]; 8] = [b"", b"\n", b" ", b":", b"\xff", b"-", b"18446744073709551615 ", b"1e999"];
     for mut random in (0..25).map(fastrand::Rng::with_seed) {
-        let mut aggregator = warpmeter::Aggregator::start(None, &host).unwrap();
+        let mut aggregator = warpmeter::runtime::aggregator::Aggregator::start(None, &host).unwrap();
         for _ in 0..4 {
             for (whole, name) in &files {
                 let (mut bytes, at) = (whole.clone(), random.usize(..whole.len()));
@@ -166,7 +172,7 @@ fn damaged_files_never_stop_the_reading() {
 #[test]
 fn the_recent_peak_is_the_highest_of_the_last_half_hour() {
     for mut random in (0..20).map(fastrand::Rng::with_seed) {
-        let (mut tracked, mut all, mut at, mut level) = (Tracked::default(), Vec::new(), Duration::ZERO, 0.0);
+        let (mut tracked, mut all, mut at, mut level) = (SensorHistory::default(), Vec::new(), Duration::ZERO, 0.0);
         for _ in 0..600 {
             at += Duration::from_millis(if random.bool() { random.u64(..400) } else { random.u64(..60_000) });
             level += random.f64() - 0.55;

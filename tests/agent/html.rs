@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use warpmeter::report::Report;
+use warpmeter::analysis::report::Report;
 
 use crate::report::MIXED;
 use crate::support::*;

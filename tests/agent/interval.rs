@@ -5,7 +5,7 @@ use std::process::Child;
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use warpmeter::report::Interval;
+use warpmeter::analysis::report::Interval;
 
 use crate::support::*;
 
@@ -81,7 +81,7 @@ fn it_needs_no_agent_and_checks_its_flags_first() {
 fn over(snapshots: &[Value]) -> Value {
     let mut snapshots = snapshots.iter().cloned().zip(10_u64..).map(|(mut snapshot, tens)| {
         (snapshot["schema"], snapshot["unix_nanos"]) = (1.into(), (tens * 10_000_000_000).into());
-        serde_json::from_value::<warpmeter::Snapshot>(snapshot).unwrap()
+        serde_json::from_value::<warpmeter::model::snapshot::Snapshot>(snapshot).unwrap()
     });
     let mut interval = Interval::starting_at(&snapshots.next().unwrap());
     snapshots.for_each(|snapshot| interval.observe(&snapshot));

@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use warpmeter::names::{MAX_NAME, readable, short};
+use warpmeter::format::names::{MAX_NAME, readable, short};
 
 use crate::support::*;
 

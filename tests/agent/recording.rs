@@ -2,8 +2,7 @@
 
 use std::fs;
 
-use warpmeter::Snapshot;
-use warpmeter::model::snapshot::{Device, Process};
+use warpmeter::model::snapshot::{Device, Process, Snapshot};
 use warpmeter::sinks::record::{Reader, Writer};
 
 use crate::WORK;

@@ -51,7 +51,7 @@ fn the_text_is_the_stored_one() {
     sandbox.gpus("gpu=1 percent=80 used=3221225472 total=85899345920 celsius=61 milliwatts=350500");
     let rare: String = (0..14).map(|n| format!(" kernel=rare{n} shape=1 launch=1000")).collect();
     succeed(&mut sandbox.run_job("", &format!("{MIXED}{rare} unlisted=2 opaque=1")));
-    let mut report: warpmeter::report::Report = serde_json::from_value(sandbox.report()).unwrap();
+    let mut report: warpmeter::analysis::report::Report = serde_json::from_value(sandbox.report()).unwrap();
     let process = &mut report.snapshot.processes[0];
     (process.pid, process.wall_seconds, process.instructions_per_second) = (Some(42), 1.5, Some(1333.0));
     assert_stored("tests/agent/stored/report.txt", &warpmeter::sinks::text::render(&report));

@@ -5,8 +5,8 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use warpmeter::client;
-use warpmeter::control::Change;
+use warpmeter::ipc::client;
+use warpmeter::model::control::Change;
 use warpmeter_proto::handshake::{MAX_LINE, Offer};
 use warpmeter_proto::{Process, Settings, Writer};
 

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use serde_json::{Value, json};
-use warpmeter::report::Report;
+use warpmeter::analysis::report::Report;
 use warpmeter::sinks::record::Reader;
 use warpmeter_proto::handshake::Offer;
 use warpmeter_proto::{Device, Origin, Process, Shape, Writer};

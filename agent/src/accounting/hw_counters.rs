@@ -1,6 +1,6 @@
 //! From the rates that windows of hardware counters saw to a process's totals.
 
-use crate::figures::whole_percent;
+use crate::format::numbers::whole_percent;
 use crate::model::ratios::{ratio, share};
 use crate::model::snapshot::{DeviceWindows, HardwareCounters, Rates};
 

@@ -3,4 +3,7 @@
 pub mod accumulator;
 pub mod deltas;
 pub mod estimate;
+pub mod handover;
 pub mod hw_counters;
+pub mod overflow;
+pub mod region;

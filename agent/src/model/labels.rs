@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Write};
 
-use crate::names;
+use crate::format::names;
 
 /// The most characters in a value. Dynatrace keeps 255.
 pub const MAX_VALUE: usize = 200;

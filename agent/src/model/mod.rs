@@ -5,11 +5,14 @@
 //! into the metrics of the [`catalogue`].
 
 pub mod catalogue;
+pub mod control;
 pub mod cumulative;
+pub mod in_place;
 pub mod labels;
 pub mod metric;
 pub mod points;
 pub mod ratios;
 pub mod series;
 pub mod snapshot;
+pub mod thresholds;
 pub mod totals;

@@ -4,7 +4,8 @@
 
 use std::collections::HashMap;
 
-use super::catalogue::{self as c, DeviceView, HostView, ProcessDelta, ProcessDeviceDelta};
+use super::catalogue as c;
+use super::catalogue::{DeviceView, HostView, ProcessDelta, ProcessDeviceDelta};
 use super::cumulative::{DeviceCounters, MAX_EXPORTED, ProcessCounters, REST};
 use super::labels::{Label, Labels};
 use super::series::{Series, Visitor};

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::fs::{StatVfsMountFlags, statvfs};
 use tempfile::NamedTempFile;
 
-use crate::places;
+use crate::os::paths;
 
 /// Whether there is a library for this processor.
 pub const EXISTS: bool = cfg!(any(target_arch = "x86_64", target_arch = "aarch64"));
@@ -30,7 +30,7 @@ pub fn install() -> Result<PathBuf> {
         return Ok(copy.to_owned());
     }
     check_carried()?;
-    places::first_usable(places::data_folders().chain(places::shared_folders()), install_in)
+    paths::first_usable(paths::data_folders().chain(paths::shared_folders()), install_in)
         .context("no place for the library; set XDG_DATA_HOME to a folder of yours, or pass --library")
 }
 
@@ -57,7 +57,7 @@ pub fn unpack(folder: &Path, seen_as: &Path) -> Result<()> {
 
 fn install_in(base: &Path) -> Result<PathBuf> {
     check_spelling(base)?;
-    let folder = places::trusted_folder(&base.join(HASH), places::READABLE)?;
+    let folder = paths::trusted_folder(&base.join(HASH), paths::READABLE)?;
     check_loadable(&folder)?;
     let path = folder.join(FILE_NAME);
     if !is_intact(&path) {
@@ -68,7 +68,7 @@ fn install_in(base: &Path) -> Result<PathBuf> {
 
 fn is_intact(path: &Path) -> bool {
     let safe =
-        |found: fs::Metadata| found.is_file() && places::has_trusted_owner(&found) && !places::others_can_write(&found);
+        |found: fs::Metadata| found.is_file() && paths::has_trusted_owner(&found) && !paths::others_can_write(&found);
     path.symlink_metadata().is_ok_and(safe) && fs::read(path).is_ok_and(|bytes| bytes == BYTES)
 }
 

@@ -1,16 +1,20 @@
-//! On most architectures, twins stay off until a self-test has passed on that model of GPU and
-//! driver. `warpmeter doctor` holds the test. This starts it, and keeps its verdicts.
+//! On most architectures, twins stay off until a self-test has passed on that model of GPU and driver.
+//!
+//! [`twins`] is the test: it runs the [`program`] of known [`cases`] under each twin. [`verdicts`] runs it for each model of
+//! GPU, and a [`Record`] keeps each outcome. An aggregator's [`Runner`] starts all that in a child, when a GPU needs it.
 
+pub mod cases;
+pub mod child;
+pub mod probe;
+pub mod program;
 mod record;
-mod starter;
+mod runner;
+pub mod twins;
+pub mod verdicts;
 
 pub use record::{Outcome, Record, remember, remembered, take_turn, verdicts};
-pub use starter::{SWITCH, Starter};
+pub use runner::{Runner, SWITCH};
 use warpmeter_sass::Arch;
-
-pub fn has_twins(capability: u32) -> bool {
-    Arch::of(capability).is_some()
-}
 
 pub fn is_needed(capability: u32) -> bool {
     Arch::of(capability).is_some_and(|arch| arch.needs_self_test)

@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 use warpmeter_proto::{DriverFile, Subject, Verdicts};
 
+use crate::os::{paths, small_file};
 use crate::preload::library;
-use crate::{places, small_file};
 
 /// How long another's test is waited for. For one model, its children's time limits add up to less.
 const PATIENCE: Duration = Duration::from_secs(480);
@@ -66,19 +66,18 @@ pub fn verdicts(records: &[Record]) -> Verdicts {
 
 /// A home folder may be shared between hosts.
 fn file_name() -> String {
-    let host: String = places::host_name().chars().filter(|c| c.is_ascii_alphanumeric() || *c == '-').collect();
-    format!("self-tests-{host}.json")
+    format!("self-tests-{}.json", paths::host_name())
 }
 
 fn folders() -> impl Iterator<Item = PathBuf> {
-    places::data_folders().chain(places::shared_folders())
+    paths::data_folders().chain(paths::shared_folders())
 }
 
 /// The records that still hold. A file that is damaged, or that others could have written, has none.
 pub fn remembered() -> Vec<Record> {
     let read = |folder: PathBuf| {
         folder.join(file_name()).is_file().then_some(())?;
-        let path = places::trusted_folder(&folder, places::READABLE).ok()?.join(file_name());
+        let path = paths::trusted_folder(&folder, paths::READABLE).ok()?.join(file_name());
         serde_json::from_str::<Vec<Record>>(&small_file::read(&path).ok()?).ok()
     };
     folders().filter_map(read).flatten().filter(Record::is_current).collect()
@@ -89,8 +88,8 @@ pub fn remember(new: &[Record]) -> Result<()> {
     let mut all = remembered();
     all.retain(|old| new.iter().all(|record| record.subject() != old.subject()));
     let text = serde_json::to_vec_pretty(&[new, &all].concat())?;
-    places::first_usable(folders(), |folder| {
-        let folder = places::trusted_folder(folder, places::READABLE)?;
+    paths::first_usable(folders(), |folder| {
+        let folder = paths::trusted_folder(folder, paths::READABLE)?;
         let mut file = NamedTempFile::new_in(&folder)?;
         file.write_all(&text)?;
         file.persist(folder.join(file_name()))?;
@@ -101,8 +100,8 @@ pub fn remember(new: &[Record]) -> Result<()> {
 /// Waits while another of this user's commands tests, as when all ranks of a job start at once.
 /// The turn lasts until the file is dropped.
 pub fn take_turn() -> Option<File> {
-    let lock = places::first_usable(folders(), |folder| {
-        Ok(File::create(places::trusted_folder(folder, places::READABLE)?.join(file_name()).with_extension("lock"))?)
+    let lock = paths::first_usable(folders(), |folder| {
+        Ok(File::create(paths::trusted_folder(folder, paths::READABLE)?.join(file_name()).with_extension("lock"))?)
     });
     let (lock, started) = (lock.ok()?, Instant::now());
     while flock(&lock, FlockOperation::NonBlockingLockExclusive) == Err(Errno::WOULDBLOCK)

@@ -3,12 +3,12 @@
 use warpmeter_proto::Counter;
 
 use super::text;
-use crate::advice::{self, Finding};
-use crate::figures::{counted, duration, grouped, metric, percent, show};
+use crate::analysis::advice::{self, Finding};
+use crate::analysis::report::Report;
+use crate::format::names::{printable, short};
+use crate::format::numbers::{counted, duration, grouped, metric, percent, show};
 use crate::model::ratios::{CounterRatios, share};
 use crate::model::snapshot::{Device, Kernel, Process, Reading};
-use crate::names::{printable, short};
-use crate::report::Report;
 
 const STYLE: &str = include_str!("html.css");
 /// The kernels with a colour of their own in the chart of GPU time, and those shown before the table is opened.

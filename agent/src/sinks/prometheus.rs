@@ -2,12 +2,12 @@
 
 use std::fmt::{self, Write};
 
-use crate::Snapshot;
 use crate::model::cumulative::ProcessCounters;
 use crate::model::labels::{Label, Labels};
 use crate::model::metric::{Groups, Kind, Metric};
 use crate::model::points;
 use crate::model::series::Visitor;
+use crate::model::snapshot::Snapshot;
 
 /// A metric's name by OpenTelemetry's rules for Prometheus.
 pub fn name(metric: &Metric) -> String {

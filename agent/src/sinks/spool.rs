@@ -9,15 +9,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use crate::lock;
-use crate::model::snapshot::{FileOutput, Text};
+use crate::model::snapshot::{FileStatus, Text};
+use crate::os::lock::lock;
 
 /// A file that takes longer to open, or to take one item, is hung. Neither the start nor the end waits for it then.
 const PATIENCE: Duration = Duration::from_secs(10);
 const BETWEEN_TIDYINGS: Duration = Duration::from_secs(3600);
 
 /// What writes a file. It is made, used and dropped on the spool's thread.
-pub trait Scribe {
+pub trait FileSink {
     /// Its name in metrics.
     const NAME: &str;
     /// The items that may wait for it. Further ones are lost.
@@ -78,7 +78,10 @@ pub struct Spool<T> {
 
 impl<T: Default + Send + 'static> Spool<T> {
     /// Fails if `open` does. One that hangs is left to it, and tried again for each item should it fail in the end.
-    pub fn start<S: Scribe<Item = T>>(subject: String, open: impl Fn() -> Result<S> + Send + 'static) -> Result<Self> {
+    pub fn start<S: FileSink<Item = T>>(
+        subject: String,
+        open: impl Fn() -> Result<S> + Send + 'static,
+    ) -> Result<Self> {
         let state = State {
             subject: subject.clone(),
             waiting: VecDeque::with_capacity(S::ROOM),
@@ -116,30 +119,21 @@ impl<T: Default + Send + 'static> Spool<T> {
     }
 }
 
-/// How a spool fares, whatever its items are.
-pub trait Spooled {
-    fn output(&self) -> FileOutput;
-
-    /// What has gone wrong, once for each spell of trouble.
-    fn complaint(&self) -> Option<String>;
-
-    /// Waits for what is queued, unless the file is hung.
-    fn finish(&mut self);
-}
-
-impl<T> Spooled for Spool<T> {
-    fn output(&self) -> FileOutput {
+impl<T> Spool<T> {
+    pub fn status(&self) -> FileStatus {
         let state = lock(&self.shared.state);
-        FileOutput { name: self.name.clone(), up: !state.in_trouble, lost: state.lost }
+        FileStatus { name: self.name.clone(), up: !state.in_trouble, lost: state.lost }
     }
 
-    fn complaint(&self) -> Option<String> {
+    /// What has gone wrong, once for each period of trouble.
+    pub fn take_warning(&self) -> Option<String> {
         let mut state = lock(&self.shared.state);
         state.notice_hang();
         state.complaint.take()
     }
 
-    fn finish(&mut self) {
+    /// Waits for what is queued, unless the file is hung.
+    pub fn finish(&mut self) {
         let Some(thread) = self.thread.take() else { return };
         let mut state = lock(&self.shared.state);
         state.closing = true;
@@ -160,9 +154,9 @@ impl<T> Drop for Spool<T> {
     }
 }
 
-fn work<S: Scribe>(shared: &Shared<S::Item>, open: impl Fn() -> Result<S>, tell: &Sender<Result<()>>) {
-    let mut scribe = None;
-    let opened = open().map(|opened| scribe = Some(opened));
+fn work<S: FileSink>(shared: &Shared<S::Item>, open: impl Fn() -> Result<S>, tell: &Sender<Result<()>>) {
+    let mut sink = None;
+    let opened = open().map(|opened| sink = Some(opened));
     // The start may have stopped waiting.
     opened.as_ref().err().inspect(|error| lock(&shared.state).complain(error));
     let _ = tell.send(opened);
@@ -170,8 +164,8 @@ fn work<S: Scribe>(shared: &Shared<S::Item>, open: impl Fn() -> Result<S>, tell:
     let mut next = None;
     loop {
         let outcome = match &mut next {
-            Some(item) => scribe.take().map_or_else(&open, Ok).and_then(|it| scribe.insert(it).write(item)).map(Some),
-            None => Ok(scribe.as_mut().map(S::tidy)),
+            Some(item) => sink.take().map_or_else(&open, Ok).and_then(|it| sink.insert(it).write(item)).map(Some),
+            None => Ok(sink.as_mut().map(S::tidy)),
         };
         let mut state = lock(&shared.state);
         state.spare.extend(next);

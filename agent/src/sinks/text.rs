@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use warpmeter_proto::Counter;
 
-use crate::advice::{self, Finding};
-use crate::figures::{bytes, counted, duration, grouped, metric, percent, show, table, wrap};
-use crate::model::ratios::CounterRatios;
-use crate::model::snapshot::{Device, HardwareCounters, Kernel, Process, Reading, Snapshot, Unmeasured};
-use crate::names::{cut, printable, short};
-use crate::report::Report;
+use crate::analysis::advice::{self, Finding};
+use crate::analysis::report::Report;
+use crate::format::names::{cut, printable, short};
+use crate::format::numbers::{bytes, counted, duration, grouped, metric, percent, show, table, wrap};
+use crate::model::ratios::{CounterRatios, ratio};
+use crate::model::snapshot::{Device, HardwareCounters, Kernel, Process, Reading, Snapshot, SourceStatus, Unmeasured};
 
 const TOP_KERNELS: usize = 12;
 const NAME_WIDTH: usize = 72;
@@ -97,7 +97,7 @@ pub fn counter_words(counters: &HardwareCounters) -> CounterWords {
         }
     };
     let trouble = why.map_or(String::new(), |why| format!("; no new ones: {why}"));
-    let error = counters.warp_instructions_error.and_then(|error| crate::model::ratios::ratio(error, instructions));
+    let error = counters.warp_instructions_error.and_then(|error| ratio(error, instructions));
     let figures = vec![
         ("instructions", metric(instructions)),
         ("error", show(error, percent)),
@@ -139,10 +139,9 @@ fn kernels(process: &Process) -> Vec<String> {
     let top = &process.kernels[..process.kernels.len().min(TOP_KERNELS)];
     let row = |kernel: &Kernel| {
         let totals = &kernel.totals;
-        let share = totals.gpu_time_seconds.zip(process.totals.gpu_time_seconds);
         vec![
             show(totals.gpu_time_seconds, duration),
-            show(share.and_then(|(part, whole)| crate::model::ratios::share(part, whole)), percent),
+            show(process.time_share(kernel), percent),
             grouped(totals.launches),
             show(totals.count(Counter::WarpInstructions), metric),
             show(totals.occupancy, percent),
@@ -256,7 +255,7 @@ pub(super) fn remarks(report: &Report) -> Vec<String> {
     };
     let mut lines: Vec<_> = snapshot.unmeasured_processes.iter().map(unmeasured).collect();
     let error_of = |source| Some(snapshot.source(source)?.last_error.as_ref()?.to_string());
-    let mut errors: Vec<_> = ["processes", "nvml"].into_iter().filter_map(error_of).collect();
+    let mut errors: Vec<_> = [SourceStatus::PROCESSES, SourceStatus::NVML].into_iter().filter_map(error_of).collect();
     if snapshot.processes.is_empty() {
         let why = match errors.pop() {
             Some(error) => error,

@@ -14,8 +14,6 @@ use std::sync::Arc;
 
 use rustix::fs::{Access, CWD, Mode, OFlags, PROC_SUPER_MAGIC, RawDir, fstatfs};
 
-use crate::model::snapshot::Text;
-
 const FIRST_BYTES: usize = 4096;
 /// A longer file is refused. The largest real ones are the mappings of big processes.
 const MAX_BYTES: usize = 64 << 20;
@@ -36,11 +34,13 @@ impl Files {
     }
 
     /// Keeps open those of these files that the kernel writes anew for each reading. Opening one costs more than that.
-    pub fn hold(&mut self, names: impl Iterator<Item = &'static str>) {
-        for name in names {
+    pub fn hold(&mut self, names: &[&'static str]) {
+        for &name in names {
             let file = File::open(self.path(name)).ok();
             let file = file.filter(|file| fstatfs(file).is_ok_and(|system| system.f_type == PROC_SUPER_MAGIC));
-            self.held.extend(file.map(|file| (name, file.into())));
+            if let Some(file) = file {
+                self.held.push((name, file.into()));
+            }
         }
     }
 
@@ -113,22 +113,6 @@ impl Files {
         }
         Ok(())
     }
-}
-
-/// Sets a text, which allocates only if it differs.
-pub fn keep(kept: &mut Option<Text>, text: Option<&str>) {
-    if kept.as_deref() != text {
-        *kept = text.map(Text::from);
-    }
-}
-
-/// The first item that is `wanted`, or a new one at the end.
-pub fn find_or_add<T>(list: &mut Vec<T>, wanted: impl Fn(&T) -> bool, new: impl FnOnce() -> T) -> &mut T {
-    let index = list.iter().position(wanted).unwrap_or_else(|| {
-        list.push(new());
-        list.len() - 1
-    });
-    &mut list[index]
 }
 
 /// The first `N` words, if there are as many and all are numbers.

@@ -5,13 +5,16 @@ use std::io;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
+use super::clock::Clock;
+use super::history::SensorHistory;
 use super::nvml::{DevicePoll, NvmlProbe, Poll};
 use super::procfs::Identity;
-use super::tracked::Tracked;
-use super::worker::{Clock, Worker};
+use super::worker::Worker;
 use super::workload::Workloads;
-use crate::model::snapshot::{Device, DeviceState, DeviceUse, Memory, Snapshot, Source, Text, Unmeasured, Workload};
-use crate::{Host, Scope};
+use crate::config::{AggregatorConfig, Scope};
+use crate::model::snapshot::{
+    Device, DeviceState, DeviceUse, Memory, Snapshot, SourceStatus, Text, Unmeasured, Workload,
+};
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Held {
@@ -94,12 +97,12 @@ struct State {
     /// Of the processes without a region, list only those that this one started, even after their end.
     only_descendants: bool,
     /// Each device's utilisation, memory, temperature and power.
-    histories: HashMap<Text, [Tracked; 4]>,
+    histories: HashMap<Text, [SensorHistory; 4]>,
     holders: BTreeMap<u32, Holder>,
 }
 
 impl Gpus {
-    pub fn start(host: &Host, clock: &Clock) -> io::Result<Self> {
+    pub fn start(host: &AggregatorConfig, clock: &Clock) -> io::Result<Self> {
         let probe = NvmlProbe::new(host, clock);
         let (started, worker) = (probe.started.clone(), Worker::start("NVML does not answer", clock, probe)?);
         let only_descendants = host.scope == Scope::Job;
@@ -166,7 +169,7 @@ impl Gpus {
         }
     }
 
-    pub fn report(&self, sources: &mut Vec<Source>) {
+    pub fn report(&self, sources: &mut Vec<SourceStatus>) {
         self.worker.report(sources);
     }
 }

@@ -1,6 +1,5 @@
 //! Which containers the kubelet has given each device to, from its pod-resources API.
 
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,10 +8,12 @@ use anyhow::{Context, Result, ensure};
 use prost::Message;
 use ureq::http::Request;
 
-use super::Meter;
-use super::worker::{Clock, Probe, Worker};
-use crate::grpc;
-use crate::model::snapshot::{Allocation, Device, Source};
+use super::clock::Clock;
+use super::health::SourceHealth;
+use super::worker::{Probe, Worker};
+use super::{Setup, Source, Started};
+use crate::model::snapshot::{Allocation, Device, Snapshot, SourceStatus};
+use crate::net::grpc;
 
 const LIST: &str = "http://localhost/v1.PodResourcesLister/List";
 const TIMEOUT: Duration = Duration::from_secs(4);
@@ -57,22 +58,22 @@ type Grants = Vec<(String, Allocation)>;
 struct Lister {
     socket: PathBuf,
     clock: Clock,
-    meter: Meter,
+    health: SourceHealth,
 }
 
 impl Probe for Lister {
     type Readings = Grants;
 
-    fn meter(&self) -> &Meter {
-        &self.meter
+    fn health(&self) -> &SourceHealth {
+        &self.health
     }
 
-    fn read(&mut self, grants: &mut Grants, sources: &mut Vec<Source>) -> Duration {
-        *grants = self.meter.measure(|meter| {
+    fn read(&mut self, grants: &mut Grants, sources: &mut Vec<SourceStatus>) -> Duration {
+        *grants = self.health.measure(|health| {
             let listed = list(&self.socket).with_context(|| self.socket.display().to_string());
-            listed.inspect_err(|error| meter.fail(format_args!("{error:#}"))).unwrap_or_default()
+            listed.inspect_err(|error| health.fail(format_args!("{error:#}"))).unwrap_or_default()
         });
-        sources.push(self.meter.source());
+        sources.push(self.health.status());
         self.clock.slow_interval()
     }
 }
@@ -108,34 +109,36 @@ fn names(id: &str, device: &Device) -> bool {
 }
 
 #[derive(Debug)]
-pub struct Kubelet {
+struct Kubelet {
     worker: Worker<Grants>,
     grants: Grants,
 }
 
-impl Kubelet {
-    pub fn start(socket: PathBuf, clock: &Clock) -> io::Result<Self> {
-        let lister = Lister { socket, clock: clock.clone(), meter: Meter::new("kubelet") };
-        Ok(Self { worker: Worker::start("the kubelet does not answer", clock, lister)?, grants: Vec::new() })
-    }
+pub(super) fn start(setup: &mut Setup<'_>) -> Started {
+    let Some(socket) = setup.config.kubelet_socket.clone() else { return Ok(None) };
+    let lister = Lister { socket, clock: setup.clock.clone(), health: SourceHealth::new("kubelet") };
+    let worker = Worker::start("the kubelet does not answer", setup.clock, lister)?;
+    Ok(Some(Box::new(Kubelet { worker, grants: Vec::new() })))
+}
 
-    pub fn has_answered(&self) -> bool {
+impl Source for Kubelet {
+    fn has_answered(&self) -> bool {
         self.worker.has_answered()
     }
 
-    pub fn update(&mut self) {
+    fn update(&mut self, _: &mut Snapshot) {
         self.worker.take(|grants| self.grants.clone_from(grants));
     }
 
-    /// Gives each device its holders.
-    pub fn report(&self, devices: &mut [Device], sources: &mut Vec<Source>) {
-        for device in devices {
+    /// Each of NVML's polls replaces the devices, so they get their holders only here.
+    fn report(&self, snapshot: &mut Snapshot) {
+        for device in &mut snapshot.devices {
             let grants = self.grants.iter().filter(|(id, _)| self.worker.is_fresh() && names(id, device));
             let mut holders: Vec<_> = grants.map(|(_, holder)| holder.clone()).collect();
             holders.sort();
             holders.dedup();
             device.allocations = Arc::from(holders);
         }
-        self.worker.report(sources);
+        self.worker.report(&mut snapshot.sources);
     }
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::files::{Files, numbers};
-use super::host::TICKS_PER_SECOND;
+use super::host::cpu::TICKS_PER_SECOND;
 use crate::model::snapshot::Text;
 use crate::preload::library;
 

@@ -1,89 +1,34 @@
 //! Sources on threads of their own, because a call into a stuck driver or file system never returns.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use super::Meter;
-use crate::model::snapshot::{Source, Text};
+use super::clock::{Clock, LEAD};
+use super::health::SourceHealth;
+use crate::model::snapshot::{SourceStatus, Text};
 
 /// Readings expire when the next is this much overdue.
 const GRACE: Duration = Duration::from_secs(5);
 /// The least time from a round to one that is asked for early.
 const MIN_GAP: Duration = Duration::from_millis(50);
-/// How long before the aggregator's own reading the workers start theirs.
-const LEAD: Duration = Duration::from_millis(100);
-/// What is slow to read is read at one interval in this many, but at least every `SLOWEST`.
-const SLOW_INTERVALS: u32 = 10;
-const SLOWEST: Duration = Duration::from_secs(30);
-const COSTLY_INTERVALS: u32 = 5;
-const SLOWEST_COSTLY: Duration = Duration::from_secs(5);
 /// The rounds that go back and forth between a worker and the aggregator.
 const ROUNDS: usize = 3;
-
-/// The moments at which everything is read. They do not drift.
-#[derive(Clone, Debug)]
-pub struct Clock {
-    pub origin: Instant,
-    nanos: Arc<AtomicU64>,
-}
-
-impl Clock {
-    pub fn new(interval: Duration) -> Self {
-        let clock = Self { origin: Instant::now(), nanos: Arc::default() };
-        clock.set_interval(interval);
-        clock
-    }
-
-    pub fn set_interval(&self, interval: Duration) {
-        self.nanos.store((interval.as_nanos() as u64).max(1), Relaxed);
-    }
-
-    pub fn interval(&self) -> Duration {
-        Duration::from_nanos(self.nanos.load(Relaxed))
-    }
-
-    /// The time between readings that are costly, but are watched. It is less by half an interval, for a late round.
-    pub fn costly_interval(&self) -> Duration {
-        (self.interval() * COSTLY_INTERVALS).min(SLOWEST_COSTLY).saturating_sub(self.interval() / 2)
-    }
-
-    pub fn slow_interval(&self) -> Duration {
-        (self.interval() * SLOW_INTERVALS).min(SLOWEST).max(self.interval())
-    }
-
-    /// When the aggregator first reads. A shorter time would hold too few of the processors' ticks.
-    pub fn first_tick(&self) -> Instant {
-        let lead = LEAD.min(self.interval() / 2);
-        self.origin + lead + if lead < LEAD { self.interval() } else { Duration::ZERO }
-    }
-
-    pub fn next_tick(&self) -> Instant {
-        self.next(self.first_tick(), self.interval())
-    }
-
-    fn next(&self, first: Instant, period: Duration) -> Instant {
-        let Some(since) = Instant::now().checked_duration_since(first) else { return first };
-        first + since + period - Duration::from_nanos((since.as_nanos() % period.as_nanos()) as u64)
-    }
-}
 
 pub trait Probe: Send + 'static {
     type Readings: Default + Send;
 
     /// That of its main source.
-    fn meter(&self) -> &Meter;
+    fn health(&self) -> &SourceHealth;
 
     /// Overwrites the readings of an earlier round, adds its sources, and returns the time between rounds.
-    fn read(&mut self, readings: &mut Self::Readings, sources: &mut Vec<Source>) -> Duration;
+    fn read(&mut self, readings: &mut Self::Readings, sources: &mut Vec<SourceStatus>) -> Duration;
 }
 
 #[derive(Debug)]
 struct Round<T> {
     readings: T,
-    sources: Vec<Source>,
+    sources: Vec<SourceStatus>,
     at: Instant,
     period: Duration,
 }
@@ -93,7 +38,7 @@ pub struct Worker<T> {
     full: Receiver<Round<T>>,
     spare: SyncSender<Round<T>>,
     nudges: SyncSender<()>,
-    sources: Vec<Source>,
+    sources: Vec<SourceStatus>,
     /// When the latest round ended, and when it expires.
     latest: Option<(Instant, Instant)>,
     silence: Text,
@@ -107,7 +52,7 @@ impl<T: Default + Send + 'static> Worker<T> {
             let _ = spare.send(Round { readings: T::default(), sources: Vec::new(), at: clock.origin, period: GRACE });
         }
         let ((nudges, nudged), clock) = (mpsc::sync_channel(1), clock.clone());
-        let source = probe.meter().source();
+        let source = probe.health().status();
         let builder = thread::Builder::new().name(source.name.to_string());
         builder.spawn(move || work(probe, &clock, &spares, &results, &nudged))?;
         Ok(Self { full, spare, nudges, sources: vec![source], latest: None, silence: silence.into() })
@@ -136,11 +81,11 @@ impl<T: Default + Send + 'static> Worker<T> {
         }
     }
 
-    pub fn report(&self, sources: &mut Vec<Source>) {
+    pub fn report(&self, sources: &mut Vec<SourceStatus>) {
         let age_seconds = self.latest.map(|(at, _)| at.elapsed().as_secs_f64());
         sources.extend(self.sources.iter().cloned().map(|source| match self.is_fresh() {
-            true => Source { age_seconds, ..source },
-            false => Source { age_seconds, up: false, last_error: Some(self.silence.clone()), ..source },
+            true => SourceStatus { age_seconds, ..source },
+            false => SourceStatus { age_seconds, up: false, last_error: Some(self.silence.clone()), ..source },
         }));
     }
 }

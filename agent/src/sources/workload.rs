@@ -11,11 +11,12 @@ use std::{fs, thread};
 
 use warpmeter_proto::Job;
 
-use super::Meter;
 use super::files::Files;
-use super::socket::Peer;
-use crate::model::snapshot::{Source, Text, Workload};
-use crate::{Host, sys};
+use super::health::SourceHealth;
+use super::processes::offer::Peer;
+use crate::config::AggregatorConfig;
+use crate::model::snapshot::{SourceStatus, Text, Workload};
+use crate::os::users;
 
 /// A user's name can come from the network, and a process's environment waits for its memory's lock.
 const PATIENCE: Duration = Duration::from_millis(500);
@@ -25,27 +26,25 @@ type Question = (Option<u32>, u32);
 /// Asks a thread, and gives up on it for as long as it is stuck.
 #[derive(Debug)]
 pub struct Workloads {
-    host: Host,
+    host: AggregatorConfig,
     thread: Option<(Sender<Question>, Receiver<Workload>)>,
     stuck: bool,
-    meter: Meter,
+    health: SourceHealth,
 }
 
 impl Workloads {
-    pub fn new(host: &Host) -> Self {
-        let mut meter = Meter::new("workloads");
-        meter.measure(|_| {});
-        Self { host: host.clone(), thread: None, stuck: false, meter }
+    pub fn new(host: &AggregatorConfig) -> Self {
+        Self { host: host.clone(), thread: None, stuck: false, health: SourceHealth::up("workloads") }
     }
 
     pub fn of(&mut self, pid: Option<u32>, uid: u32) -> Workload {
         let (questions, answers) = self.thread.get_or_insert_with(|| start(&self.host));
-        self.meter.measure(|meter| {
+        self.health.measure(|health| {
             let is_free = !self.stuck || answers.try_recv().is_ok();
             let answer = (is_free && questions.send((pid, uid)).is_ok()).then(|| answers.recv_timeout(PATIENCE).ok());
             self.stuck = !matches!(answer, Some(Some(_)));
             answer.flatten().unwrap_or_else(|| {
-                meter.fail("a process's user or job was not found in time");
+                health.fail("a process's user or job was not found in time");
                 Workload { user: Some(uid.to_string().into()), ..Workload::default() }
             })
         })
@@ -60,12 +59,12 @@ impl Workloads {
         workload
     }
 
-    pub fn source(&self) -> Source {
-        self.meter.source()
+    pub fn status(&self) -> SourceStatus {
+        self.health.status()
     }
 }
 
-fn start(host: &Host) -> (Sender<Question>, Receiver<Workload>) {
+fn start(host: &AggregatorConfig) -> (Sender<Question>, Receiver<Workload>) {
     let ((questions, asked), (answer, answers)) = (mpsc::channel::<Question>(), mpsc::channel());
     let mut finder =
         Finder { proc: Files::under(&host.procfs), logs: host.container_logs.clone(), users: HashMap::new() };
@@ -85,7 +84,7 @@ struct Finder {
 impl Finder {
     fn find(&mut self, pid: Option<u32>, uid: u32) -> Workload {
         let user =
-            self.users.entry(uid).or_insert_with(|| sys::user_name(uid).unwrap_or_else(|| uid.to_string()).into());
+            self.users.entry(uid).or_insert_with(|| users::user_name(uid).unwrap_or_else(|| uid.to_string()).into());
         let mut workload = Workload { user: Some(user.clone()), ..Workload::default() };
         let Some(pid) = pid else { return workload };
         read_cgroups(&self.proc.text(format_args!("{pid}/cgroup")).unwrap_or_default(), &mut workload);

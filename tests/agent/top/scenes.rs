@@ -1,7 +1,7 @@
 //! Made-up hosts for `top` to draw, each as a snapshot at a given second. No figure here was measured.
 
 use serde_json::{Value, from_value, json};
-use warpmeter::Snapshot;
+use warpmeter::model::snapshot::Snapshot;
 
 pub type Scene = fn(u64) -> Snapshot;
 pub const ALL: [(&str, Scene); 5] =

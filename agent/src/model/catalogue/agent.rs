@@ -3,7 +3,7 @@
 use super::host::by_resource;
 use crate::model::metric::{Group, Kind, Metric};
 use crate::model::series::{Points, Row, Series, by};
-use crate::model::snapshot::{AlarmKind, DeliveryCounts, FileOutput, Snapshot, Source};
+use crate::model::snapshot::{AlarmKind, DeliveryCounts, FileStatus, Snapshot, SourceStatus};
 
 metrics! { HEALTH, Health, Snapshot:
     ALARMS = "warpmeter.alarms", Gauge, "{alarm}", "Alarms of one kind that hold now.",
@@ -12,7 +12,7 @@ metrics! { HEALTH, Health, Snapshot:
         |snapshot| by_resource(&snapshot.host, |pressure| pressure.level as u64);
 }
 
-metrics! { SOURCE, Source, Source:
+metrics! { SOURCE, Source, SourceStatus:
     SOURCE_UP = "warpmeter.source.up", Gauge, "", "1 if the source's latest attempt had no failure, and otherwise 0.",
         |source| source.up;
     SOURCE_FAILURES = "warpmeter.source.failures", Counter, "{failure}",
@@ -24,7 +24,7 @@ metrics! { SOURCE, Source, Source:
         |source| source.duration_seconds;
 }
 
-metrics! { FILE, Source, FileOutput:
+metrics! { FILE, Source, FileStatus:
     FILE_UP = "warpmeter.file.up", Gauge, "",
         "0 while a CSV, a recording or the anomaly logs fail, hang or are behind, and otherwise 1.",
         |file| file.up;
@@ -42,7 +42,7 @@ metrics! { DELIVERIES, Source, DeliveryCounts:
 
 fn alarms(snapshot: &Snapshot) -> Option<impl Points> {
     // Only an aggregator that follows processes evaluates health.
-    snapshot.source("processes")?;
+    snapshot.source(SourceStatus::PROCESSES)?;
     let count = |kind| snapshot.alarms.iter().filter(|alarm| alarm.kind == kind).count() as u64;
     Some(by("warpmeter.alarm", AlarmKind::ALL.map(|(kind, name)| (name, count(kind)))))
 }

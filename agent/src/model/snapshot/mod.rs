@@ -65,10 +65,10 @@ pub struct Snapshot {
     #[serde(default)]
     pub anomaly_log: Option<AnomalyLog>,
     #[serde(default)]
-    pub sources: Vec<Source>,
+    pub sources: Vec<SourceStatus>,
     /// Those that an agent writes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub files: Vec<FileOutput>,
+    pub files: Vec<FileStatus>,
     /// What is exported of `processes`. Unlike their totals, it is never revised.
     #[serde(skip)]
     pub counters: Vec<ProcessCounters>,
@@ -98,7 +98,7 @@ impl Snapshot {
         self.devices.iter().filter(|device| device.parent.is_none())
     }
 
-    pub fn source(&self, name: &str) -> Option<&Source> {
+    pub fn source(&self, name: &str) -> Option<&SourceStatus> {
         self.sources.iter().find(|source| *source.name == *name)
     }
 }
@@ -142,7 +142,7 @@ pub fn mean_since(now: Option<Reading>, earlier: Option<Reading>) -> Option<f64>
 /// The health of a source.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Source {
+pub struct SourceStatus {
     pub name: Text,
     /// Whether its latest attempt gave everything that it should.
     pub up: bool,
@@ -155,10 +155,16 @@ pub struct Source {
     pub duration_seconds: Option<f64>,
 }
 
+/// The names of the sources whose status other code looks up.
+impl SourceStatus {
+    pub const PROCESSES: &str = "processes";
+    pub const NVML: &str = "nvml";
+}
+
 /// The health of a CSV, a recording or the anomaly logs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct FileOutput {
+pub struct FileStatus {
     pub name: Text,
     /// Whether it takes what it is given, and in time.
     pub up: bool,

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{DeviceWindows, HardwareCounters, Text};
+use crate::model::ratios::share;
 use crate::model::totals::Totals;
 
 /// One program. A PID that runs another by `exec` gives two.
@@ -42,6 +43,13 @@ pub struct Process {
     pub devices: Vec<DeviceUse>,
     /// Heaviest first.
     pub kernels: Vec<Kernel>,
+}
+
+impl Process {
+    /// A kernel's share of this process's GPU time.
+    pub fn time_share(&self, kernel: &Kernel) -> Option<f64> {
+        share(kernel.totals.gpu_time_seconds?, self.totals.gpu_time_seconds?)
+    }
 }
 
 /// One symbol on one device.

@@ -2,9 +2,9 @@
 
 use std::fmt::{self, Display, Write};
 
-use crate::calendar::LocalTime;
+use crate::format::names;
 use crate::model::snapshot::{Device, DeviceState, DeviceUse, Machine, Snapshot, Text, latest};
-use crate::names;
+use crate::os::local_time::LocalTime;
 
 const GIB: f64 = (1 << 30) as f64;
 /// Those with the most GPU memory are listed.

@@ -11,10 +11,10 @@ use rustix::fs::{Access, access};
 
 use super::entry::Entry;
 use super::incident::{Closed, Incident};
-use super::{FOLDER_MODE, Limits, keeping};
-use crate::lock;
+use super::{FOLDER_MODE, Limits, retention};
 use crate::model::snapshot::Text;
-use crate::sinks::spool::Scribe;
+use crate::os::lock::lock;
+use crate::sinks::spool::FileSink;
 
 /// An incident carries on in a new folder once its log takes one part in this many of the size limit.
 const PARTS: u64 = 4;
@@ -28,7 +28,7 @@ pub struct Folder {
     shown: Arc<Mutex<Option<Text>>>,
 }
 
-impl Scribe for Folder {
+impl FileSink for Folder {
     const NAME: &str = "anomalies";
     const ROOM: usize = 512;
     type Item = Entry;
@@ -43,7 +43,7 @@ impl Scribe for Folder {
     fn tidy(&mut self) {
         // A file system without locks cannot tell ours from an abandoned one.
         if self.incident.is_none() {
-            keeping::close_abandoned(&self.path);
+            retention::close_abandoned(&self.path);
         }
         self.prune();
     }
@@ -80,7 +80,7 @@ impl Folder {
 
     /// Leaves room for the next incident.
     fn prune(&self) {
-        keeping::prune(&self.path, self.limits.max_size - self.limits.max_size / PARTS, self.limits.max_age);
+        retention::prune(&self.path, self.limits.max_size - self.limits.max_size / PARTS, self.limits.max_age);
     }
 }
 

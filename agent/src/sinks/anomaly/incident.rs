@@ -14,8 +14,8 @@ use serde::{Deserialize, Serialize};
 
 use super::entry::{Entry, Known, shown};
 use super::{FOLDER_MODE, apart};
-use crate::calendar::LocalTime;
 use crate::model::snapshot::Text;
+use crate::os::local_time::LocalTime;
 
 pub const LOG: &str = "anomaly.log";
 pub const PACKED_LOG: &str = "anomaly.log.gz";

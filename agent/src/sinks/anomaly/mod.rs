@@ -5,21 +5,23 @@
 mod entry;
 mod folder;
 mod incident;
-mod keeping;
+mod retention;
 
 use std::collections::VecDeque;
 use std::path::{self, Path};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context as _, Result};
 use serde::Deserialize;
 
 use self::entry::Entry;
 use self::folder::Folder;
-use super::spool::{Spool, Spooled};
-use crate::model::snapshot::{AnomalyLog, Text, unix_nanos};
-use crate::{Snapshot, lock, units};
+use super::spool::Spool;
+use super::{Context, Opened, Sink, SinkConfig};
+use crate::format::units;
+use crate::model::snapshot::{AnomalyLog, Detail, Snapshot, Text, unix_nanos};
+use crate::os::lock::lock;
 
 /// The time from one entry to the next.
 const BEAT: Duration = Duration::from_secs(2);
@@ -47,11 +49,6 @@ impl Default for Limits {
     fn default() -> Self {
         Self { max_size: 256_000_000, max_age: Duration::from_secs(30 * 86400), close_after: Duration::from_secs(10) }
     }
-}
-
-/// How many readings must be taken in an interval for each entry to have a new one.
-pub fn readings_in(interval: Duration) -> u32 {
-    interval.as_nanos().div_ceil(BEAT.as_nanos()) as u32
 }
 
 /// Dropping it closes the incident that is open.
@@ -86,13 +83,8 @@ impl Logger {
         })
     }
 
-    /// When [`Self::observe`] should be called at the latest.
-    pub fn due(&self) -> Instant {
-        Instant::now() + BEAT.saturating_sub(apart(unix_nanos(), self.last_entry))
-    }
-
     /// Whether [`Self::observe`] would write down this snapshot's processes.
-    pub fn needs_processes(&self, snapshot: &Snapshot) -> bool {
+    fn needs_processes(&self, snapshot: &Snapshot) -> bool {
         let starts = self.last_alarm.is_none() && !snapshot.alarms.is_empty();
         starts || self.clears(snapshot) || apart(snapshot.unix_nanos, self.last_entry) >= BETWEEN_ENTRIES
     }
@@ -132,8 +124,39 @@ impl Logger {
         AnomalyLog { folder: self.folder.clone(), incident }
     }
 
-    pub fn spool(&mut self) -> &mut dyn Spooled {
-        &mut self.entries
+    /// What has gone wrong, once for each period of trouble.
+    pub fn take_warning(&self) -> Option<String> {
+        self.entries.take_warning()
+    }
+}
+
+pub(super) fn open(config: &mut SinkConfig) -> Opened {
+    let Some((folder, limits)) = config.anomalies.take() else { return Ok(None) };
+    Ok(Some(Box::new(Logger::open(&folder, limits)?)))
+}
+
+impl Sink for Logger {
+    fn step(&mut self, context: &mut Context<'_>) -> bool {
+        let detail = if self.needs_processes(context.snapshots.latest()) { Detail::Counters } else { Detail::Host };
+        self.observe(context.snapshots.read(detail));
+        context.snapshots.set_anomaly_log(self.state());
+        context.report_file(&self.entries);
+        false
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        Some(Instant::now() + BEAT.saturating_sub(apart(unix_nanos(), self.last_entry)))
+    }
+
+    /// Enough for each entry to have a new one.
+    fn readings_in(&self, interval: Duration) -> u32 {
+        interval.as_nanos().div_ceil(BEAT.as_nanos()) as u32
+    }
+
+    fn close(mut self: Box<Self>, context: &mut Context<'_>) -> Option<Box<dyn FnOnce()>> {
+        self.entries.finish();
+        context.report_file(&self.entries);
+        None
     }
 }
 

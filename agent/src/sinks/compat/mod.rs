@@ -10,7 +10,7 @@ use std::str::FromStr;
 
 use anyhow::{Error, Result, bail};
 
-use crate::Snapshot;
+use crate::model::snapshot::Snapshot;
 
 const GAUGE: &str = "gauge";
 const COUNTER: &str = "counter";

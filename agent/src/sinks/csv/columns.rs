@@ -2,8 +2,8 @@
 
 use std::fmt::Write;
 
-use crate::calendar::LocalTime;
 use crate::model::snapshot::{Reading, Snapshot, Text, latest};
+use crate::os::local_time::LocalTime;
 
 /// The cores, GPUs and RDMA ports that have columns. One that goes away keeps them.
 #[derive(Debug, Default)]

@@ -10,7 +10,7 @@ use anyhow::Result;
 use super::Mode;
 use crate::model::snapshot::Text;
 use crate::sinks::rotation::has_left;
-use crate::sinks::spool::Scribe;
+use crate::sinks::spool::FileSink;
 
 #[derive(Debug, Default)]
 pub struct Row {
@@ -29,7 +29,7 @@ pub struct CsvFile {
     header: Option<Text>,
 }
 
-impl Scribe for CsvFile {
+impl FileSink for CsvFile {
     const NAME: &str = "csv";
     const ROOM: usize = 128;
     type Item = Row;

@@ -11,8 +11,9 @@ use anyhow::Result;
 
 use self::columns::Columns;
 use self::file::{CsvFile, Row};
-use super::spool::{Spool, Spooled};
-use crate::model::snapshot::{Snapshot, Text};
+use super::spool::Spool;
+use super::{Context, Opened, Sink, SinkConfig};
+use crate::model::snapshot::{Detail, Snapshot, Text};
 
 /// What becomes of a file that exists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,7 +25,7 @@ pub enum Mode {
 }
 
 #[derive(Debug)]
-pub struct Writer {
+struct Writer {
     spool: Spool<Row>,
     /// Whether the file can be set aside for one with more columns. That is known once it is open.
     may_grow: Arc<AtomicBool>,
@@ -33,7 +34,7 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn open(path: &Path, mode: Mode) -> Result<Self> {
+    fn open(path: &Path, mode: Mode) -> Result<Self> {
         let (subject, may_grow) = (format!("cannot write {}", path.display()), Arc::<AtomicBool>::default());
         let (path, found) = (path.to_owned(), may_grow.clone());
         let open = move || {
@@ -45,7 +46,7 @@ impl Writer {
     }
 
     /// Once warm, it allocates only when the columns change.
-    pub fn write(&mut self, snapshot: &Snapshot) {
+    fn write(&mut self, snapshot: &Snapshot) {
         let outgrown = self.columns.take_if(|(columns, _)| self.may_grow.load(Relaxed) && !columns.cover(snapshot));
         let (columns, header) = self.columns.get_or_insert_with(|| {
             let columns = outgrown.unwrap_or_default().0.with(snapshot);
@@ -58,8 +59,26 @@ impl Writer {
             columns.row(snapshot, &mut row.cells);
         });
     }
+}
 
-    pub fn spool(&mut self) -> &mut dyn Spooled {
-        &mut self.spool
+pub(super) fn open(config: &mut SinkConfig) -> Opened {
+    let Some((path, mode)) = config.csv.take() else { return Ok(None) };
+    Ok(Some(Box::new(Writer::open(&path, mode)?)))
+}
+
+impl Sink for Writer {
+    fn on_interval(&mut self, context: &mut Context<'_>) {
+        self.write(context.snapshots.read(Detail::Host));
+    }
+
+    fn step(&mut self, context: &mut Context<'_>) -> bool {
+        context.report_file(&self.spool);
+        false
+    }
+
+    fn close(mut self: Box<Self>, context: &mut Context<'_>) -> Option<Box<dyn FnOnce()>> {
+        self.spool.finish();
+        context.report_file(&self.spool);
+        None
     }
 }

@@ -26,7 +26,7 @@ use self::request::Body;
 pub use self::request::Token;
 use self::scrapers::Scrapers;
 use crate::model::snapshot::unix_nanos;
-use crate::tls;
+use crate::net::tls;
 
 /// A further connection ends the one that has been silent longest, and a further scrape the slowest.
 const MAX_CLIENTS: usize = 128;

@@ -9,7 +9,7 @@ use ureq::http::{HeaderMap, HeaderName, HeaderValue, Uri};
 
 use super::settings::{Compression, Protocol, Settings, Temporality};
 use super::variables::{Variable, says, variable};
-use crate::places;
+use crate::os::paths;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Signal {
@@ -61,7 +61,7 @@ impl Config {
         }
 
         let mut resource = BTreeMap::from([
-            ("host.name".to_owned(), places::host_name()),
+            ("host.name".to_owned(), paths::host_name()),
             ("service.name".to_owned(), "warpmeter".to_owned()),
         ]);
         resource.extend(file.resource);

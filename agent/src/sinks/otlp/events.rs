@@ -10,8 +10,8 @@ use prost::Message;
 use super::body::Body;
 use super::encode::{pair, scope, text};
 use super::sender::Queue;
+use crate::format::names;
 use crate::model::snapshot::{AlarmKind, Event, Level};
-use crate::names;
 
 /// Those that wait for a receiver that is down, and fit in one request. Beyond it the oldest are dropped.
 const MAX_EVENTS: usize = 1000;

@@ -18,7 +18,7 @@ use ureq::http::{HeaderMap, Request, Response, header};
 
 use super::config::Endpoint;
 use super::transport::{self, Failure, MAX_RESPONSE_BYTES, TOO_SLOW, USER_AGENT, quote};
-use crate::grpc::{exchange, within};
+use crate::net::grpc::{exchange, within};
 
 /// Each status, by its number, and whether OTLP's specification has it tried again.
 const STATUSES: [(&str, bool); 17] = [

@@ -12,7 +12,8 @@ use ureq::{Agent, SendBody};
 use super::body::Body;
 use super::config::Endpoint;
 use super::transport::{self, Failure, MAX_RESPONSE_BYTES, TOO_SLOW, USER_AGENT};
-use crate::{small_file, tls};
+use crate::net::tls;
+use crate::os::small_file;
 
 /// A request goes out in parts of this size. The longest header must fit in one.
 const BUFFER_BYTES: usize = 32 << 10;

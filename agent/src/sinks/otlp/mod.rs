@@ -1,11 +1,12 @@
 //! OTLP over HTTP or gRPC: metrics, and health events as logs.
 //!
-//! A snapshot becomes [`readings`], which wait in a [`backlog`] for a [`sender`] to [`encode`] them for its
+//! A snapshot becomes samples ([`collect`]), which wait in a [`backlog`] for a [`sender`] to [`encode`] them for its
 //! [`transport`]. The messages are built by hand: the SDK cannot give each series its own start time, nor tell
 //! its caller that a receiver refused points.
 
 mod backlog;
 mod body;
+mod collect;
 mod config;
 mod counters;
 mod encode;
@@ -13,10 +14,10 @@ mod events;
 mod grpc;
 mod http;
 mod merge;
-mod readings;
 mod sample;
 mod sender;
 mod settings;
+pub(super) mod sink;
 mod transport;
 mod variables;
 
@@ -25,14 +26,13 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use self::backlog::Backlog;
+use self::collect::Readings;
 pub use self::config::Config;
 use self::events::Events;
-use self::readings::Readings;
 use self::sender::Sender;
 pub use self::settings::{Compression, Preset, Protocol, Settings, Temporality};
-use crate::Snapshot;
 use crate::model::metric::Groups;
-use crate::model::snapshot::{DeliveryCounts, Event};
+use crate::model::snapshot::{DeliveryCounts, Event, Snapshot};
 
 /// Sends from threads of its own, so that a slow receiver delays nothing.
 #[derive(Debug)]
@@ -95,8 +95,8 @@ impl Exporter {
     }
 
     /// What has gone wrong, once for each spell of trouble.
-    pub fn complaint(&mut self) -> Option<String> {
-        self.metrics.as_mut().and_then(Sender::complaint).or_else(|| self.events.as_mut()?.complaint())
+    pub fn take_warning(&mut self) -> Option<String> {
+        self.metrics.as_mut().and_then(Sender::take_warning).or_else(|| self.events.as_mut()?.take_warning())
     }
 
     /// Waits for what is queued to be sent, but no longer than the timeouts. Returns a last complaint.

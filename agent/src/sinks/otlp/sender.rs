@@ -11,8 +11,10 @@ use opentelemetry_proto::tonic::resource::v1::Resource;
 use super::body::Body;
 use super::config::{Endpoint, Signal};
 use super::transport::{Failure, TOO_SLOW, Transport, quote};
+use crate::format::names;
 use crate::model::snapshot::DeliveryCounts;
-use crate::{lock, names, sys};
+use crate::os::lock::lock;
+use crate::os::memory;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
@@ -93,7 +95,7 @@ impl<Q: Queue> Sender<Q> {
     }
 
     /// What has gone wrong, once for each kind in each spell of trouble.
-    pub fn complaint(&mut self) -> Option<String> {
+    pub fn take_warning(&mut self) -> Option<String> {
         loop {
             match self.outcomes.try_recv().ok()? {
                 None => self.told.clear(),
@@ -154,7 +156,7 @@ impl<Q: Queue> Worker<Q> {
             if retry.is_none_or(|retry| retry <= Instant::now()) {
                 retry = self.round().map(|wait| Instant::now() + wait);
                 // The items were many small blocks, which glibc would keep.
-                sys::release_free_pages();
+                memory::release_free_pages();
             }
         }
         self.backoff = FIRST_BACKOFF;

@@ -17,7 +17,8 @@ use super::body::Body;
 use super::config::Endpoint;
 use super::settings::Protocol;
 use super::{grpc, http};
-use crate::{names, tls};
+use crate::format::names;
+use crate::net::tls;
 
 pub const USER_AGENT: &str = concat!("warpmeter/", env!("CARGO_PKG_VERSION"));
 pub const MAX_RESPONSE_BYTES: usize = 1 << 16;

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow};
 use clap::ValueEnum;
 use percent_encoding::percent_decode_str;
 
-use crate::units;
+use crate::format::units;
 
 /// One that is set. An empty one counts as unset.
 pub struct Variable {

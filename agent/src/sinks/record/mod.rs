@@ -11,7 +11,7 @@ use std::fs::File;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context as _, Result, bail, ensure};
 use rustix::fs::{FlockOperation, flock};
 use rustix::io::Errno;
 use serde::Deserialize;
@@ -19,9 +19,10 @@ use serde_json::Value;
 
 use self::frame::Frame;
 use super::rotation::has_left;
-use super::spool::{Scribe, Spool};
-use crate::Snapshot;
+use super::spool::{FileSink, Spool};
+use super::{Context, Opened, Sink, SinkConfig};
 use crate::model::cumulative::ProcessCounters;
+use crate::model::snapshot::Snapshot;
 
 const SIGNATURE: &[u8] = b"warpmeter recording\n";
 /// Of the file's layout. Snapshots may gain fields without changing it.
@@ -30,10 +31,37 @@ const FIRST_FRAME: u64 = (SIGNATURE.len() + size_of::<u32>()) as u64;
 /// One frame in this many is whole, which bounds the work of a seek and the loss from damage.
 const WHOLE_EVERY: usize = 60;
 
+pub(super) fn open(config: &mut SinkConfig) -> Opened {
+    let Some(path) = config.record.take() else { return Ok(None) };
+    let spool = Spool::start(format!("cannot record to {}", path.display()), move || Writer::open(&path))?;
+    Ok(Some(Box::new(Recorder { spool })))
+}
+
 /// A [`Writer`] on a thread of its own.
-pub fn spool(path: &Path) -> Result<Spool<Snapshot>> {
-    let path = path.to_owned();
-    Spool::start(format!("cannot record to {}", path.display()), move || Writer::open(&path))
+#[derive(Debug)]
+struct Recorder {
+    spool: Spool<Snapshot>,
+}
+
+impl Sink for Recorder {
+    fn on_interval(&mut self, context: &mut Context<'_>) {
+        self.spool.send(|snapshot| *snapshot = context.snapshots.snapshot());
+    }
+
+    fn step(&mut self, context: &mut Context<'_>) -> bool {
+        context.report_file(&self.spool);
+        false
+    }
+
+    fn flush(&mut self, context: &mut Context<'_>) {
+        self.on_interval(context);
+    }
+
+    fn close(mut self: Box<Self>, context: &mut Context<'_>) -> Option<Box<dyn FnOnce()>> {
+        self.spool.finish();
+        context.report_file(&self.spool);
+        None
+    }
 }
 
 #[derive(Debug)]
@@ -45,7 +73,7 @@ pub struct Writer {
     previous: Option<(Value, usize)>,
 }
 
-impl Scribe for Writer {
+impl FileSink for Writer {
     const NAME: &str = "record";
     /// A snapshot has every kernel of every process.
     const ROOM: usize = 4;

@@ -1,11 +1,16 @@
-//! How busy the cores are.
+//! How busy the cores are, the load averages and the uptime.
 
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
-use crate::model::snapshot::{Core, CpuSeconds, Machine, Text};
+use super::identity;
+use crate::config::Scope;
+use crate::model::ratios::share;
+use crate::model::snapshot::{Core, CpuSeconds, Machine, Snapshot, Text};
 use crate::sources::files::{Files, numbers};
-use crate::sources::tracked::Tracked;
+use crate::sources::health::SourceHealth;
+use crate::sources::history::SensorHistory;
+use crate::sources::{Setup, Source, Started, Tick};
 
 /// Linux allows no more.
 pub const MAX_CORES: usize = 8192;
@@ -29,29 +34,64 @@ impl Ticks {
         if let Some((was_busy, was_idle)) = self.start.replace((busy, idle)) {
             // The kernel lets iowait go down.
             let (busy, idle) = (busy.saturating_sub(was_busy) as f64, idle.saturating_sub(was_idle) as f64);
-            self.utilization = crate::model::ratios::share(busy, busy + idle).or(self.utilization);
+            self.utilization = share(busy, busy + idle).or(self.utilization);
         }
         self.utilization
     }
 }
 
+pub(in crate::sources) fn start(setup: &mut Setup<'_>) -> Started {
+    let (config, machine) = (setup.config, &mut setup.snapshot.host);
+    let reads_load = config.scope != Scope::Csv;
+    setup.proc.hold(if reads_load { &["stat", "loadavg", "uptime"] } else { &["stat"] });
+    // The machine is named here, since its model and its cores' designs both come from /proc/cpuinfo.
+    let kinds = identity::describe(setup.proc, &mut Files::under(&config.sysfs), machine);
+    if let Some(name) = &config.name {
+        machine.name = Some(name.as_str().into());
+    }
+    let mut cpu = Cpu { kinds, each_core: config.scope != Scope::Job, ..Cpu::default() };
+    // Utilisation is a difference, so the first tick needs a reading before it.
+    let _ = cpu.read(setup.proc, setup.clock.origin.elapsed(), machine);
+    Ok(Some(Box::new(CpuSource { health: SourceHealth::new("cpu"), cpu, reads_load })))
+}
+
+#[derive(Debug)]
+struct CpuSource {
+    health: SourceHealth,
+    cpu: Cpu,
+    reads_load: bool,
+}
+
+impl Source for CpuSource {
+    fn sample(&mut self, tick: &mut Tick<'_>, snapshot: &mut Snapshot) {
+        let machine = &mut snapshot.host;
+        self.health.measure(|health| {
+            health.needed("stat", self.cpu.read(tick.proc, tick.at, machine));
+            if self.reads_load {
+                machine.load_averages = health.needed("loadavg", load_averages(tick.proc));
+                machine.uptime_seconds = health.needed("uptime", uptime(tick.proc));
+            }
+        });
+    }
+
+    fn report(&self, snapshot: &mut Snapshot) {
+        snapshot.sources.push(self.health.status_with_age());
+    }
+}
+
 #[derive(Debug, Default)]
-pub struct Cpu {
+struct Cpu {
     each_core: bool,
     /// These two are indexed by the core's number.
     kinds: Vec<Option<Text>>,
     cores: Vec<Ticks>,
     all: Ticks,
-    tracked: Tracked,
+    tracked: SensorHistory,
     read: Option<Duration>,
 }
 
 impl Cpu {
-    pub fn new(kinds: Vec<Option<Text>>, each_core: bool) -> Self {
-        Self { kinds, each_core, ..Self::default() }
-    }
-
-    pub fn read(&mut self, proc: &mut Files, at: Duration, machine: &mut Machine) -> io::Result<()> {
+    fn read(&mut self, proc: &mut Files, at: Duration, machine: &mut Machine) -> io::Result<()> {
         if self.read.is_some_and(|read| at < read + MIN_STRETCH) {
             return Ok(());
         }
@@ -93,11 +133,11 @@ fn seconds(ticks: [u64; 8]) -> CpuSeconds {
     CpuSeconds { user, nice, system, idle, iowait, interrupt: irq + softirq, steal }
 }
 
-pub fn load_averages(proc: &mut Files) -> io::Result<[f64; 3]> {
+fn load_averages(proc: &mut Files) -> io::Result<[f64; 3]> {
     proc.parsed("loadavg", amounts)
 }
 
-pub fn uptime(proc: &mut Files) -> io::Result<f64> {
+fn uptime(proc: &mut Files) -> io::Result<f64> {
     proc.parsed("uptime", amounts).map(|[seconds]| seconds)
 }
 

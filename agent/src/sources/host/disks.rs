@@ -2,15 +2,41 @@
 
 use std::io;
 
-use crate::model::snapshot::Disk;
+use crate::config::Scope;
+use crate::model::snapshot::{Disk, Snapshot};
 use crate::sources::files::{Files, numbers};
+use crate::sources::health::SourceHealth;
+use crate::sources::{Setup, Source, Started, Tick};
 
 const MAX_DISKS: usize = 128;
 /// The kernel counts in these, whatever the device's own sectors are.
 const SECTOR_BYTES: u64 = 512;
 const NOT_DISKS: [&str; 5] = ["loop", "ram", "zram", "sr", "fd"];
 
-pub fn read(proc: &mut Files, disks: &mut Vec<Disk>) -> io::Result<()> {
+pub(in crate::sources) fn start(setup: &mut Setup<'_>) -> Started {
+    if setup.config.scope != Scope::Full {
+        return Ok(None);
+    }
+    setup.proc.hold(&["diskstats"]);
+    Ok(Some(Box::new(DiskSource { health: SourceHealth::new("disks") })))
+}
+
+#[derive(Debug)]
+struct DiskSource {
+    health: SourceHealth,
+}
+
+impl Source for DiskSource {
+    fn sample(&mut self, tick: &mut Tick<'_>, snapshot: &mut Snapshot) {
+        self.health.measure(|health| health.optional("diskstats", read(tick.proc, &mut snapshot.host.disks)));
+    }
+
+    fn report(&self, snapshot: &mut Snapshot) {
+        snapshot.sources.push(self.health.status_with_age());
+    }
+}
+
+fn read(proc: &mut Files, disks: &mut Vec<Disk>) -> io::Result<()> {
     let text = proc.text("diskstats").inspect_err(|_| disks.clear())?;
     let (mut count, mut whole) = (0, "");
     for line in text.lines() {

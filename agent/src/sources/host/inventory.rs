@@ -2,11 +2,14 @@
 
 use std::time::Duration;
 
-use crate::model::snapshot::{Filesystem, Interface, Source, Text};
-use crate::sources::Meter;
-use crate::sources::files::{Files, find_or_add, keep};
-use crate::sources::worker::{Clock, Probe};
-use crate::{Host, Scope};
+use crate::config::{AggregatorConfig, Scope};
+use crate::model::in_place::{find_or_add, keep};
+use crate::model::snapshot::{Filesystem, Interface, Snapshot, SourceStatus, Text};
+use crate::sources::clock::Clock;
+use crate::sources::files::Files;
+use crate::sources::health::SourceHealth;
+use crate::sources::worker::{Probe, Worker};
+use crate::sources::{Setup, Source, Started};
 
 const MAX_FILESYSTEMS: usize = 64;
 /// Read-only images, which are always full.
@@ -14,19 +17,53 @@ const IMAGES: [&str; 3] = ["squashfs", "erofs", "iso9660"];
 /// Where each container's files are mounted once more.
 const CONTAINER_FOLDERS: [&str; 4] = ["/var/lib/docker/", "/var/lib/containers/", "/run/containerd/", "/run/docker/"];
 
-#[derive(Debug, Default)]
-pub struct Inventory {
-    pub filesystems: Vec<Filesystem>,
-    pub interfaces: Vec<Interface>,
+pub(in crate::sources) fn start(setup: &mut Setup<'_>) -> Started {
+    if !matches!(setup.config.scope, Scope::Basic | Scope::Full) {
+        return Ok(None);
+    }
+    let probe = InventoryProbe::new(setup.config, setup.clock);
+    let worker = Worker::start("a file system or a network driver does not answer", setup.clock, probe)?;
+    Ok(Some(Box::new(InventorySource { worker })))
 }
 
 #[derive(Debug)]
-pub struct InventoryProbe {
+struct InventorySource {
+    worker: Worker<Inventory>,
+}
+
+impl Source for InventorySource {
+    fn update(&mut self, snapshot: &mut Snapshot) {
+        self.worker.take(|inventory| {
+            snapshot.host.filesystems.clone_from(&inventory.filesystems);
+            snapshot.host.physical_interfaces.clone_from(&inventory.interfaces);
+        });
+        if !self.worker.is_fresh() {
+            snapshot.host.filesystems.clear();
+        }
+    }
+
+    fn report(&self, snapshot: &mut Snapshot) {
+        self.worker.report(&mut snapshot.sources);
+    }
+
+    fn has_answered(&self) -> bool {
+        self.worker.has_answered()
+    }
+}
+
+#[derive(Debug, Default)]
+struct Inventory {
+    filesystems: Vec<Filesystem>,
+    interfaces: Vec<Interface>,
+}
+
+#[derive(Debug)]
+struct InventoryProbe {
     proc: Files,
     sys: Files,
     clock: Clock,
-    filesystems: Meter,
-    links: Option<Meter>,
+    filesystems: SourceHealth,
+    links: Option<SourceHealth>,
     /// The table of mounts as last read, and what of it is listed.
     table: String,
     mounts: Vec<Filesystem>,
@@ -36,38 +73,38 @@ pub struct InventoryProbe {
 impl Probe for InventoryProbe {
     type Readings = Inventory;
 
-    fn meter(&self) -> &Meter {
+    fn health(&self) -> &SourceHealth {
         &self.filesystems
     }
 
-    fn read(&mut self, readings: &mut Inventory, sources: &mut Vec<Source>) -> Duration {
-        self.filesystems.measure(|meter| {
-            let table = meter.needed("mounts", self.proc.text("mounts")).unwrap_or_default();
+    fn read(&mut self, readings: &mut Inventory, sources: &mut Vec<SourceStatus>) -> Duration {
+        self.filesystems.measure(|health| {
+            let table = health.needed("mounts", self.proc.text("mounts")).unwrap_or_default();
             if self.table != table {
                 self.mounts = mounts(&table);
                 self.table = table.into_owned();
             }
             readings.filesystems.clear();
-            readings.filesystems.extend(self.mounts.iter().filter_map(|mount| usage(mount, meter)));
+            readings.filesystems.extend(self.mounts.iter().filter_map(|mount| usage(mount, health)));
         });
-        sources.push(self.filesystems.source());
-        if let Some(meter) = &mut self.links {
-            meter.measure(|meter| meter.optional("class/net", interfaces(&mut self.sys, &mut self.interfaces)));
+        sources.push(self.filesystems.status());
+        if let Some(health) = &mut self.links {
+            health.measure(|health| health.optional("class/net", interfaces(&mut self.sys, &mut self.interfaces)));
             readings.interfaces.clone_from(&self.interfaces);
-            sources.push(meter.source());
+            sources.push(health.status());
         }
         self.clock.slow_interval()
     }
 }
 
 impl InventoryProbe {
-    pub fn new(host: &Host, clock: &Clock) -> Self {
+    fn new(host: &AggregatorConfig, clock: &Clock) -> Self {
         Self {
             proc: Files::under(&host.procfs),
             sys: Files::under(&host.sysfs),
             clock: clock.clone(),
-            filesystems: Meter::new("filesystems"),
-            links: (host.scope == Scope::Full).then(|| Meter::new("links")),
+            filesystems: SourceHealth::new("filesystems"),
+            links: (host.scope == Scope::Full).then(|| SourceHealth::new("links")),
             table: String::new(),
             mounts: Vec::new(),
             interfaces: Vec::new(),
@@ -99,11 +136,11 @@ fn unescaped(word: &str) -> Text {
     word.replace(r"\040", " ").replace(r"\011", "\t").replace(r"\012", "\n").replace(r"\134", r"\").into()
 }
 
-fn usage(mount: &Filesystem, meter: &mut Meter) -> Option<Filesystem> {
+fn usage(mount: &Filesystem, health: &mut SourceHealth) -> Option<Filesystem> {
     let found = match rustix::fs::statvfs(&*mount.mountpoint) {
         // It is in a folder that only others may enter.
         Err(rustix::io::Errno::ACCESS) => None,
-        found => meter.optional(&mount.mountpoint, found.map_err(Into::into)),
+        found => health.optional(&mount.mountpoint, found.map_err(Into::into)),
     }?;
     let bytes = |blocks: u64| blocks.saturating_mul(found.f_frsize);
     (found.f_blocks > 0).then(|| Filesystem {

@@ -1,34 +1,65 @@
-//! Memory, swap, and the time that tasks wait for memory and IO.
+//! Memory and swap, from /proc/meminfo.
 
-use std::time::Duration;
+use crate::model::snapshot::{Memory, Snapshot};
+use crate::sources::files::numbers;
+use crate::sources::health::SourceHealth;
+use crate::sources::{Setup, Source, Started, Tick};
 
-use crate::model::ratios::share;
-use crate::model::snapshot::{Machine, Memory, Pressure};
-use crate::sources::Meter;
-use crate::sources::files::{Files, numbers};
+pub(in crate::sources) fn start(setup: &mut Setup<'_>) -> Started {
+    setup.proc.hold(&["meminfo"]);
+    // The first reading of a GPU with unified memory needs it, and may come before the first tick.
+    setup.snapshot.host.memory = setup.proc.parsed("meminfo", parse).ok();
+    Ok(Some(Box::new(MemorySource { health: SourceHealth::new("memory") })))
+}
 
-const KEYS: [&str; 9] = [
-    "MemTotal",
-    "MemFree",
-    "MemAvailable",
-    "Buffers",
-    "Cached",
-    "SwapTotal",
-    "SwapFree",
-    "Hugepagesize",
-    "HugePages_Free",
-];
+#[derive(Debug)]
+struct MemorySource {
+    health: SourceHealth,
+}
 
-pub fn parse(meminfo: &str) -> Option<Memory> {
-    let mut values = [None::<u64>; KEYS.len()];
-    for (key, rest) in meminfo.lines().filter_map(|line| line.split_once(':')) {
-        if let Some(index) = KEYS.iter().position(|wanted| *wanted == key) {
-            values[index] = numbers(rest).map(|[value]| value);
-        }
+impl Source for MemorySource {
+    fn sample(&mut self, tick: &mut Tick<'_>, snapshot: &mut Snapshot) {
+        snapshot.host.memory =
+            self.health.measure(|health| health.needed("meminfo", tick.proc.parsed("meminfo", parse)));
     }
-    let [sizes @ .., free_huge_pages] = values;
-    let [total, free, available, buffers, cached, swap, swap_free, huge_page] =
-        sizes.map(|kilobytes| kilobytes.map(|kilobytes| kilobytes.saturating_mul(1024)));
+
+    fn report(&self, snapshot: &mut Snapshot) {
+        snapshot.sources.push(self.health.status_with_age());
+    }
+}
+
+/// The fields of /proc/meminfo that are used. All but the last are in KiB there, and in bytes here.
+#[derive(Default)]
+struct Fields {
+    total: Option<u64>,
+    free: Option<u64>,
+    available: Option<u64>,
+    buffers: Option<u64>,
+    cached: Option<u64>,
+    swap: Option<u64>,
+    swap_free: Option<u64>,
+    huge_page: Option<u64>,
+    free_huge_pages: Option<u64>,
+}
+
+fn parse(meminfo: &str) -> Option<Memory> {
+    let mut fields = Fields::default();
+    for (key, rest) in meminfo.lines().filter_map(|line| line.split_once(':')) {
+        let (field, unit) = match key {
+            "MemTotal" => (&mut fields.total, 1024),
+            "MemFree" => (&mut fields.free, 1024),
+            "MemAvailable" => (&mut fields.available, 1024),
+            "Buffers" => (&mut fields.buffers, 1024),
+            "Cached" => (&mut fields.cached, 1024),
+            "SwapTotal" => (&mut fields.swap, 1024),
+            "SwapFree" => (&mut fields.swap_free, 1024),
+            "Hugepagesize" => (&mut fields.huge_page, 1024),
+            "HugePages_Free" => (&mut fields.free_huge_pages, 1),
+            _ => continue,
+        };
+        *field = numbers(rest).map(|[value]: [u64; 1]| value.saturating_mul(unit));
+    }
+    let Fields { total, free, available, buffers, cached, swap, swap_free, huge_page, free_huge_pages } = fields;
     // MemAvailable leaves out the pool of huge pages, whether or not they are in use.
     let free_huge = huge_page.unwrap_or(0).saturating_mul(free_huge_pages.unwrap_or(0));
     Some(Memory {
@@ -40,32 +71,4 @@ pub fn parse(meminfo: &str) -> Option<Memory> {
         swap_total_bytes: swap.unwrap_or(0),
         swap_used_bytes: swap.unwrap_or(0).saturating_sub(swap_free.unwrap_or(0)),
     })
-}
-
-/// For memory and for IO, when it was first read and its stalled seconds then.
-#[derive(Debug, Default)]
-pub struct Pressures([Option<(Duration, f64)>; 2]);
-
-impl Pressures {
-    pub fn read(&mut self, proc: &mut Files, at: Duration, meter: &mut Meter, machine: &mut Machine) {
-        let places = [("pressure/memory", &mut machine.memory_pressure), ("pressure/io", &mut machine.io_pressure)];
-        for ((name, place), first) in places.into_iter().zip(&mut self.0) {
-            *place = meter.optional(name, proc.parsed(name, pressure)).map(|now| {
-                let (began, stalled) = *first.get_or_insert((at, now.some_seconds));
-                let some_mean = share((now.some_seconds - stalled).max(0.0), (at - began).as_secs_f64());
-                Pressure { some_mean, ..now }
-            });
-        }
-    }
-}
-
-fn pressure(text: &str) -> Option<Pressure> {
-    let line = |kind: &str| {
-        let line = text.lines().find_map(|line| line.strip_prefix(kind))?;
-        let field = |key: &str| line.split_ascii_whitespace().find_map(|word| word.strip_prefix(key));
-        let percent = field("avg10=")?.parse().ok().filter(|percent| (0.0..=100.0).contains(percent))?;
-        Some((percent, field("total=")?.parse::<u64>().ok()? as f64 / 1e6))
-    };
-    let ((some_percent, some_seconds), (full_percent, full_seconds)) = (line("some")?, line("full")?);
-    Some(Pressure { some_percent, full_percent, some_seconds, full_seconds, ..Pressure::default() })
 }

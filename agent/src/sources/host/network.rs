@@ -4,13 +4,42 @@ use std::collections::HashMap;
 use std::io;
 use std::time::Duration;
 
-use super::traffic;
-use crate::model::snapshot::{Interface, Machine, Text, Traffic};
+use crate::config::Scope;
+use crate::model::ratios::ratio;
+use crate::model::snapshot::{Interface, Machine, Snapshot, Text, Traffic};
 use crate::sources::files::{Files, numbers};
+use crate::sources::health::SourceHealth;
+use crate::sources::{Setup, Source, Started, Tick};
 
 /// The most that are listed one by one.
 const MAX_INTERFACES: usize = 64;
 
+pub(in crate::sources) fn start(setup: &mut Setup<'_>) -> Started {
+    if setup.config.scope == Scope::Job {
+        return Ok(None);
+    }
+    setup.proc.hold(&["net/dev"]);
+    Ok(Some(Box::new(NetworkSource { health: SourceHealth::new("network"), network: Network::default() })))
+}
+
+#[derive(Debug)]
+struct NetworkSource {
+    health: SourceHealth,
+    network: Network,
+}
+
+impl Source for NetworkSource {
+    fn sample(&mut self, tick: &mut Tick<'_>, snapshot: &mut Snapshot) {
+        self.health
+            .measure(|health| health.needed("net/dev", self.network.read(tick.proc, tick.at, &mut snapshot.host)));
+    }
+
+    fn report(&self, snapshot: &mut Snapshot) {
+        snapshot.sources.push(self.health.status_with_age());
+    }
+}
+
+/// An interface as it was last read.
 #[derive(Debug)]
 struct Seen {
     name: Text,
@@ -19,9 +48,7 @@ struct Seen {
 }
 
 #[derive(Debug, Default)]
-pub struct Network {
-    /// What is known of those that have hardware.
-    pub physical: Vec<Interface>,
+struct Network {
     seen: HashMap<Text, Seen>,
     /// It keeps the counts of interfaces that have gone, as a container's do, and so never goes down.
     total: Option<Traffic>,
@@ -29,7 +56,7 @@ pub struct Network {
 }
 
 impl Network {
-    pub fn read(&mut self, proc: &mut Files, at: Duration, machine: &mut Machine) -> io::Result<()> {
+    fn read(&mut self, proc: &mut Files, at: Duration, machine: &mut Machine) -> io::Result<()> {
         machine.network = None;
         machine.interfaces.clear();
         let text = proc.text("net/dev")?;
@@ -52,9 +79,12 @@ impl Network {
                 *sum = sum.saturating_add(now.checked_sub(then).unwrap_or(now));
             }
 
-            let unknown = || Interface { name: seen.name.clone(), ..Interface::default() };
-            let facts = self.physical.iter().find(|interface| interface.name == seen.name).cloned();
-            if let Some(facts) = facts.or_else(|| self.physical.is_empty().then(unknown))
+            let facts = if machine.physical_interfaces.is_empty() {
+                Some(Interface { name: seen.name.clone(), ..Interface::default() })
+            } else {
+                machine.physical_interfaces.iter().find(|interface| interface.name == seen.name).cloned()
+            };
+            if let Some(facts) = facts
                 && machine.interfaces.len() < MAX_INTERFACES
             {
                 machine.interfaces.push(Interface { traffic, receive_errors, transmit_errors, receive_drops, ..facts });
@@ -64,5 +94,20 @@ impl Network {
         self.total = Some(traffic(sums, self.total, elapsed));
         machine.network = self.total;
         Ok(())
+    }
+}
+
+/// Counts, with their rates since `before`. A count that has gone down was reset, and has no rate.
+pub(super) fn traffic(
+    [receive_bytes, transmit_bytes]: [u64; 2],
+    before: Option<Traffic>,
+    elapsed: Duration,
+) -> Traffic {
+    let rate = |now: u64, then: Option<u64>| ratio(now.checked_sub(then?)? as f64, elapsed.as_secs_f64());
+    Traffic {
+        receive_bytes,
+        transmit_bytes,
+        receive_bytes_per_second: rate(receive_bytes, before.map(|before| before.receive_bytes)),
+        transmit_bytes_per_second: rate(transmit_bytes, before.map(|before| before.transmit_bytes)),
     }
 }

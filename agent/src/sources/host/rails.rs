@@ -2,8 +2,8 @@
 
 use super::thermal::{each_chip, numbered};
 use crate::model::snapshot::PowerRails;
-use crate::sources::Meter;
 use crate::sources::files::Files;
+use crate::sources::health::SourceHealth;
 
 const LABELS: [&str; 3] = ["gpu", "dc_input", "syspl1"];
 const PLATFORM: &str = "bus/platform/devices/NVDA8800:00";
@@ -17,19 +17,24 @@ pub struct Rails {
 
 impl Rails {
     /// Returns the GPU's watts apart, since their peaks are kept.
-    pub fn read(&mut self, sys: &mut Files, survey: bool, meter: &mut Meter) -> (Option<PowerRails>, Option<f64>) {
+    pub fn read(
+        &mut self,
+        sys: &mut Files,
+        survey: bool,
+        health: &mut SourceHealth,
+    ) -> (Option<PowerRails>, Option<f64>) {
         if survey {
             self.survey(sys);
         }
         let Some(chip) = self.chip else { return (None, None) };
         let mut watts = |channel: Option<u32>, file: &str| {
             let read = sys.number::<u64>(format_args!("class/hwmon/hwmon{chip}/power{}_{file}", channel?));
-            meter.optional("a rail", read).map(|microwatts| microwatts as f64 / 1e6)
+            health.optional("a rail", read).map(|microwatts| microwatts as f64 / 1e6)
         };
         let [gpu_watts, input_watts, system_watts] = self.channels.map(|channel| watts(channel, "input"));
         let system_limit_watts = watts(self.channels[2], "cap").filter(|limit| *limit > 0.0);
         let [prochot, level, rise] = ["prochot", "pl_level", "tj_max_c"]
-            .map(|name| meter.optional(name, sys.number::<i32>(format_args!("{PLATFORM}/{name}"))));
+            .map(|name| health.optional(name, sys.number::<i32>(format_args!("{PLATFORM}/{name}"))));
         let rails = PowerRails {
             gpu_watts: None,
             input_watts,

@@ -2,10 +2,11 @@
 
 use std::time::Instant;
 
-use super::traffic;
+use super::network::traffic;
+use crate::model::in_place::{find_or_add, keep};
 use crate::model::snapshot::RdmaPort;
-use crate::sources::Meter;
-use crate::sources::files::{Files, find_or_add, keep};
+use crate::sources::files::Files;
+use crate::sources::health::SourceHealth;
 
 const MAX_PORTS: usize = 64;
 /// The data counters count words of this size.
@@ -27,7 +28,7 @@ pub struct Rdma {
 
 impl Rdma {
     /// Ports and their errors are looked for only in a `survey`.
-    pub fn read(&mut self, sys: &mut Files, survey: bool, meter: &mut Meter) {
+    pub fn read(&mut self, sys: &mut Files, survey: bool, health: &mut SourceHealth) {
         if survey {
             self.survey(sys);
         }
@@ -45,7 +46,7 @@ impl Rdma {
             }
             let mut counter = |name: &str| {
                 let read = sys.number::<u64>(format_args!("class/infiniband/{device}/ports/{number}/counters/{name}"));
-                meter.optional(format_args!("{device}: {name}"), read)
+                health.optional(format_args!("{device}: {name}"), read)
             };
             let words = counter("port_rcv_data").zip(counter("port_xmit_data"));
             let bytes = words.map(|(received, sent)| [received, sent].map(|words| words.saturating_mul(WORD_BYTES)));

@@ -6,65 +6,120 @@ use super::cpu::MAX_CORES;
 use super::rails::Rails;
 use super::rdma::Rdma;
 use super::thermal::Thermal;
-use crate::model::snapshot::{PowerRails, RdmaPort, Source};
-use crate::sources::Meter;
+use crate::config::{AggregatorConfig, Scope};
+use crate::model::snapshot::{PowerRails, RdmaPort, Snapshot, SourceStatus};
+use crate::sources::clock::Clock;
 use crate::sources::files::Files;
-use crate::sources::worker::{Clock, Probe};
-use crate::{Host, Scope};
+use crate::sources::health::SourceHealth;
+use crate::sources::history::SensorHistory;
+use crate::sources::worker::{Probe, Worker};
+use crate::sources::{Setup, Source, Started};
 
-#[derive(Debug, Default)]
-pub struct SensorReadings {
-    pub celsius: Option<f64>,
-    /// By the core's number.
-    pub megahertz: Vec<Option<f64>>,
-    pub rdma_ports: Vec<RdmaPort>,
-    pub rails: Option<PowerRails>,
-    pub gpu_watts: Option<f64>,
+pub(in crate::sources) fn start(setup: &mut Setup<'_>) -> Started {
+    if setup.config.scope == Scope::Job {
+        return Ok(None);
+    }
+    Ok(Some(Box::new(SensorSource {
+        worker: Worker::start("a sensor does not answer", setup.clock, SensorProbe::new(setup.config, setup.clock))?,
+        origin: setup.clock.origin,
+        temperature: SensorHistory::default(),
+        gpu_rail: SensorHistory::default(),
+    })))
 }
 
 #[derive(Debug)]
-pub struct SensorProbe {
+struct SensorSource {
+    worker: Worker<SensorReadings>,
+    origin: Instant,
+    temperature: SensorHistory,
+    gpu_rail: SensorHistory,
+}
+
+impl Source for SensorSource {
+    fn update(&mut self, snapshot: &mut Snapshot) {
+        let machine = &mut snapshot.host;
+        let mut absorb = |readings: &SensorReadings| {
+            let at = self.origin.elapsed();
+            machine.cpu_temperature_celsius = self.temperature.record(readings.celsius, at);
+            for core in &mut machine.cores {
+                core.frequency_mhz = readings.megahertz.get(core.index as usize).copied().flatten();
+            }
+            machine.rdma_ports.clone_from(&readings.rdma_ports);
+            let gpu_watts = self.gpu_rail.record(readings.gpu_watts, at);
+            machine.power_rails = readings.rails.map(|rails| PowerRails { gpu_watts, ..rails });
+        };
+        self.worker.take(&mut absorb);
+        if !self.worker.is_fresh() {
+            absorb(&SensorReadings::default());
+        }
+    }
+
+    fn report(&self, snapshot: &mut Snapshot) {
+        self.worker.report(&mut snapshot.sources);
+    }
+
+    fn has_answered(&self) -> bool {
+        self.worker.has_answered()
+    }
+
+    fn nudge(&self) {
+        self.worker.nudge();
+    }
+}
+
+#[derive(Debug, Default)]
+struct SensorReadings {
+    celsius: Option<f64>,
+    /// By the core's number.
+    megahertz: Vec<Option<f64>>,
+    rdma_ports: Vec<RdmaPort>,
+    rails: Option<PowerRails>,
+    gpu_watts: Option<f64>,
+}
+
+#[derive(Debug)]
+struct SensorProbe {
     sys: Files,
     clock: Clock,
     scope: Scope,
     /// When to look again for which sensors there are.
     next_survey: Instant,
-    thermal: (Meter, Thermal),
-    frequency: Meter,
+    thermal: (SourceHealth, Thermal),
+    frequency: SourceHealth,
     /// The cores whose frequency may be read, and those for which it can.
     most_cores: usize,
     scaled_cores: Vec<usize>,
-    rdma: (Meter, Rdma),
-    rails: Option<(Meter, Rails)>,
+    rdma: (SourceHealth, Rdma),
+    rails: Option<(SourceHealth, Rails)>,
 }
 
 impl Probe for SensorProbe {
     type Readings = SensorReadings;
 
-    fn meter(&self) -> &Meter {
+    fn health(&self) -> &SourceHealth {
         &self.thermal.0
     }
 
-    fn read(&mut self, readings: &mut SensorReadings, sources: &mut Vec<Source>) -> Duration {
+    fn read(&mut self, readings: &mut SensorReadings, sources: &mut Vec<SourceStatus>) -> Duration {
         let (sys, survey) = (&mut self.sys, self.next_survey <= Instant::now());
         if survey {
             self.next_survey = Instant::now() + self.clock.slow_interval() - self.clock.interval() / 2;
         }
-        let (meter, thermal) = &mut self.thermal;
-        readings.celsius = meter.measure(|meter| thermal.read(sys, survey, meter));
-        self.frequency.measure(|meter| {
+        let (health, thermal) = &mut self.thermal;
+        readings.celsius = health.measure(|health| thermal.read(sys, survey, health));
+        self.frequency.measure(|health| {
             if survey {
                 find_scaled_cores(sys, self.most_cores, &mut self.scaled_cores);
             }
-            frequencies(sys, &self.scaled_cores, meter, &mut readings.megahertz);
+            frequencies(sys, &self.scaled_cores, health, &mut readings.megahertz);
         });
-        let (meter, rdma) = &mut self.rdma;
-        meter.measure(|meter| rdma.read(sys, survey, meter));
+        let (health, rdma) = &mut self.rdma;
+        health.measure(|health| rdma.read(sys, survey, health));
         readings.rdma_ports.clone_from(&rdma.ports);
-        sources.extend([&self.thermal.0, &self.frequency, &self.rdma.0].map(Meter::source));
-        if let Some((meter, rails)) = &mut self.rails {
-            (readings.rails, readings.gpu_watts) = meter.measure(|meter| rails.read(sys, survey, meter));
-            sources.push(meter.source());
+        sources.extend([&self.thermal.0, &self.frequency, &self.rdma.0].map(SourceHealth::status));
+        if let Some((health, rails)) = &mut self.rails {
+            (readings.rails, readings.gpu_watts) = health.measure(|health| rails.read(sys, survey, health));
+            sources.push(health.status());
         }
 
         let has_any = self.thermal.1.has_sensors() || !self.scaled_cores.is_empty() || !readings.rdma_ports.is_empty();
@@ -77,19 +132,19 @@ impl Probe for SensorProbe {
 }
 
 impl SensorProbe {
-    pub fn new(host: &Host, clock: &Clock) -> Self {
+    fn new(host: &AggregatorConfig, clock: &Clock) -> Self {
         let full = host.scope == Scope::Full;
         Self {
             sys: Files::under(&host.sysfs),
             clock: clock.clone(),
             scope: host.scope,
             next_survey: clock.origin,
-            thermal: (Meter::new("thermal"), Thermal::default()),
-            frequency: Meter::new("frequency"),
+            thermal: (SourceHealth::new("thermal"), Thermal::default()),
+            frequency: SourceHealth::new("frequency"),
             most_cores: if full { MAX_CORES } else { 1 },
             scaled_cores: Vec::new(),
-            rdma: (Meter::new("rdma"), Rdma::default()),
-            rails: full.then(|| (Meter::new("power_rails"), Rails::default())),
+            rdma: (SourceHealth::new("rdma"), Rdma::default()),
+            rails: full.then(|| (SourceHealth::new("power_rails"), Rails::default())),
         }
     }
 }
@@ -102,7 +157,7 @@ fn find_scaled_cores(sys: &mut Files, most: usize, cores: &mut Vec<usize>) {
     });
 }
 
-fn frequencies(sys: &mut Files, cores: &[usize], meter: &mut Meter, megahertz: &mut Vec<Option<f64>>) {
+fn frequencies(sys: &mut Files, cores: &[usize], health: &mut SourceHealth, megahertz: &mut Vec<Option<f64>>) {
     megahertz.clear();
     megahertz.resize(cores.iter().max().map_or(0, |last| last + 1), None);
     for &core in cores {
@@ -110,7 +165,7 @@ fn frequencies(sys: &mut Files, cores: &[usize], meter: &mut Meter, megahertz: &
             // The core is offline.
             Err(error) if error.raw_os_error() == Some(libc::EBUSY) => None,
             // One that has been idle may say `<unknown>`.
-            text => meter.optional(format_args!("core {core}"), text).and_then(|text| text.parse::<u32>().ok()),
+            text => health.optional(format_args!("core {core}"), text).and_then(|text| text.parse::<u32>().ok()),
         };
         megahertz[core] = kilohertz.filter(|kilohertz| *kilohertz > 0).map(|kilohertz| f64::from(kilohertz) / 1000.0);
     }

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::io;
 
-use crate::sources::Meter;
 use crate::sources::files::Files;
+use crate::sources::health::SourceHealth;
 
 /// The hwmon drivers that measure a processor, the best first.
 const DRIVERS: [&str; 4] = ["coretemp", "k10temp", "zenpower", "cpu_thermal"];
@@ -29,11 +29,11 @@ impl fmt::Display for Sensor {
 }
 
 impl Sensor {
-    pub fn celsius(self, sys: &mut Files, meter: &mut Meter) -> Option<f64> {
+    pub fn celsius(self, sys: &mut Files, health: &mut SourceHealth) -> Option<f64> {
         let millidegrees = match sys.number::<i32>(self) {
             // Its part of the chip is powered down.
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => None,
-            read => meter.optional(self, read),
+            read => health.optional(self, read),
         };
         millidegrees.filter(|value| MILLIDEGREES.contains(value)).map(|value| f64::from(value) / 1000.0)
     }
@@ -50,11 +50,11 @@ impl Thermal {
         !self.sensors.is_empty()
     }
 
-    pub fn read(&mut self, sys: &mut Files, survey: bool, meter: &mut Meter) -> Option<f64> {
+    pub fn read(&mut self, sys: &mut Files, survey: bool, health: &mut SourceHealth) -> Option<f64> {
         if survey {
             self.survey(sys);
         }
-        self.sensors.iter().filter_map(|(_, sensor)| sensor.celsius(sys, meter)).reduce(f64::max)
+        self.sensors.iter().filter_map(|(_, sensor)| sensor.celsius(sys, health)).reduce(f64::max)
     }
 
     fn survey(&mut self, sys: &mut Files) {

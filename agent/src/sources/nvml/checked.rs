@@ -3,25 +3,25 @@
 use std::fmt::Display;
 
 use super::calls::{Code, Result};
-use crate::sources::Meter;
+use crate::sources::health::SourceHealth;
 
 /// DCGM and some drivers mark a missing count with one of the largest signed values.
 const BLANK: u64 = 0x7fff_ffff_ffff_fff0;
 
 pub struct Checked<'a> {
-    pub meter: &'a mut Meter,
+    pub health: &'a mut SourceHealth,
     /// The GPU's number.
     pub index: u32,
     pub lost: bool,
 }
 
 impl<'a> Checked<'a> {
-    pub fn new(meter: &'a mut Meter, index: u32) -> Self {
-        Self { meter, index, lost: false }
+    pub fn new(health: &'a mut SourceHealth, index: u32) -> Self {
+        Self { health, index, lost: false }
     }
 
     pub fn fail(&mut self, what: &str, why: impl Display) {
-        self.meter.fail(format_args!("GPU {}: {what}: {why}", self.index));
+        self.health.fail(format_args!("GPU {}: {what}: {why}", self.index));
     }
 
     /// A sensor that the device lacks is no failure.

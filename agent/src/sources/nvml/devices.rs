@@ -2,17 +2,17 @@
 
 use std::time::{Duration, Instant};
 
+use super::cached::CachedReading;
 use super::calls::{Code, Handle, Library};
 use super::checked::Checked;
-use super::monitor::Monitor;
+use super::gpm::Monitor;
+use super::processes::{Listed, UserList};
 use super::readings::{self, Settings, Slow};
-use super::seldom::Seldom;
-use super::users::{Listed, UserList};
-use super::{DevicePoll, sleep};
-use crate::Scope;
+use super::{DevicePoll, suspend};
+use crate::config::Scope;
 use crate::model::snapshot::{Device, DeviceState, Sensors, Text};
-use crate::sources::Meter;
 use crate::sources::files::Files;
+use crate::sources::health::SourceHealth;
 
 /// More than any host has.
 const MAX_GPUS: u32 = 1024;
@@ -25,7 +25,7 @@ pub struct Known {
     /// That of a MIG instance's GPU.
     whole: Option<Handle>,
     sliced: bool,
-    mode: Seldom<bool>,
+    mode: CachedReading<bool>,
     settings: Settings,
     /// Its place in this round, or `None` if it has not come up.
     place: Option<usize>,
@@ -75,14 +75,14 @@ impl Devices {
         library: Library,
         period: Duration,
         sys: &mut Files,
-        meter: &mut Meter,
+        health: &mut SourceHealth,
         listed: &mut Vec<Listed>,
     ) {
         self.places = 0;
         self.known.iter_mut().for_each(|known| known.place = None);
-        let count = library.count().inspect_err(|code| meter.fail(format_args!("the count of GPUs: {code}")));
+        let count = library.count().inspect_err(|code| health.fail(format_args!("the count of GPUs: {code}")));
         for index in 0..count.unwrap_or(0).min(MAX_GPUS) {
-            self.read_gpu(library, period, sys, &mut Checked::new(meter, index), listed);
+            self.read_gpu(library, period, sys, &mut Checked::new(health, index), listed);
         }
         // A MIG instance is removed on purpose, and a GPU is not.
         self.known.retain(|known| known.place.is_some() || known.whole.is_none() && !is_nameless(&known.poll.device));
@@ -91,7 +91,7 @@ impl Devices {
             // The others have moved up, and one may have its number.
             known.poll.device.index = known.poll.device.index.max(unused);
             unused = known.poll.device.index + 1;
-            Checked::new(meter, known.poll.device.index).fail("handle", "the driver no longer lists it");
+            Checked::new(health, known.poll.device.index).fail("handle", "the driver no longer lists it");
             known.reset(self.places, DeviceState::Lost);
             self.places += 1;
         }
@@ -110,7 +110,7 @@ impl Devices {
         let is_here =
             |known: &Known| known.place.is_none() && known.whole.is_none() && known.poll.device.index == index;
         let last_here = self.known.iter().position(is_here);
-        if let Some(at) = last_here.filter(|at| sleep::is_suspended(sys, &self.known[*at].poll.device)) {
+        if let Some(at) = last_here.filter(|at| suspend::is_suspended(sys, &self.known[*at].poll.device)) {
             self.place(at, DeviceState::Suspended);
             return;
         }
@@ -200,10 +200,10 @@ impl Devices {
         &mut self.known[at]
     }
 
-    pub fn read_monitors(&mut self, period: Duration, meter: &mut Meter) {
+    pub fn read_monitors(&mut self, period: Duration, health: &mut SourceHealth) {
         for known in self.known.iter_mut().filter(|known| !known.sliced) {
             let Some(gpu) = known.whole.or(known.gpu()) else { continue };
-            let (device, checked) = (&mut known.poll.device, &mut Checked::new(meter, 0));
+            let (device, checked) = (&mut known.poll.device, &mut Checked::new(health, 0));
             checked.index = device.index;
             if known.monitor.is_none() {
                 let made = Monitor::new(gpu);
@@ -224,7 +224,7 @@ impl Devices {
     }
 
     /// Reads the GPUs that are due, the longest waiting first. After `allowance`, the others wait for the next round.
-    pub fn read_slow(&mut self, period: Duration, allowance: Duration, meter: &mut Meter) {
+    pub fn read_slow(&mut self, period: Duration, allowance: Duration, health: &mut SourceHealth) {
         let began = Instant::now();
         let age = |known: &Known| known.slow.map(|(at, _)| at);
         while let Some(known) = self.known.iter_mut().filter(|k| k.gpu().is_some()).min_by_key(|known| age(known))
@@ -234,7 +234,7 @@ impl Devices {
             // A monitor gives no rate before its second sample.
             let is_coming = known.slow.is_none() && matches!(known.monitor, Some(Some(_)));
             let sample_pcie = known.poll.device.activity.pcie_receive_bytes_per_second.is_none() && !is_coming;
-            let slow = Slow::read(gpu, sample_pcie, &mut Checked::new(meter, known.poll.device.index));
+            let slow = Slow::read(gpu, sample_pcie, &mut Checked::new(health, known.poll.device.index));
             let slow = known.slow.map_or(slow, |(at, earlier)| slow.since(&earlier, at.elapsed().as_secs_f64()));
             known.slow = Some((Instant::now(), slow));
         }

@@ -1,14 +1,14 @@
 //! One round over all GPUs, on a worker's thread.
 
+mod cached;
 mod calls;
 mod checked;
 mod devices;
-mod monitor;
+mod gpm;
+mod processes;
 mod readings;
-mod seldom;
-mod sleep;
+mod suspend;
 mod tegra;
-mod users;
 mod xids;
 
 use std::error::Error;
@@ -20,15 +20,16 @@ use nvml_wrapper::error::NvmlError;
 
 use self::calls::Library;
 use self::devices::Devices;
+use self::processes::Listed;
 use self::tegra::Tegra;
-use self::users::Listed;
 use self::xids::Xids;
-use super::Meter;
+use super::clock::Clock;
 use super::files::Files;
+use super::health::SourceHealth;
 use super::procfs::{Identity, Procfs};
-use super::worker::{Clock, Probe};
-use crate::model::snapshot::{Device, Source, Text};
-use crate::{Host, Scope};
+use super::worker::Probe;
+use crate::config::{AggregatorConfig, Scope};
+use crate::model::snapshot::{Device, SourceStatus, Text};
 
 /// How long to wait before trying again to start NVML.
 const RETRY: Duration = Duration::from_secs(5);
@@ -67,22 +68,22 @@ pub struct NvmlProbe {
     versions: [Option<Text>; 2],
     sleepers: Vec<Device>,
     devices: Devices,
-    meter: Meter,
-    monitor: Meter,
-    slow: Meter,
-    xids: (Meter, Xids),
-    tegra: Option<(Meter, Tegra)>,
+    health: SourceHealth,
+    monitor: SourceHealth,
+    slow: SourceHealth,
+    xids: (SourceHealth, Xids),
+    tegra: Option<(SourceHealth, Tegra)>,
 }
 
 impl NvmlProbe {
-    pub fn new(host: &Host, clock: &Clock) -> Self {
+    pub fn new(host: &AggregatorConfig, clock: &Clock) -> Self {
         let mut sys = Files::under(&host.sysfs);
         Self {
             path: host.nvml.clone(),
             scope: host.scope,
             clock: clock.clone(),
             proc: Files::under(&host.procfs),
-            tegra: Tegra::find(&mut sys).map(|tegra| (Meter::new("tegra"), tegra)),
+            tegra: Tegra::find(&mut sys).map(|tegra| (SourceHealth::new("tegra"), tegra)),
             sys,
             procfs: Procfs::new(&host.procfs),
             library: None,
@@ -90,10 +91,10 @@ impl NvmlProbe {
             versions: Default::default(),
             sleepers: Vec::new(),
             devices: Devices::new(host.scope),
-            meter: Meter::new("nvml"),
-            monitor: Meter::new("nvml_gpm"),
-            slow: Meter::new("nvml_slow"),
-            xids: (Meter::new("nvml_xid"), Xids::default()),
+            health: SourceHealth::new(SourceStatus::NVML),
+            monitor: SourceHealth::new("nvml_gpm"),
+            slow: SourceHealth::new("nvml_slow"),
+            xids: (SourceHealth::new("nvml_xid"), Xids::default()),
         }
     }
 
@@ -103,7 +104,7 @@ impl NvmlProbe {
         if !self.library.as_ref().is_none_or(is_due) {
             return;
         }
-        sleep::find_all_asleep(&mut self.sys, &mut self.sleepers);
+        suspend::find_all_asleep(&mut self.sys, &mut self.sleepers);
         self.library =
             self.sleepers.is_empty().then(|| Library::start(&self.path).map_err(|e| (explain(e), Instant::now())));
         if let Some(Ok(library)) = self.library {
@@ -114,47 +115,47 @@ impl NvmlProbe {
     }
 
     /// What only an agent reads.
-    fn read_more(&mut self, library: Library, sources: &mut Vec<Source>) {
-        self.monitor.measure(|meter| self.devices.read_monitors(self.clock.costly_interval(), meter));
-        let (interval, (meter, xids)) = (self.clock.interval(), &mut self.xids);
-        meter.measure(|meter| xids.read(library, &mut self.devices.known, meter));
+    fn read_more(&mut self, library: Library, sources: &mut Vec<SourceStatus>) {
+        self.monitor.measure(|health| self.devices.read_monitors(self.clock.costly_interval(), health));
+        let (interval, (health, xids)) = (self.clock.interval(), &mut self.xids);
+        health.measure(|health| xids.read(library, &mut self.devices.known, health));
         let period = self.clock.slow_interval() - interval / 2;
         if self.devices.is_slow_due(period) || self.devices.known.is_empty() {
-            self.slow.measure(|meter| self.devices.read_slow(period, interval / 4, meter));
+            self.slow.measure(|health| self.devices.read_slow(period, interval / 4, health));
         }
-        sources.extend([&self.monitor, &self.xids.0, &self.slow].map(Meter::source));
+        sources.extend([&self.monitor, &self.xids.0, &self.slow].map(SourceHealth::status));
     }
 }
 
 impl Probe for NvmlProbe {
     type Readings = Poll;
 
-    fn meter(&self) -> &Meter {
-        &self.meter
+    fn health(&self) -> &SourceHealth {
+        &self.health
     }
 
-    fn read(&mut self, poll: &mut Poll, sources: &mut Vec<Source>) -> Duration {
+    fn read(&mut self, poll: &mut Poll, sources: &mut Vec<SourceStatus>) -> Duration {
         poll.devices.clear();
         poll.listed.clear();
         self.start();
         let period = self.clock.costly_interval();
         self.started.get_or_init(Instant::now);
         poll.versions.clone_from(&self.versions);
-        self.meter.measure(|meter| match &self.library {
-            Some(Ok(library)) => self.devices.read(*library, period, &mut self.sys, meter, &mut poll.listed),
-            Some(Err((why, _))) => meter.fail(why),
+        self.health.measure(|health| match &self.library {
+            Some(Ok(library)) => self.devices.read(*library, period, &mut self.sys, health, &mut poll.listed),
+            Some(Err((why, _))) => health.fail(why),
             None => {}
         });
-        sources.push(self.meter.source());
+        sources.push(self.health.status());
         if let (Some(Ok(library)), Scope::Full) = (&self.library, self.scope) {
             self.read_more(*library, sources);
         }
         self.devices.report(&mut poll.devices);
         poll.devices.extend(self.sleepers.iter().cloned().map(|device| DevicePoll { device, ..DevicePoll::default() }));
-        if let Some((meter, tegra)) = &mut self.tegra {
+        if let Some((health, tegra)) = &mut self.tegra {
             let proc = self.scope.judges().then(|| (&mut self.proc, self.clock.slow_interval() / 2));
-            meter.measure(|meter| tegra.read(&mut self.sys, proc, meter, poll));
-            sources.push(meter.source());
+            health.measure(|health| tegra.read(&mut self.sys, proc, health, poll));
+            sources.push(health.status());
         }
         self.procfs.identify(poll.listed.iter().map(|listed| listed.pid), &mut poll.identities);
 

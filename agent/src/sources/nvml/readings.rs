@@ -7,10 +7,11 @@ use nvml_wrapper_sys::bindings::field_id::{
 };
 
 use super::DevicePoll;
+use super::cached::CachedReading;
 use super::calls::{Code, Handle, Result};
 use super::checked::Checked;
-use super::seldom::Seldom;
-use crate::Scope;
+use crate::config::Scope;
+use crate::model::ratios::ratio;
 use crate::model::snapshot::{ClockReasons, Device, Reliability, Sensors, Text};
 
 const MAX_CELSIUS: f64 = 200.0;
@@ -93,9 +94,9 @@ pub fn sensors(gpu: Handle, scope: Scope, poll: &mut DevicePoll, checked: &mut C
 /// The application clocks take most of a millisecond each, and so does a fan that is not there.
 #[derive(Debug, Default)]
 pub struct Settings {
-    application_mhz: Seldom<Option<u32>>,
+    application_mhz: CachedReading<Option<u32>>,
     default_application_mhz: Option<u32>,
-    fan_percent: Seldom<Option<Result<u32>>>,
+    fan_percent: CachedReading<Option<Result<u32>>>,
 }
 
 impl Settings {
@@ -176,7 +177,7 @@ impl Slow {
         let bytes =
             |slow: &Self| Some(slow.reliability.nvlink_transmit_bytes? + slow.reliability.nvlink_receive_bytes?);
         let added = bytes(&self).zip(bytes(earlier)).map(|(now, then)| now - then).filter(|added| *added >= 0.0);
-        self.reliability.nvlink_bytes_per_second = added.and_then(|added| crate::model::ratios::ratio(added, seconds));
+        self.reliability.nvlink_bytes_per_second = added.and_then(|added| ratio(added, seconds));
         self
     }
 

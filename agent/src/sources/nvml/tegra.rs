@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use super::users::Listed;
+use super::processes::Listed;
 use super::{DevicePoll, Poll};
 use crate::model::snapshot::{Device, DeviceState};
-use crate::sources::Meter;
 use crate::sources::files::Files;
+use crate::sources::health::SourceHealth;
 use crate::sources::host::thermal::{Sensor, each_zone, is_gpu_zone};
 
 /// In thousandths.
@@ -37,7 +37,13 @@ impl Tegra {
     }
 
     /// Processes are looked for in `proc`, if it is given, once in each of its periods.
-    pub fn read(&mut self, sys: &mut Files, proc: Option<(&mut Files, Duration)>, meter: &mut Meter, poll: &mut Poll) {
+    pub fn read(
+        &mut self,
+        sys: &mut Files,
+        proc: Option<(&mut Files, Duration)>,
+        health: &mut SourceHealth,
+        poll: &mut Poll,
+    ) {
         // A board may have a discrete card as well.
         let is_integrated = |poll: &DevicePoll| {
             let device = &poll.device;
@@ -54,8 +60,8 @@ impl Tegra {
         let gpu = &mut poll.devices[at];
         gpu.device.unified_memory = true;
         let load = sys.parsed(self.load, |text| text.parse::<u32>().ok().filter(|load| *load <= 1000));
-        gpu.utilization = meter.needed(self.load, load).map(|load| f64::from(load) / 1000.0);
-        gpu.celsius = self.zone.and_then(|zone| zone.celsius(sys, meter));
+        gpu.utilization = health.needed(self.load, load).map(|load| f64::from(load) / 1000.0);
+        gpu.celsius = self.zone.and_then(|zone| zone.celsius(sys, health));
         gpu.watts = gpu.watts.filter(|watts| *watts > 0.0);
         gpu.device.sensors.memory_busy = None;
 

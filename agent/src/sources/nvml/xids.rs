@@ -4,7 +4,7 @@ use super::calls::{Code, Events, Handle, Library};
 use super::checked::Checked;
 use super::devices::Known;
 use crate::model::snapshot::{Xid, unix_nanos};
-use crate::sources::Meter;
+use crate::sources::health::SourceHealth;
 
 /// A GPU that fails can report without end.
 const MAX_AT_ONCE: usize = 1024;
@@ -17,16 +17,16 @@ pub struct Xids {
 }
 
 impl Xids {
-    pub fn read(&mut self, library: Library, known: &mut [Known], meter: &mut Meter) {
+    pub fn read(&mut self, library: Library, known: &mut [Known], health: &mut SourceHealth) {
         if self.events.is_none() {
             self.added.clear();
-            self.events = Checked::new(meter, 0).permitted("events", Events::new(library));
+            self.events = Checked::new(health, 0).permitted("events", Events::new(library));
         }
         let Some(events) = &self.events else { return };
         for (gpu, index) in known.iter().filter_map(|known| Some((known.gpu()?, known.poll.device.index))) {
             if !self.added.iter().any(|added| added.is(gpu)) {
                 let added = events.add(gpu);
-                Checked::new(meter, index).permitted("events", added);
+                Checked::new(health, index).permitted("events", added);
                 if matches!(added, Ok(()) | Err(Code::NOT_SUPPORTED | Code::NO_PERMISSION)) {
                     self.added.push(gpu);
                 }
@@ -39,7 +39,7 @@ impl Xids {
                     known.into_iter().zip(code.try_into()).for_each(|(known, code)| count(known, code));
                 }
                 Err(Code::TIMEOUT | Code::NOT_SUPPORTED) => return,
-                Err(code) => return meter.fail(format_args!("events: {code}")),
+                Err(code) => return health.fail(format_args!("events: {code}")),
             }
         }
     }

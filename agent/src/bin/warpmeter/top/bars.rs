@@ -1,7 +1,7 @@
 //! The lines above and below the panes.
 
-use warpmeter::calendar::LocalTime;
-use warpmeter::figures::duration;
+use warpmeter::format::numbers::duration;
+use warpmeter::os::local_time::LocalTime;
 
 use super::line::{Ink, Line};
 use super::replay::Replay;

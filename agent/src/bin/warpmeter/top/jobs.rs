@@ -2,10 +2,9 @@
 
 use std::cmp::Ordering;
 
-use warpmeter::Snapshot;
 use warpmeter::model::cumulative::{ProcessCounters, Sum, Sums};
 use warpmeter::model::ratios::{CounterRatios, ratio, share};
-use warpmeter::model::snapshot::{DeviceUse, Process, Unmeasured, Workload};
+use warpmeter::model::snapshot::{DeviceUse, Process, Snapshot, Unmeasured, Workload};
 use warpmeter_proto::Counter;
 
 /// Tells a process from the others, from one reading to the next.

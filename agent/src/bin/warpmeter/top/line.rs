@@ -1,7 +1,7 @@
 //! A line of the screen. All text enters through [`Line::text`], which makes it harmless.
 
 use unicode_width::UnicodeWidthChar;
-use warpmeter::names::is_command;
+use warpmeter::format::names::is_command;
 
 /// Stands in the second cell of a wide character.
 pub const COVERED: char = '\0';
@@ -151,6 +151,7 @@ pub fn flow(items: impl IntoIterator<Item = Line>, width: usize, indent: usize) 
 
 /// Text that is broken at spaces.
 pub fn paragraph(text: &str, ink: Ink, width: usize, indent: usize) -> Vec<Line> {
-    let lines = warpmeter::figures::wrap(&warpmeter::names::printable(text), width.saturating_sub(indent));
+    let lines =
+        warpmeter::format::numbers::wrap(&warpmeter::format::names::printable(text), width.saturating_sub(indent));
     lines.iter().map(|line| Line::default().gap(indent).text(line, ink)).collect()
 }

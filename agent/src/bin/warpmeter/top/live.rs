@@ -6,8 +6,8 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use warpmeter::Feed;
 use warpmeter::model::snapshot::{Detail, Snapshot, Text};
+use warpmeter::runtime::feed::Feed;
 use warpmeter::sinks::anomaly::{Limits, Logger};
 
 use super::jobs::Identity;
@@ -75,7 +75,7 @@ impl Live {
         }
         if let Some(logger) = &mut self.logger {
             logger.observe(snapshot);
-            self.log_trouble = logger.spool().complaint().or(self.log_trouble.take());
+            self.log_trouble = logger.take_warning().or(self.log_trouble.take());
             let state = logger.state();
             self.logged = state.incident.clone().or(self.logged.take());
             snapshot.anomaly_log = Some(state);

@@ -1,4 +1,4 @@
-//! `warpmeter top`.
+//! The screen of `warpmeter top`.
 //!
 //! A [`Source`] feeds the [`model`], keys change the [`view`], and [`screen`] makes lines of the two.
 
@@ -23,9 +23,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use clap::Args;
 use libc::{SIGCONT, SIGTSTP, SIGURG, SIGWINCH, SIGXFSZ};
+use log::info;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use warpmeter::Feed;
-use warpmeter::report::Report;
+use warpmeter::analysis::report::{self, Report};
+use warpmeter::config::AggregatorConfig;
+use warpmeter::os::signals::Signals;
+use warpmeter::os::{process, signals, stdout};
+use warpmeter::runtime::feed::Feed;
 
 use self::keys::Key;
 use self::live::Live;
@@ -35,29 +39,8 @@ use self::style::Look;
 use self::terminal::Terminal;
 pub use self::terminal::keyboard;
 use self::view::{GpuView, MOST_CORE_COLUMNS, SHORTEST_PERIOD, View};
-use crate::options::HostOptions;
-use crate::signals::Signals;
 
 const LONGEST_PERIOD_MILLIS: u64 = 3_600_000;
-const HOME_FOLDER: &str = "warpmeter_logs";
-
-#[derive(Debug, Args)]
-#[group(id = "top")]
-pub struct Options {
-    /// Play what `agent --record` wrote, or show what `run --json` did
-    #[arg(long, value_name = "FILE")]
-    pub replay: Option<PathBuf>,
-    #[command(flatten)]
-    pub screen: ScreenOptions,
-    /// Where to log anomalies, unless an agent does [default: ~/warpmeter_logs]
-    #[arg(long, value_name = "DIR")]
-    anomaly_dir: Option<PathBuf>,
-    /// Log no anomalies
-    #[arg(long, conflicts_with = "anomaly_dir")]
-    no_anomaly_log: bool,
-    #[command(flatten)]
-    pub host: HostOptions,
-}
 
 /// As in nv-monitor, a value that means nothing means `auto`.
 #[derive(Debug, Args)]
@@ -108,15 +91,10 @@ pub struct Top {
     pub caption: Option<String>,
 }
 
-pub fn run(options: &Options) -> Result<()> {
-    let signals = take_signals()?;
-    Top::open(options)?.show(&signals)
-}
-
 /// Call it before any thread starts. A signal that would end the program must let it restore the terminal.
 pub fn take_signals() -> Result<Signals> {
     match keyboard() {
-        Some(_) => Signals::take(crate::signals::forwarded().chain([SIGTSTP])),
+        Some(_) => Signals::take(signals::forwarded().chain([SIGTSTP])),
         None => Signals::take([libc::SIGINT, libc::SIGTERM]),
     }
 }
@@ -126,20 +104,16 @@ impl Top {
         Self { source, model, view: View::new(options.period(), options.core_columns, options.gpu_view), caption: None }
     }
 
-    pub fn open(options: &Options) -> Result<Self> {
-        if let Some(path) = &options.replay {
-            return Self::replay(path, &options.screen);
-        }
-        let home = std::env::var_os("HOME").map(PathBuf::from).filter(|home| home.is_absolute());
-        let folder = options.anomaly_dir.clone().or(home.map(|home| home.join(HOME_FOLDER)));
-        Self::live(&options.host, &options.screen, folder.filter(|_| !options.no_anomaly_log && keyboard().is_some()))
-    }
-
-    pub fn live(host: &HostOptions, options: &ScreenOptions, log_folder: Option<PathBuf>) -> Result<Self> {
-        let (socket, host) = (host.socket.path()?, host.host(options.period())?);
-        crate::allow_many_files();
-        let (procfs, mut model) = (host.procfs.clone(), Model::default());
-        let mut live = Live::new(Feed::open(host, socket), procfs, log_folder);
+    /// `socket` is the agent's. Without an agent, it runs an aggregator with this `config`.
+    pub fn live(
+        config: AggregatorConfig,
+        socket: PathBuf,
+        options: &ScreenOptions,
+        log_folder: Option<PathBuf>,
+    ) -> Result<Self> {
+        process::raise_file_limit();
+        let (procfs, mut model) = (config.procfs.clone(), Model::default());
+        let mut live = Live::new(Feed::open(config, socket), procfs, log_folder);
         live.refresh(&mut model, false);
         match live.trouble.take() {
             Some(trouble) => Err(anyhow::anyhow!(trouble)),
@@ -148,8 +122,8 @@ impl Top {
     }
 
     pub fn replay(path: &Path, options: &ScreenOptions) -> Result<Self> {
-        if crate::saved::is_json(path) {
-            let mut top = Self::new(Source::Saved, Model::of_report(crate::saved::read(path)?), options);
+        if report::file::is_json(path) {
+            let mut top = Self::new(Source::Saved, Model::of_report(report::file::read(path)?), options);
             if let [only] = &top.model.jobs[..] {
                 top.view.open(only.identity, only.title());
             }
@@ -187,8 +161,10 @@ impl Top {
             Some(input) => Terminal::take(input).and_then(|terminal| self.follow(terminal, signals)),
             None => return self.print_once(),
         };
-        if let Source::Live(live) = self.source {
-            live.logged.iter().for_each(|incident| crate::say(format!("the last anomaly was logged in {incident}")));
+        if let Source::Live(live) = self.source
+            && let Some(incident) = &live.logged
+        {
+            info!("the last anomaly was logged in {incident}");
         }
         match shown {
             // The terminal has hung up.
@@ -209,7 +185,7 @@ impl Top {
         let (look, lines) =
             (Look::of_environment(), screen::compose(&mut self, size("COLUMNS", 120), size("LINES", 40)));
         let text = |line: &line::Line| String::from_iter(line.cells().iter().filter_map(|(c, _)| look.symbol(*c)));
-        crate::print(String::from_iter(lines.iter().map(|line| text(line).trim_end().to_owned() + "\n")).as_bytes())
+        stdout::print(String::from_iter(lines.iter().map(|line| text(line).trim_end().to_owned() + "\n")).as_bytes())
     }
 
     fn follow(&mut self, mut terminal: Terminal, signals: &Signals) -> std::io::Result<()> {

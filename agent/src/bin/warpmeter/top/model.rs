@@ -2,10 +2,9 @@
 
 use std::collections::VecDeque;
 
-use warpmeter::Snapshot;
-use warpmeter::advice::{Finding, IDLE_SECONDS};
-use warpmeter::model::snapshot::{Detail, Process, latest};
-use warpmeter::report::{Interval, Report};
+use warpmeter::analysis::advice::{Finding, IDLE_SECONDS};
+use warpmeter::analysis::report::{Interval, Report};
+use warpmeter::model::snapshot::{Detail, Process, Snapshot, latest};
 
 use super::jobs::{self, Identity, Job};
 

@@ -10,7 +10,8 @@ use std::time::Duration;
 use ratatui_termion::TermionBackend;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcsetattr};
-use warpmeter::lock;
+use warpmeter::os::lock::lock;
+use warpmeter::os::signals;
 
 use super::keys::{self, Key};
 use super::line::Line;
@@ -86,7 +87,7 @@ impl Terminal {
     /// Stops as SIGTSTP would, and returns when it may go on.
     pub fn suspend(&mut self) -> io::Result<()> {
         give_back();
-        crate::signals::stop();
+        signals::stop();
         self.resume()
     }
 

@@ -1,7 +1,7 @@
 //! The findings, as fully as there is room for.
 
-use warpmeter::advice::{Finding, SHOWN};
-use warpmeter::figures::counted;
+use warpmeter::analysis::advice::{Finding, SHOWN};
+use warpmeter::format::numbers::counted;
 
 use super::Content;
 use crate::top::jobs::Identity;

@@ -1,6 +1,6 @@
 //! The processors.
 
-use warpmeter::figures::{counted, whole_percent};
+use warpmeter::format::numbers::{counted, whole_percent};
 use warpmeter::model::snapshot::{Core, latest};
 
 use super::{Content, figure, gauge, labelled, temperature};

@@ -1,9 +1,8 @@
 //! The GPUs and their MIG instances.
 
-use warpmeter::Snapshot;
-use warpmeter::figures::{UNKNOWN, whole_percent};
+use warpmeter::format::numbers::{UNKNOWN, whole_percent};
 use warpmeter::model::ratios::share;
-use warpmeter::model::snapshot::{ClockState, Device, DeviceState, latest};
+use warpmeter::model::snapshot::{ClockState, Device, DeviceState, Snapshot, SourceStatus, latest};
 
 use super::table::{Column, Table};
 use super::{CELSIUS_MARKS, Content, amount, figure, gauge, labelled, rate, system, temperature};
@@ -21,7 +20,8 @@ pub fn content(model: &Model, view: &View, width: usize, screen_height: usize) -
     let versions =
         versions.into_iter().filter_map(|(name, it)| Some(labelled(name, &Line::of(it.as_ref()?, Ink::Plain))));
     let note = flow(versions, usize::MAX, 0).pop().unwrap_or_default();
-    let nvml = snapshot.source("nvml").filter(|source| !source.up).and_then(|source| source.last_error.as_deref());
+    let nvml =
+        snapshot.source(SourceStatus::NVML).filter(|source| !source.up).and_then(|source| source.last_error.as_deref());
     if snapshot.devices.is_empty() {
         let lines = paragraph(nvml.unwrap_or("This machine has no NVIDIA GPU."), Ink::Bad, width, 0);
         let hint =

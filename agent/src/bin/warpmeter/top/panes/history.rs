@@ -1,6 +1,6 @@
 //! Charts of the latest readings, the newest at the right.
 
-use warpmeter::figures::{metric, show, whole_percent};
+use warpmeter::format::numbers::{metric, show, whole_percent};
 
 use super::{Content, figure};
 use crate::top::jobs;

@@ -1,10 +1,10 @@
 //! One process's kernels, and all that is known of the selected one.
 
-use warpmeter::advice::Kind;
-use warpmeter::figures::{counted, duration, grouped, metric, percent, whole_percent};
+use warpmeter::analysis::advice::Kind;
+use warpmeter::format::names::{MAX_NAME, short};
+use warpmeter::format::numbers::{counted, duration, grouped, metric, percent, whole_percent};
 use warpmeter::model::ratios::{CounterRatios, ratio, share};
 use warpmeter::model::snapshot::{Kernel, KernelShape, Process};
-use warpmeter::names::{MAX_NAME, short};
 use warpmeter::sinks::text;
 use warpmeter_proto::Counter;
 

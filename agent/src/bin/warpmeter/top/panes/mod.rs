@@ -10,7 +10,7 @@ pub mod processes;
 pub mod system;
 mod table;
 
-use warpmeter::figures::{UNKNOWN, whole_percent};
+use warpmeter::format::numbers::{UNKNOWN, whole_percent};
 use warpmeter::model::snapshot::Reading;
 
 use super::line::{Ink, Line};

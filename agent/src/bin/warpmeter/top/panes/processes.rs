@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use warpmeter::advice::{Finding, Kind};
-use warpmeter::figures::{UNKNOWN, metric, percent, whole_percent};
+use warpmeter::analysis::advice::{Finding, Kind};
+use warpmeter::format::numbers::{UNKNOWN, metric, percent, whole_percent};
 use warpmeter::model::snapshot::latest;
 
 use super::table::{Column, Table};

@@ -1,6 +1,6 @@
 //! The host's memory, pressure, network and power.
 
-use warpmeter::figures::{metric, whole_percent};
+use warpmeter::format::numbers::{metric, whole_percent};
 use warpmeter::model::ratios::share;
 use warpmeter::model::snapshot::{Interface, Level, Machine, PowerRails, Pressure, RdmaPort, Traffic};
 

@@ -1,0 +1,233 @@
+//! Our copy of one process's region, with its estimates and its counters.
+
+mod hw_counters;
+mod report;
+mod rows;
+
+use std::cmp::Reverse;
+use std::time::Instant;
+
+use ::warpmeter_proto as proto;
+use warpmeter_proto::{Counter, Exact, Origin, Reader, Samples, Tally};
+
+pub use self::hw_counters::Bookmark as WindowsBookmark;
+use self::hw_counters::WindowsCopy;
+pub use self::rows::Allowance;
+use super::accumulator::Accumulator;
+use super::estimate::{Estimate, ShapeSamples};
+use crate::format::names;
+use crate::model::cumulative::{KernelRow, Sums};
+use crate::model::snapshot::{Device, Text};
+
+/// The most characters kept of a process's name, and of a reason.
+const MAX_PHRASE: usize = 256;
+/// Without `GPU-` or `MIG-`, which a Jetson's lacks.
+const UUID_LENGTH: usize = 36;
+/// A generous figure for the memory that a record takes, besides a kernel's names.
+const RECORD_BYTES: usize = 1024;
+
+#[derive(Debug)]
+struct DeviceCopy {
+    name: Text,
+    sums: Sums,
+    rest: Sums,
+    windows: WindowsCopy,
+}
+
+#[derive(Debug)]
+struct KernelCopy {
+    record: proto::Kernel,
+    name: String,
+    reason: Option<String>,
+    shapes: Vec<ShapeSamples>,
+    estimate: Estimate,
+    book: Accumulator,
+    /// A shape has changed since `estimate` was worked out, and since `book` was advanced.
+    stale: bool,
+    unbooked: bool,
+    /// What it added while it had a row, if it ever had.
+    row: Option<Box<KernelRow>>,
+    has_row: bool,
+    /// Its row is to end.
+    behind: bool,
+}
+
+#[derive(Debug)]
+pub struct Region {
+    pub process: proto::Process,
+    pub name: Text,
+    /// Records are `None` where the region's were damaged, or did not fit.
+    devices: Vec<Option<DeviceCopy>>,
+    kernels: Vec<Option<Box<KernelCopy>>>,
+    /// Each shape's kernel, and its place among that kernel's shapes.
+    shapes: Vec<Option<(usize, usize)>>,
+    /// The kernels that were launched, by device and then the heaviest first.
+    ranking: Vec<usize>,
+    /// The kernels that have a row.
+    rows: usize,
+    /// The memory that this copy takes.
+    pub bytes: usize,
+    pub overhead_nanos: u64,
+    pub unlisted_launches: u64,
+    pub opaque_graph_launches: u64,
+    /// Why it gets no windows, though it was asked for them, and when that was read.
+    windows_note: Option<(String, Instant)>,
+}
+
+impl Region {
+    pub fn new(reader: &Reader) -> Self {
+        let process = reader.process();
+        Self {
+            name: names::cut(&process.name, MAX_PHRASE).into(),
+            process: proto::Process { name: String::new(), ..process },
+            devices: Vec::new(),
+            kernels: Vec::new(),
+            shapes: Vec::new(),
+            ranking: Vec::new(),
+            rows: 0,
+            bytes: RECORD_BYTES,
+            overhead_nanos: 0,
+            unlisted_launches: 0,
+            opaque_graph_launches: 0,
+            windows_note: None,
+        }
+    }
+
+    /// Reads what has changed, growing by about `room` bytes at most.
+    pub fn refresh(&mut self, reader: &Reader, room: usize) {
+        let shapes = reader.shape_count();
+        self.read_records(reader, shapes, self.bytes + room);
+        self.read_windows(reader);
+
+        let mut unlisted = reader.tally(Tally::UnlistedLaunches);
+        for index in 0..shapes {
+            let place = self.shapes.get(index).copied().flatten();
+            let Some((kernel, at)) = place.and_then(|(kernel, at)| Some((self.kernels[kernel].as_mut()?, at))) else {
+                unlisted = unlisted.saturating_add(reader.launches(index));
+                continue;
+            };
+            let observed = &mut kernel.shapes[at];
+            let before = (observed.samples, observed.launches);
+            observed.samples = reader.samples(index).unwrap_or(observed.samples);
+            observed.launches = reader.launches(index).max(observed.launches);
+            kernel.stale |= before != (observed.samples, observed.launches);
+        }
+        for kernel in self.kernels.iter_mut().flatten().filter(|kernel| kernel.stale) {
+            (kernel.estimate, kernel.stale, kernel.unbooked) = (Estimate::of(&kernel.shapes), false, true);
+        }
+        self.unlisted_launches = self.unlisted_launches.max(unlisted);
+        self.overhead_nanos = self.overhead_nanos.max(reader.tally(Tally::OverheadNanos));
+        self.opaque_graph_launches = self.opaque_graph_launches.max(reader.tally(Tally::OpaqueGraphLaunches));
+    }
+
+    /// Reads why kernels have no counts, and the process no windows.
+    pub fn read_reasons(&mut self, reader: &Reader) {
+        self.read_windows_note(reader);
+        for (index, kernel) in self.kernels.iter_mut().enumerate() {
+            let Some(kernel) = kernel else { continue };
+            let reason = if kernel.estimate.has_counts() { None } else { reader.reason(index) };
+            kernel.reason = reason.map(|reason| names::cut(&reason, MAX_PHRASE));
+            if kernel.reason.is_some()
+                && kernel.record.origin == Origin::Program
+                && reader.origin(index) == Some(Origin::Nvidia)
+            {
+                kernel.record.origin = Origin::Nvidia;
+            }
+        }
+    }
+
+    fn read_records(&mut self, reader: &Reader, shapes: usize, limit: usize) {
+        let (kernels, devices) = (reader.kernel_count(), reader.device_count());
+        while self.devices.len() < devices && self.bytes < limit {
+            self.devices.push(reader.device(self.devices.len()).map(|record| DeviceCopy {
+                name: gpu_name(record.uuid),
+                sums: Sums::default(),
+                rest: Sums::default(),
+                windows: WindowsCopy::default(),
+            }));
+            self.bytes += RECORD_BYTES;
+        }
+        while self.kernels.len() < kernels && self.bytes < limit {
+            let record = reader.kernel(self.kernels.len());
+            let kernel = record.filter(|record| self.device(record.device).is_some()).map(KernelCopy::new);
+            self.bytes += RECORD_BYTES + kernel.as_ref().map_or(0, |k| k.record.symbol.len() + k.name.len());
+            self.kernels.push(kernel.map(Box::new));
+        }
+        while self.shapes.len() < shapes && self.bytes < limit {
+            let place = reader.shape(self.shapes.len()).and_then(|shape| {
+                let (index, kernel) = (shape.kernel, self.kernels.get_mut(shape.kernel)?.as_mut()?);
+                // Most kernels have one shape.
+                kernel.shapes.reserve_exact(usize::from(kernel.shapes.is_empty()));
+                kernel.shapes.push(ShapeSamples { shape, launches: 0, samples: Samples::default() });
+                Some((index, kernel.shapes.len() - 1))
+            });
+            self.shapes.push(place);
+            self.bytes += RECORD_BYTES;
+        }
+    }
+
+    fn device(&self, index: usize) -> Option<&DeviceCopy> {
+        self.devices.get(index)?.as_ref()
+    }
+
+    /// A kernel can be registered, as a node of a graph is, and never be launched.
+    fn launched(&self) -> impl Iterator<Item = &KernelCopy> {
+        self.kernels.iter().flatten().map(AsRef::as_ref).filter(|kernel| kernel.estimate.launches > 0)
+    }
+
+    /// Under `--exact`, counted kernels are never timed, and the others' time alone would mislead.
+    fn time_is_unknown(&self) -> bool {
+        let only_counted = |k: &KernelCopy| k.estimate.has_counts() && k.estimate.nanos().is_none();
+        self.process.exact == Some(Exact::Counts) && self.launched().any(only_counted)
+    }
+
+    /// Only NVML knows whether a UUID is a MIG instance's.
+    pub fn name_devices(&mut self, listed: &[Device]) {
+        for device in self.devices.iter_mut().flatten() {
+            let digits = &device.name[device.name.len().saturating_sub(UUID_LENGTH)..];
+            if let Some(listed) = listed.iter().find(|listed| listed.uuid.ends_with(digits)) {
+                device.name = listed.uuid.clone();
+            }
+        }
+    }
+}
+
+/// A GPU's UUID as NVML prints it.
+fn gpu_name(uuid: [u8; 16]) -> Text {
+    let hex = format!("{:032x}", u128::from_be_bytes(uuid));
+    ["GPU", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-").into()
+}
+
+impl KernelCopy {
+    fn new(record: proto::Kernel) -> Self {
+        Self {
+            name: names::readable(&record.symbol),
+            record,
+            reason: None,
+            shapes: Vec::new(),
+            estimate: Estimate::default(),
+            book: Accumulator::default(),
+            stale: false,
+            unbooked: false,
+            row: None,
+            has_row: false,
+            behind: false,
+        }
+    }
+
+    fn origin(&self) -> &'static str {
+        match self.record.origin {
+            Origin::Program => "program",
+            Origin::Nvidia => "nvidia",
+            Origin::Communication => "communication",
+            Origin::Graph => "graph",
+        }
+    }
+
+    /// Sorts the heaviest first.
+    fn order(&self, by_instructions: bool) -> Reverse<(Option<u64>, Option<u64>, u64)> {
+        let (time, instructions) = (self.estimate.nanos(), self.estimate.counts[Counter::WarpInstructions]);
+        let (first, second) = if by_instructions { (instructions, time) } else { (time, instructions) };
+        Reverse((first, second, self.estimate.launches))
+    }
+}

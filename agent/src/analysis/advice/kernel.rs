@@ -1,0 +1,184 @@
+//! What is wrong inside a kernel. Each size of launch is judged by itself, since one may be fine and another not.
+
+use warpmeter_proto::Counter;
+
+use super::{Finding, Kind, Subject};
+use crate::format::numbers::{counted, duration, metric, whole_percent};
+use crate::model::ratios::{CounterRatios, ratio, share};
+use crate::model::snapshot::{Kernel, KernelShape, Process, Snapshot};
+
+/// A finding puts at least this share of its process's GPU time at stake, and this many seconds.
+const LEAST_SHARE: f64 = 0.15;
+const LEAST_SECONDS: f64 = 0.02;
+const LANES: u32 = 32;
+/// On every GPU that has twins.
+const WARPS_PER_SM: f64 = 64.0;
+const SECTOR_BYTES: f64 = 32.0;
+
+/// One size of launch, with its GPU time.
+struct Case<'a> {
+    shape: &'a KernelShape,
+    seconds: f64,
+    multiprocessors: Option<u32>,
+    /// Its process runs kernels side by side.
+    overlaps: bool,
+}
+
+struct Fault {
+    kind: Kind,
+    title: &'static str,
+    /// The most that mending it could save of the case's time.
+    waste: f64,
+    evidence: String,
+    suggestion: &'static str,
+}
+
+/// The kernel's costliest fault.
+pub fn examine(snapshot: &Snapshot, process: &Process, kernel: &Kernel) -> Option<Finding> {
+    let whole = process.totals.gpu_time_seconds?;
+    let least = LEAST_SECONDS.max(LEAST_SHARE * whole);
+    // A lone timed launch may have waited for its code to load. Communication uses few SMs on purpose.
+    if kernel.totals.gpu_time_seconds? < least || kernel.timed_launches < 2 || kernel.origin == "communication" {
+        return None;
+    }
+    let device = snapshot.devices.iter().find(|device| *device.uuid == *kernel.device);
+    let multiprocessors = device.and_then(|device| device.multiprocessors).filter(|count| *count > 0);
+    let overlaps = whole > 1.25 * process.wall_seconds * process.devices.len().max(1) as f64;
+    let case = |shape| Some(Case { shape, multiprocessors, overlaps, seconds: shape.totals.gpu_time_seconds? });
+    let cases: Vec<_> = kernel.shapes.iter().filter_map(case).collect();
+
+    let apply = |rule: fn(&Case<'_>) -> Option<Fault>| {
+        let faults: Vec<_> =
+            cases.iter().filter_map(|case| rule(case).map(|it| (it.waste * case.seconds, it))).collect();
+        let seconds: f64 = faults.iter().map(|(seconds, _)| seconds).sum();
+        faults.into_iter().max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, fault)| (seconds, fault))
+    };
+    let faults = [scattered, small_grid, low_occupancy, divergent].into_iter().filter_map(apply);
+    let (seconds, fault) = faults.filter(|(seconds, _)| *seconds >= least).max_by(|a, b| a.0.total_cmp(&b.0))?;
+    Some(Finding {
+        kind: fault.kind,
+        title: fault.title.to_owned(),
+        subject: Subject {
+            symbol: Some(kernel.symbol.clone()),
+            kernel: Some(kernel.name.clone()),
+            device: Some(kernel.device.as_str().into()),
+            ..Subject::of(process)
+        },
+        seconds_at_stake: Some(seconds),
+        share_at_stake: share(seconds, whole),
+        evidence: fault.evidence,
+        suggestion: fault.suggestion.to_owned(),
+    })
+}
+
+impl Case<'_> {
+    fn sectors_per_instruction(&self) -> Option<f64> {
+        self.shape.totals.sectors_per_instruction()
+    }
+
+    /// For each SM and second.
+    fn rate(&self, count: Option<u64>) -> Option<f64> {
+        ratio(count? as f64, self.seconds * f64::from(self.multiprocessors?))
+    }
+}
+
+fn scattered(case: &Case<'_>) -> Option<Fault> {
+    let coalescence = case.shape.totals.coalescence?;
+    // With fewer sectors than this, arithmetic sets the pace however they lie.
+    (coalescence > 0.0 && coalescence < 0.4 && case.sectors_per_instruction()? >= 0.5).then(|| Fault {
+        kind: Kind::ScatteredAccess,
+        title: "Scattered memory access",
+        waste: 1.0 - coalescence,
+        evidence: format!(
+            "Coalescence is {}: it touches {:.1} times the memory sectors that its data would fill.",
+            whole_percent(coalescence),
+            1.0 / coalescence
+        ),
+        suggestion: "Have neighbouring threads use neighbouring addresses: keep an array for each field, make \
+            tensors contiguous, or stage tiles in shared memory.",
+    })
+}
+
+fn small_grid(case: &Case<'_>) -> Option<Fault> {
+    let (blocks, multiprocessors) = (case.shape.blocks, u64::from(case.multiprocessors?));
+    let each = ratio(case.seconds, case.shape.totals.launches as f64)?;
+    // A shorter launch is mostly its own start, which more blocks would not shorten.
+    ((1..=multiprocessors / 2).contains(&blocks) && each >= 20e-6 && !case.overlaps).then(|| Fault {
+        kind: Kind::SmallGrid,
+        title: "Grid too small for the GPU",
+        waste: 1.0 - blocks as f64 / multiprocessors as f64,
+        evidence: format!(
+            "A launch has {} for {multiprocessors} multiprocessors, so {} of them idle for {}.",
+            counted(blocks, "block", "blocks"),
+            multiprocessors - blocks,
+            duration(each)
+        ),
+        suggestion: "Split the work into more blocks, use a larger batch, or run independent launches in \
+            separate streams.",
+    })
+}
+
+/// Tuned kernels give up occupancy for registers, and keep the SM busy all the same. This is one that does not.
+fn low_occupancy(case: &Case<'_>) -> Option<Fault> {
+    // About a fifth of what a Hopper SM can issue, and of its share of the memory's bandwidth.
+    const BUSY_INSTRUCTIONS: f64 = 1.5e9;
+    const BUSY_BYTES: f64 = 7e9;
+    let (most, title, suggestion) = match case.shape.occupancy_limiter.as_deref()? {
+        "registers" => (
+            0.34,
+            "Occupancy limited by registers",
+            "Cap registers with __launch_bounds__ or -maxrregcount, unroll less, or split the kernel.",
+        ),
+        "shared_memory" => (
+            0.34,
+            "Occupancy limited by shared memory",
+            "Ask for less shared memory for each block, or share it among more threads.",
+        ),
+        "blocks" => (0.5, "Occupancy limited by block size", "Use blocks of 128 or 256 threads."),
+        _ => return None,
+    };
+    let (totals, allowed) = (&case.shape.totals, case.shape.theoretical_occupancy?);
+    let (instructions, bytes) = (
+        case.rate(totals.counts[Counter::WarpInstructions])?,
+        case.rate(totals.counts[Counter::Sectors])? * SECTOR_BYTES,
+    );
+    let used = (instructions / BUSY_INSTRUCTIONS).max(bytes / BUSY_BYTES);
+    // Tensor cores fed by bulk copies are busy with few instructions and no sectors.
+    let waits_for_loads = case.sectors_per_instruction()? >= 0.1;
+    let multiprocessors = f64::from(case.multiprocessors?);
+    // If its blocks all fit at once, the limit turned none away.
+    let warps = case.shape.blocks as f64 * f64::from(case.shape.threads.div_ceil(LANES));
+    let fills_the_gpu = warps > allowed * WARPS_PER_SM * multiprocessors;
+    (allowed <= most && used < 1.0 && waits_for_loads && fills_the_gpu).then(|| Fault {
+        kind: Kind::LowOccupancy,
+        title,
+        waste: 1.0 - allowed,
+        evidence: format!(
+            "Blocks of {} threads can fill only {} of a multiprocessor, too little to hide its loads: it runs {} \
+            instructions and moves {}B a second.",
+            case.shape.threads,
+            whole_percent(allowed),
+            metric(instructions * multiprocessors),
+            metric(bytes * multiprocessors)
+        ),
+        suggestion,
+    })
+}
+
+fn divergent(case: &Case<'_>) -> Option<Fault> {
+    let (totals, threads) = (&case.shape.totals, case.shape.threads);
+    let active = totals.active_lanes()?;
+    // The lanes that a block's size leaves empty are not the branches' doing.
+    let launched = ratio(threads.into(), threads.div_ceil(LANES).into()).unwrap_or(LANES.into());
+    let divergence = totals.branch_divergence?;
+    (active < 0.6 * launched && divergence >= 0.01).then(|| Fault {
+        kind: Kind::Divergence,
+        title: "Divergent branches",
+        waste: 1.0 - active / launched,
+        evidence: format!(
+            "{} of its branches split the warp, and an instruction runs in {active:.1} of {launched:.0} lanes.",
+            whole_percent(divergence)
+        ),
+        suggestion: "Give the threads of a warp alike work: sort or group items by the path that they take.",
+    })
+}

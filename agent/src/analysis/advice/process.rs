@@ -1,0 +1,94 @@
+//! What is wrong between a process's kernels.
+
+use super::{Finding, Kind, Subject};
+use crate::format::numbers::{bytes, duration, metric, whole_percent};
+use crate::model::ratios::{ratio, share};
+use crate::model::snapshot::{DeviceUse, Process, Snapshot, Unmeasured};
+
+/// A process is idle after this many seconds without work.
+pub const IDLE_SECONDS: f64 = 10.0;
+/// More than a bare CUDA context takes.
+const MUCH_MEMORY: f64 = (1_u64 << 30) as f64;
+
+pub fn launch_bound(process: &Process) -> Option<Finding> {
+    let (wall, launches) = (process.wall_seconds, process.totals.launches as f64);
+    // An exact mode slows the launches itself, and untimed kernels may fill the gaps.
+    if process.exact.is_some() || process.opaque_graph_launches > 0 || wall < 0.5 {
+        return None;
+    }
+    let busy = process.totals.gpu_time_seconds?;
+    let (each, rate) = (ratio(busy, launches)?, launches / wall);
+    let is_timed = process.launches_without_time as f64 <= 0.05 * launches;
+    (is_timed && busy < 0.5 * wall && rate >= 20_000.0).then(|| Finding {
+        kind: Kind::LaunchBound,
+        title: "Launch-bound loop".to_owned(),
+        subject: Subject::of(process),
+        seconds_at_stake: Some(wall - busy),
+        share_at_stake: share(wall - busy, wall),
+        evidence: format!(
+            "It launches {} kernels a second of {} each, which keep the GPU busy for {} of the time.",
+            metric(rate),
+            duration(each),
+            whole_percent(busy / wall)
+        ),
+        suggestion:
+            "Capture the loop in a CUDA graph, fuse its kernels, as torch.compile does, or give each more work."
+                .to_owned(),
+    })
+}
+
+pub fn communication(process: &Process) -> Option<Finding> {
+    let (talking, busy) = (process.communication_seconds?, process.totals.gpu_time_seconds?);
+    // What does not fit in the wall time beside the other kernels ran under them, and cost nothing.
+    let exposed = talking.min(process.wall_seconds * process.devices.len().max(1) as f64 - (busy - talking));
+    (exposed >= 0.5 && exposed >= 0.25 * busy).then(|| Finding {
+        kind: Kind::Communication,
+        title: "Time lost in communication".to_owned(),
+        subject: Subject::of(process),
+        seconds_at_stake: Some(exposed),
+        share_at_stake: share(exposed, busy),
+        evidence: format!(
+            "Communication libraries' kernels take {} of its {} on the GPU, waits for other ranks included.",
+            duration(talking),
+            duration(busy)
+        ),
+        suggestion: "Look for a slow rank: it is the one that communicates least. Then overlap communication with \
+            compute, send fewer and larger messages, and check the links with NCCL_DEBUG=INFO."
+            .to_owned(),
+    })
+}
+
+pub fn idle(process: &Process) -> Option<Finding> {
+    let (wall, launches) = (process.wall_seconds, process.totals.launches);
+    // One long kernel, launched earlier, keeps a GPU busy without a launch.
+    let seems_busy = process.devices.iter().any(|usage| usage.utilization.is_some_and(|share| share > 0.0));
+    let is_idle = launches == 0 && process.opaque_graph_launches == 0 && !seems_busy;
+    (process.running && is_idle && wall >= IDLE_SECONDS).then_some(())?;
+    holding(Subject::of(process), &process.devices, &format!("it launched no kernel in {}", duration(wall)))
+}
+
+/// Without the library, a process is known to be idle only if its GPUs are.
+pub fn idle_by_nvml(snapshot: &Snapshot, process: &Unmeasured, seconds: f64) -> Option<Finding> {
+    let is_idle = |usage: &DeviceUse| {
+        let device = snapshot.devices.iter().find(|device| device.uuid == usage.device);
+        !usage.graphics
+            && device.and_then(|device| device.utilization).is_some_and(|it| it.now.is_some() && it.peak == 0.0)
+    };
+    (seconds >= IDLE_SECONDS && process.devices.iter().all(is_idle)).then_some(())?;
+    let name = process.name.as_deref().unwrap_or("a process").to_owned();
+    let subject = Subject { pid: process.pid, process: Some(name), ..Subject::default() };
+    holding(subject, &process.devices, &format!("its GPU did no work in {}", duration(seconds)))
+}
+
+fn holding(subject: Subject, devices: &[DeviceUse], idleness: &str) -> Option<Finding> {
+    let held: f64 = devices.iter().filter_map(|usage| usage.memory_bytes).map(|bytes| bytes as f64).sum();
+    (held >= MUCH_MEMORY).then(|| Finding {
+        kind: Kind::IdleMemory,
+        title: "Memory held by an idle process".to_owned(),
+        subject,
+        seconds_at_stake: None,
+        share_at_stake: None,
+        evidence: format!("It holds {} of GPU memory, and {idleness}.", bytes(held)),
+        suggestion: "End it if it is a forgotten notebook or a hung job, or have it free its cache.".to_owned(),
+    })
+}

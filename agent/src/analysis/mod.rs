@@ -1,0 +1,5 @@
+//! Conclusions from snapshots: alarms, advice and reports.
+
+pub mod advice;
+pub mod health;
+pub mod report;

@@ -1,0 +1,251 @@
+//! The report on an interval of jobs that started before it.
+
+use std::collections::HashMap;
+
+use warpmeter_proto::Counter;
+
+use super::Report;
+use crate::accounting::hw_counters::{self, Period};
+use crate::analysis::advice;
+use crate::model::ratios::{self, CounterRatios, WeightedMean, ratio, share};
+use crate::model::snapshot::{
+    Device, DeviceUse, HardwareCounters, Kernel, KernelShape, Pressure, Process, Reading, Snapshot, adds_launches,
+    seconds,
+};
+use crate::model::totals::Totals;
+
+/// How far two readings of one process's start may differ, in seconds.
+const START_SLACK: f64 = 0.5;
+
+/// What has happened since one snapshot. All must have their kernels.
+#[derive(Clone, Debug)]
+pub struct Interval {
+    /// These two are without their processes.
+    first: Snapshot,
+    last: Snapshot,
+    processes: Vec<Followed>,
+    /// For each device, its utilisation, memory, temperature and power over the interval.
+    readings: HashMap<String, [Option<Reading>; 4]>,
+}
+
+#[derive(Clone, Debug)]
+struct Followed {
+    /// In seconds since 1970.
+    started: f64,
+    /// Empty if it started in the interval.
+    before: Process,
+    now: Process,
+}
+
+fn without_processes(snapshot: &Snapshot) -> Snapshot {
+    Snapshot {
+        processes: Vec::new(),
+        counters: Vec::new(),
+        unmeasured_processes: snapshot.unmeasured_processes.clone(),
+        devices: snapshot.devices.clone(),
+        host: snapshot.host.clone(),
+        alarms: snapshot.alarms.clone(),
+        events: snapshot.events.clone(),
+        anomaly_log: snapshot.anomaly_log.clone(),
+        sources: snapshot.sources.clone(),
+        files: snapshot.files.clone(),
+        ..*snapshot
+    }
+}
+
+fn readings(device: &Device) -> [Option<Reading>; 4] {
+    [device.utilization, device.memory_bytes, device.temperature_celsius, device.power_watts]
+}
+
+impl Interval {
+    pub fn starting_at(snapshot: &Snapshot) -> Self {
+        let first = without_processes(snapshot);
+        let mut interval = Self { last: first.clone(), first, processes: Vec::new(), readings: HashMap::new() };
+        interval.observe(snapshot);
+        // What little they did before is not the interval's either.
+        interval.processes.iter_mut().for_each(|process| process.before = process.now.clone());
+        interval
+    }
+
+    /// Likewise, but each process is taken from its own start.
+    pub fn with_start_ups(snapshot: &Snapshot) -> Self {
+        let mut interval = Self::starting_at(snapshot);
+        interval.processes.iter_mut().for_each(|process| process.before = Process::default());
+        interval
+    }
+
+    pub fn seconds(&self) -> f64 {
+        seconds(self.last.unix_nanos.saturating_sub(self.first.unix_nanos) as f64)
+    }
+
+    pub fn observe(&mut self, snapshot: &Snapshot) {
+        for device in &snapshot.devices {
+            let before = self.last.devices.iter().find(|it| it.uuid == device.uuid).map(readings).unwrap_or_default();
+            let kept = self.readings.entry(device.uuid.to_string()).or_default();
+            for ((kept, before), now) in kept.iter_mut().zip(before).zip(readings(device)) {
+                *kept = extended(*kept, before.unwrap_or_default(), now.unwrap_or_default());
+            }
+        }
+        self.last = without_processes(snapshot);
+        // One that is no longer listed has ended.
+        self.processes.iter_mut().for_each(|process| process.now.running = false);
+        snapshot.processes.iter().for_each(|process| self.follow(process));
+    }
+
+    fn follow(&mut self, process: &Process) {
+        let started = seconds(self.last.unix_nanos as f64) - process.wall_seconds;
+        let mut now = Process { devices: process.devices.iter().map(at_present).collect(), ..process.clone() };
+        // Another aggregator, as after an agent's restart, gives the same process another instance.
+        let has_moved = |it: &Followed| {
+            let is_alike = it.now.pid.is_some() && it.now.pid == process.pid && it.now.name == process.name;
+            is_alike && it.now.totals.launches <= process.totals.launches && (it.started - started).abs() < START_SLACK
+        };
+        let same = self.processes.iter().position(|it| it.now.instance == process.instance);
+        match same.or_else(|| self.processes.iter().position(|it| process.running && has_moved(it))) {
+            Some(index) => {
+                let followed = &mut self.processes[index];
+                for usage in &mut now.devices {
+                    let before = followed.now.devices.iter().find(|before| before.device == usage.device);
+                    usage.peak_memory_bytes = usage.peak_memory_bytes.max(before.and_then(|it| it.peak_memory_bytes));
+                }
+                followed.now = now;
+            }
+            None => {
+                // One that started earlier, and has only now found the aggregator, is taken from here on.
+                let is_new = process.wall_seconds <= self.seconds();
+                let before = if is_new { Process::default() } else { now.clone() };
+                self.processes.push(Followed { started, before, now });
+            }
+        }
+    }
+
+    pub fn report(&self) -> Report {
+        let (mut snapshot, seconds) = (self.last.clone(), self.seconds());
+        let processes = self.processes.iter().map(|it| process_since(&it.before, &it.now));
+        snapshot.processes = processes.filter(|process| process.running || process.totals.launches > 0).collect();
+        snapshot.events.retain(|event| event.unix_nanos >= self.first.unix_nanos);
+        for device in &mut snapshot.devices {
+            let readings = self.readings.get(&*device.uuid).copied().unwrap_or_default();
+            [device.utilization, device.memory_bytes, device.temperature_celsius, device.power_watts] = readings;
+            let before = self.first.devices.iter().find(|before| before.uuid == device.uuid);
+            let (throttled, locked) = before.map_or((0.0, 0.0), |it| (it.throttled_seconds, it.locked_seconds));
+            device.throttled_seconds = (device.throttled_seconds - throttled).max(0.0);
+            device.locked_seconds = (device.locked_seconds - locked).max(0.0);
+        }
+        let since = |before: Option<Pressure>, now: &mut Option<Pressure>| {
+            if let Some(now) = now {
+                now.some_mean = before.and_then(|it| share((now.some_seconds - it.some_seconds).max(0.0), seconds));
+            }
+        };
+        since(self.first.host.memory_pressure, &mut snapshot.host.memory_pressure);
+        since(self.first.host.io_pressure, &mut snapshot.host.io_pressure);
+        Report { advice: advice::find(&snapshot, seconds), interval_seconds: Some(seconds), snapshot }
+    }
+}
+
+/// Without a peak from before the interval.
+fn at_present(usage: &DeviceUse) -> DeviceUse {
+    DeviceUse { peak_memory_bytes: usage.memory_bytes, ..usage.clone() }
+}
+
+/// Adds to `kept` what a sensor read between two snapshots.
+fn extended(kept: Option<Reading>, before: Reading, now: Reading) -> Option<Reading> {
+    // A count that has gone down is a new aggregator's.
+    let before = if before.readings <= now.readings { before } else { Reading::default() };
+    let added = now.readings - before.readings;
+    let new_peak = (added > 0 && (before.readings == 0 || now.peak > before.peak)).then_some(now.peak);
+    let peak = [kept.map(|it| it.peak), now.now, new_peak].into_iter().flatten().reduce(f64::max)?;
+    let readings = kept.map_or(0, |it| it.readings).saturating_add(added);
+    let mean =
+        ratio(kept.map_or(0.0, |it| it.sum()) + now.sum() - before.sum(), readings as f64).map(|mean| mean.max(0.0));
+    let mean = mean.or(now.now)?;
+    Some(Reading { mean, peak: peak.max(mean), readings, ..now })
+}
+
+fn process_since(before: &Process, now: &Process) -> Process {
+    let earlier: HashMap<_, _> =
+        before.kernels.iter().map(|kernel| ((&kernel.symbol, &kernel.device), kernel)).collect();
+    let since = |kernel: &Kernel| kernel_since(earlier.get(&(&kernel.symbol, &kernel.device)).copied(), kernel);
+    let mut kernels: Vec<_> = now.kernels.iter().map(since).filter(|kernel| kernel.totals.launches > 0).collect();
+    // Under `--exact`, only kernels without counts have a time, and theirs alone would mislead.
+    let has_time = now.totals.gpu_time_seconds.is_some();
+    let weight =
+        |it: &Kernel| if has_time { it.totals.gpu_time_seconds } else { it.totals.count(Counter::WarpInstructions) };
+    kernels.sort_by(|a, b| weight(b).unwrap_or(-1.0).total_cmp(&weight(a).unwrap_or(-1.0)));
+
+    let add = |keep: fn(&Kernel) -> bool| Totals::sum(kernels.iter().filter(|it| keep(it)).map(|it| &it.totals));
+    let time = |totals: &Totals| totals.gpu_time_seconds.unwrap_or(0.0);
+    let mut totals = Totals { launches: add(|it| adds_launches(&it.origin)).launches, ..add(|_| true) };
+    let timed = add(|it| adds_launches(&it.origin) && it.totals.gpu_time_seconds.is_some()).launches;
+    let unlisted_launches = now.unlisted_launches.saturating_sub(before.unlisted_launches);
+    let opaque_graph_launches = now.opaque_graph_launches.saturating_sub(before.opaque_graph_launches);
+    totals.launches = totals.launches.saturating_add(unlisted_launches);
+    if !has_time {
+        (totals.gpu_time_seconds, totals.gpu_time_seconds_error) = (None, None);
+    } else if totals.launches == 0 && opaque_graph_launches == 0 {
+        (totals.gpu_time_seconds, totals.counts[Counter::WarpInstructions]) =
+            (Some(0.0), now.totals.counts[Counter::WarpInstructions].map(|_| 0));
+    }
+    let covered = time(&add(|it| it.totals.has_counts()));
+    let coverage = ratios::coverage(covered, time(&totals), timed as f64, totals.launches as f64);
+    let wall_seconds = (now.wall_seconds - before.wall_seconds).max(0.0);
+    let cost = |process: &Process| process.overhead.unwrap_or(0.0) * process.wall_seconds;
+    Process {
+        pid: now.pid,
+        name: now.name.clone(),
+        workload: now.workload.clone(),
+        exact: now.exact.clone(),
+        devices: now.devices.clone(),
+        instructions_per_second: totals.per_second(Counter::WarpInstructions, wall_seconds),
+        coverage: coverage.filter(|_| opaque_graph_launches == 0 && now.exact.as_deref() != Some("timing")),
+        communication_seconds: now.communication_seconds.map(|_| time(&add(|it| it.origin == "communication"))),
+        overhead: now.overhead.and(share((cost(now) - cost(before)).max(0.0), wall_seconds)),
+        launches_without_time: totals.launches.saturating_sub(timed),
+        hardware_counters: counters_since(before, now, &kernels, wall_seconds),
+        wall_seconds,
+        unlisted_launches,
+        opaque_graph_launches,
+        totals,
+        kernels,
+        ..*now
+    }
+}
+
+/// The GPU time of the interval's `kernels`, at the latest windows' rates.
+fn counters_since(before: &Process, now: &Process, kernels: &[Kernel], wall_seconds: f64) -> Option<HardwareCounters> {
+    let whole_life = now.hardware_counters.as_ref()?;
+    if before.totals.launches == 0 || now.totals.gpu_time_seconds.is_none() {
+        return Some(whole_life.clone());
+    }
+    let stretch = |usage: &DeviceUse| {
+        let earlier = before.devices.iter().find(|it| it.device == usage.device).and_then(|it| it.windows);
+        let times = kernels.iter().filter(|it| *it.device == *usage.device).filter_map(|it| it.totals.gpu_time_seconds);
+        Period::between(earlier, usage.windows, times.sum())
+    };
+    hw_counters::estimate(
+        &Vec::from_iter(now.devices.iter().map(stretch)),
+        wall_seconds,
+        whole_life.not_counted.as_deref(),
+    )
+}
+
+/// Each shape's launches in the interval, at its present mean. Subtracting totals would add to the
+/// interval whatever later samples changed in the estimate for the time before it.
+fn kernel_since(before: Option<&Kernel>, now: &Kernel) -> Kernel {
+    let Some(before) = before else { return now.clone() };
+    let since = |(index, shape): (usize, &KernelShape)| {
+        let earlier = before.shapes.get(index).map_or(0, |shape| shape.totals.launches);
+        KernelShape { totals: shape.totals.part(shape.totals.launches.saturating_sub(earlier)), ..shape.clone() }
+    };
+    let shapes: Vec<_> = now.shapes.iter().enumerate().map(since).filter(|shape| shape.totals.launches > 0).collect();
+    let weight = |it: &KernelShape| it.totals.gpu_time_seconds.unwrap_or(it.totals.launches as f64 * it.blocks as f64);
+    let heaviest = shapes.iter().max_by(|a, b| weight(a).total_cmp(&weight(b)));
+    Kernel {
+        totals: Totals::sum(shapes.iter().map(|shape| &shape.totals)),
+        theoretical_occupancy: WeightedMean::of(shapes.iter().map(|it| (it.theoretical_occupancy, Some(weight(it)))))
+            .value(),
+        occupancy_limiter: heaviest.and_then(|shape| shape.occupancy_limiter.clone()),
+        shapes,
+        ..now.clone()
+    }
+}

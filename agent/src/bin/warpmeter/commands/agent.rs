@@ -1,0 +1,130 @@
+//! `warpmeter agent`.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Error, Result, anyhow};
+use clap::Args;
+use clap::builder::BoolishValueParser;
+use log::{info, warn};
+use warpmeter::config::AggregatorConfig;
+use warpmeter::format::units;
+use warpmeter::ipc::server::{self, Access, InUse, Listener};
+use warpmeter::model::control::Change;
+use warpmeter::model::snapshot::Detail;
+use warpmeter::os::process;
+use warpmeter::os::signals::{self, Signals};
+use warpmeter::runtime::aggregator::Aggregator;
+use warpmeter::runtime::daemon::Daemon;
+use warpmeter::sinks::compat::Compat;
+use warpmeter::sinks::scrapes::Scrapes;
+use warpmeter::sinks::{SinkConfig, csv};
+use warpmeter_proto::{Settings, env};
+
+use super::config_file::File;
+use super::options::{FileOptions, HostOptions, List, OtlpOption, named, parse_interval};
+use super::server_options::ServerOptions;
+
+#[derive(Debug, Args)]
+pub struct Options {
+    #[command(flatten)]
+    files: FileOptions,
+    /// The time between readings, such as 500ms, 1s or 2m [default: 1s]
+    #[arg(long, env = "WARPMETER_INTERVAL", value_name = "TIME", value_parser = parse_interval)]
+    interval: Option<Duration>,
+    /// A group whose members see every user's processes, as root and the agent's user do
+    #[arg(long, env = "WARPMETER_GROUP", value_parser = server::parse_group)]
+    group: Option<u32>,
+    /// How long snapshots show a process that has ended [default: 1m]
+    #[arg(long, env = "WARPMETER_KEEP_ENDED", value_name = "TIME", value_parser = units::parse_time)]
+    keep_ended: Option<Duration>,
+    /// Ask every process for rare windows of hardware counters, which see NVIDIA's libraries too
+    #[arg(long, env = env::HARDWARE_COUNTERS, value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true)]
+    hardware_counters: Option<bool>,
+    #[command(flatten)]
+    server: ServerOptions,
+    /// Also serve these exporters' metrics, under their names: nv-monitor, dcgm
+    #[arg(long, env = "WARPMETER_COMPAT", value_name = "NAME,...")]
+    compat: Vec<List<Compat>>,
+    #[command(flatten)]
+    otlp: OtlpOption,
+    #[command(flatten)]
+    host: HostOptions,
+    #[command(flatten)]
+    cluster: super::cluster_options::ClusterOptions,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let signals = Signals::take(signals::stopping())?;
+    let mut file = options.files.config.as_deref().map(File::read).transpose()?.unwrap_or_default();
+    let (places, interval) = (options.host.or(&file), options.interval.or(file.interval));
+    let host = AggregatorConfig {
+        thresholds: file.thresholds.clone(),
+        ..places.host(interval.unwrap_or(Duration::from_secs(1)))?
+    };
+    let socket = places.socket.path()?;
+    // This comes before any file is opened, so that a second agent leaves those of the first alone.
+    let mut listener = listen(&socket, options.group.or(file.group))?;
+    let mut host = options.cluster.apply(host, &mut listener);
+    host.kubelet_socket = host.kubelet_socket.or(file.kubelet_socket.clone());
+    host.name = host.name.or(file.node_name.clone());
+    if file.isolated {
+        listener.isolate();
+    }
+    if let Some(name) = &host.name {
+        file.otlp.resource.entry("host.name".to_owned()).or_insert(name.clone());
+    }
+    let sinks = sinks(options, &file)?;
+    let urls = sinks.scrapes.as_ref().map(Scrapes::urls).unwrap_or_default();
+    let mut daemon = Daemon::open(sinks, options.keep_ended.or(file.keep_ended).unwrap_or(Duration::from_secs(60)))?;
+    host.interval = daemon.divide_interval(host.interval);
+    process::raise_file_limit();
+    let mut aggregator = Aggregator::start(Some(listener), &host)?;
+    // Without it the agent has no wish. An "off" would win over a job's own flag.
+    if options.hardware_counters.unwrap_or(file.hardware_counters) {
+        let settings = Settings { hardware_counters: Some(true), ..Settings::default() };
+        aggregator.change(&Change { pid: None, settings }).map_err(Error::msg)?;
+    }
+    aggregator.test_gpus_early();
+    aggregator.warm_up(Duration::ZERO);
+    info!("listening on {}", socket.display());
+    for url in urls {
+        info!("serving {url}");
+    }
+    daemon.run(aggregator, signals.as_fd());
+    Ok(())
+}
+
+/// The default socket's folder is closed to most users, so a failure there says what they can do.
+fn listen(socket: &Path, group: Option<u32>) -> Result<Listener> {
+    Listener::bind(socket, Access::Everyone { group }).map_err(|error| {
+        if socket != Path::new(env::DEFAULT_SOCKET) || error.is::<InUse>() {
+            return error;
+        }
+        anyhow!(
+            "{error:#}; for an agent of your own, export {}=~/.warpmeter/agent.sock for it and your jobs",
+            env::SOCKET
+        )
+    })
+}
+
+fn sinks(options: &Options, file: &File) -> Result<SinkConfig> {
+    let address = options.server.listen.as_ref().or(file.listen.as_ref());
+    let server = address.map(|address| options.server.bind(address, file)).transpose()?;
+    let (groups, compat) = (options.otlp.groups.or(file), named(&options.compat, &file.compat));
+    if server.is_none() && !compat.is_empty() {
+        warn!("--compat adds only to scrapes, and nothing is served without --listen");
+    }
+    let files = options.files.or(file);
+    files.check_distinct()?;
+    let FileOptions { csv, record, anomaly_dir, .. } = files;
+    Ok(SinkConfig {
+        otlp: options.otlp.exporter_with(file)?,
+        scrapes: server.map(|server| Scrapes::new(server, Detail::Counters, groups, &compat)),
+        csv: csv.map(|path| (path, csv::Mode::Keep)),
+        record,
+        anomalies: anomaly_dir.map(|folder| (folder, file.anomalies)),
+        log_source_failures: true,
+    })
+}

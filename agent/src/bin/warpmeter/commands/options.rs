@@ -1,0 +1,250 @@
+//! Flags that several commands share.
+
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::builder::BoolishValueParser;
+use clap::{Arg, Args, Command};
+use log::info;
+use warpmeter::config::AggregatorConfig;
+use warpmeter::format::units;
+use warpmeter::model::metric::{Group, Groups};
+use warpmeter::os::paths;
+use warpmeter::preload::library;
+use warpmeter::preload::variables::{self, Variables};
+use warpmeter::sinks::otlp;
+use warpmeter_proto::env;
+
+use super::config_file::File;
+
+pub fn parse_interval(text: &str) -> Result<Duration> {
+    let allowed = Duration::from_millis(50)..=Duration::from_secs(3600);
+    units::parse_time(text).ok().filter(|time| allowed.contains(time)).context("it is not a time from 50ms to 60m")
+}
+
+/// An empty variable counts as unset, as templates and unit files often leave one. A [`List`]'s is an empty list.
+pub fn without_empty_variables(command: Command) -> Command {
+    let is_empty = |flag: &Arg| flag.get_env().and_then(std::env::var_os).is_some_and(|value| value.is_empty());
+    let is_list = |flag: &Arg| matches!(flag.get_action(), clap::ArgAction::Append);
+    command
+        .mut_args(|flag| if is_empty(&flag) && !is_list(&flag) { flag.env(None) } else { flag })
+        .mut_subcommands(without_empty_variables)
+}
+
+/// Names with commas between. It may be empty, so that a flag can clear what the configuration file has.
+#[derive(Clone, Debug)]
+pub struct List<T>(pub Vec<T>);
+
+impl<T: FromStr<Err: ToString>> FromStr for List<T> {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let names = text.split(',').filter(|name| !name.trim().is_empty());
+        names.map(|name| name.parse().map_err(|why: T::Err| why.to_string())).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+/// All that the flags name, or what the file does if there is no such flag.
+pub fn named<T: Copy>(flags: &[List<T>], file: &[T]) -> Vec<T> {
+    if flags.is_empty() { file.to_vec() } else { flags.iter().flat_map(|list| &list.0).copied().collect() }
+}
+
+#[derive(Clone, Debug, Args)]
+pub struct SocketOption {
+    /// The host agent's socket [default: /run/warpmeter/agent.sock]
+    #[arg(long, env = env::SOCKET, value_name = "FILE")]
+    socket: Option<PathBuf>,
+}
+
+impl SocketOption {
+    pub fn path(&self) -> Result<PathBuf> {
+        paths::socket_path(self.socket.as_deref().unwrap_or(Path::new(env::DEFAULT_SOCKET)))
+    }
+}
+
+#[derive(Clone, Debug, Args)]
+#[command(next_help_heading = "Where the host is read")]
+pub struct HostOptions {
+    /// Where the proc file system is mounted [default: /proc]
+    #[arg(long, env = "WARPMETER_PROCFS", value_name = "DIR")]
+    procfs: Option<PathBuf>,
+    /// Where the sys file system is mounted [default: /sys]
+    #[arg(long, env = "WARPMETER_SYSFS", value_name = "DIR")]
+    sysfs: Option<PathBuf>,
+    /// NVIDIA's management library [default: libnvidia-ml.so.1, on the loader's path]
+    #[arg(long, env = "WARPMETER_NVML", value_name = "FILE")]
+    nvml: Option<PathBuf>,
+    /// Where the kubelet links containers' logs, whose names tell their pods [default: /var/log/containers]
+    #[arg(long, env = "WARPMETER_CONTAINER_LOGS", value_name = "DIR")]
+    container_logs: Option<PathBuf>,
+    #[command(flatten)]
+    pub socket: SocketOption,
+}
+
+impl HostOptions {
+    pub fn or(&self, file: &File) -> Self {
+        let first = |flag: &Option<PathBuf>, key: &Option<PathBuf>| flag.clone().or(key.clone());
+        Self {
+            procfs: first(&self.procfs, &file.procfs),
+            sysfs: first(&self.sysfs, &file.sysfs),
+            nvml: first(&self.nvml, &file.nvml),
+            container_logs: first(&self.container_logs, &file.container_logs),
+            socket: SocketOption { socket: first(&self.socket.socket, &file.socket) },
+        }
+    }
+
+    pub fn host(&self, interval: Duration) -> Result<AggregatorConfig> {
+        let mut host =
+            AggregatorConfig { interval, command: std::env::current_exe().ok(), ..AggregatorConfig::default() };
+        for (flag, given, folder) in
+            [("--procfs", &self.procfs, &mut host.procfs), ("--sysfs", &self.sysfs, &mut host.sysfs)]
+        {
+            let Some(given) = given else { continue };
+            ensure!(given.is_dir(), "{flag}: {} is not a folder", given.display());
+            folder.clone_from(given);
+        }
+        if let Some(file) = &self.nvml {
+            // The loader does not look in the current folder for a bare name.
+            host.nvml = if file.exists() { std::path::absolute(file)? } else { file.clone() };
+        }
+        host.container_logs = self.container_logs.clone().unwrap_or(host.container_logs);
+        Ok(host)
+    }
+}
+
+#[derive(Debug, Args)]
+pub struct LibraryOption {
+    /// Preload this copy of the library, such as one that other nodes can see
+    #[arg(long, env = "WARPMETER_LIBRARY", value_name = "PATH")]
+    library: Option<PathBuf>,
+}
+
+impl LibraryOption {
+    pub fn path(&self) -> Result<PathBuf> {
+        self.library.as_deref().map_or_else(library::install, library::check_copy)
+    }
+
+    /// The variables that preload the library and tell it of the aggregators, but for `run`'s own.
+    pub fn variables(&self, socket: &SocketOption, user_socket: Option<PathBuf>) -> Result<Variables> {
+        let mut variables = variables::preloading(&self.path()?, |name| std::env::var_os(name));
+        if socket.socket.is_some() {
+            variables.push((env::SOCKET, socket.path()?.into()));
+        }
+        variables.extend(user_socket.map(|path| (env::USER_SOCKET, path.into())));
+        Ok(variables)
+    }
+}
+
+#[derive(Debug, Args)]
+pub struct GroupsOption {
+    /// Leave out these groups of metrics: process, kernel, device, device_detail, health, host, core, network, disk,
+    /// source
+    #[arg(long, env = "WARPMETER_WITHOUT", value_name = "GROUP,...")]
+    without: Vec<List<Group>>,
+}
+
+impl GroupsOption {
+    pub fn or(&self, file: &File) -> Groups {
+        named(&self.without, &file.without).into_iter().fold(Groups::ALL, Groups::without)
+    }
+}
+
+#[derive(Debug, Args)]
+pub struct OtlpOption {
+    #[command(flatten)]
+    pub groups: GroupsOption,
+    /// Send metrics to this OTLP receiver, or without a URL to OTEL_EXPORTER_OTLP_ENDPOINT
+    #[arg(long, env = "WARPMETER_OTLP", hide_env_values = true, value_name = "URL", help_heading = "OTLP")]
+    otlp: Option<Option<String>>,
+    /// Choose what a back end needs. It wins over OTEL_* variables, and the flags below over it
+    #[arg(long, env = "WARPMETER_OTLP_PRESET", value_name = "NAME", ignore_case = true, help_heading = "OTLP")]
+    otlp_preset: Option<otlp::Preset>,
+    /// How to send [default: http/protobuf]
+    #[arg(long, env = "WARPMETER_OTLP_PROTOCOL", value_name = "NAME", ignore_case = true, help_heading = "OTLP")]
+    otlp_protocol: Option<otlp::Protocol>,
+    /// Whether counters are totals, or what they gained since the export before [default: cumulative]
+    #[arg(long, env = "WARPMETER_OTLP_TEMPORALITY", value_name = "NAME", ignore_case = true, help_heading = "OTLP")]
+    otlp_temporality: Option<otlp::Temporality>,
+    /// With false, the processes of one name and workload are added up as one series [default: true]
+    #[arg(long, env = "WARPMETER_OTLP_PIDS", value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    #[arg(help_heading = "OTLP", hide_possible_values = true)]
+    otlp_pids: Option<bool>,
+    /// Also send health events, as logs
+    #[arg(long, env = "WARPMETER_OTLP_EVENTS", value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(help_heading = "OTLP", hide_possible_values = true)]
+    otlp_events: Option<bool>,
+}
+
+impl OtlpOption {
+    pub fn exporter(&self) -> Result<Option<otlp::Exporter>> {
+        self.exporter_with(&File::default())
+    }
+
+    pub fn exporter_with(&self, file: &File) -> Result<Option<otlp::Exporter>> {
+        if self.otlp.is_none() && file.otlp.url.is_none() {
+            return Ok(None);
+        }
+        let flags = otlp::Settings {
+            url: self.otlp.clone().flatten(),
+            preset: self.otlp_preset,
+            protocol: self.otlp_protocol,
+            temporality: self.otlp_temporality,
+            pids: self.otlp_pids,
+            events: self.otlp_events,
+            ..otlp::Settings::default()
+        };
+        let config = otlp::Config::new(&flags, &file.otlp)?;
+        if config.is_none() {
+            info!("nothing is sent over OTLP: OTEL_SDK_DISABLED or OTEL_METRICS_EXPORTER says so");
+        }
+        config.map(|config| otlp::Exporter::start(config, self.groups.or(file))).transpose()
+    }
+}
+
+/// The files that an agent reads and writes.
+#[derive(Debug, Args)]
+pub struct FileOptions {
+    /// The agent's TOML file of settings. Flags and variables win over it
+    #[arg(long, env = "WARPMETER_CONFIG", value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// The file to which the agent adds a row for each reading, in nv-monitor's columns
+    #[arg(long, env = "WARPMETER_CSV", value_name = "FILE")]
+    pub csv: Option<PathBuf>,
+    /// The file to which it adds each whole snapshot, for `top --replay`
+    #[arg(long, env = "WARPMETER_RECORD", value_name = "FILE")]
+    pub record: Option<PathBuf>,
+    /// The folder under which it logs each spell of throttling, heat or pressure
+    #[arg(long, env = "WARPMETER_ANOMALY_DIR", value_name = "DIR")]
+    pub anomaly_dir: Option<PathBuf>,
+}
+
+impl FileOptions {
+    /// Refuses one file in two roles. Each would spoil the other, and a CSV sets aside a file that is not its own.
+    pub fn check_distinct(&self) -> Result<()> {
+        let place = |path: &Path| {
+            let path = std::path::absolute(path).ok()?;
+            path.canonicalize().ok().or_else(|| Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?)))
+        };
+        let roles = [("config", &self.config), ("csv", &self.csv), ("record", &self.record)];
+        let places = Vec::from_iter(roles.iter().filter_map(|(role, path)| Some((role, place(path.as_ref()?)?))));
+        for (index, (role, path)) in places.iter().enumerate() {
+            if let Some((other, _)) = places[..index].iter().find(|(_, other)| other == path) {
+                bail!("--{other} and --{role} both name {}", path.display());
+            }
+        }
+        Ok(())
+    }
+
+    /// Each flag, or else the file's key.
+    pub fn or(&self, file: &File) -> Self {
+        Self {
+            config: self.config.clone(),
+            csv: self.csv.clone().or(file.csv.clone()),
+            record: self.record.clone().or(file.record.clone()),
+            anomaly_dir: self.anomaly_dir.clone().or(file.anomaly_dir.clone()),
+        }
+    }
+}

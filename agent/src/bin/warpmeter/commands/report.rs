@@ -1,0 +1,60 @@
+//! `warpmeter report`.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use log::{info, warn};
+use warpmeter::format::{numbers, units};
+use warpmeter::os::signals::Signals;
+use warpmeter::os::{process, stdout};
+use warpmeter::runtime::feed::Feed;
+use warpmeter::runtime::measurement::Measurement;
+use warpmeter::sinks::text;
+
+use super::options::HostOptions;
+use super::outputs::Outputs;
+
+const NVML_INTERVAL: Duration = Duration::from_millis(500);
+
+#[derive(Debug, Args)]
+pub struct Options {
+    /// Report on this process alone. It may be repeated, or be a list with commas
+    #[arg(long, value_delimiter = ',')]
+    pid: Vec<u32>,
+    /// How long to measure, such as 500ms, 30s or 5m. Ctrl+C ends it early
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = parse_duration)]
+    duration: Duration,
+    #[command(flatten)]
+    outputs: Outputs,
+    #[command(flatten)]
+    host: HostOptions,
+}
+
+fn parse_duration(text: &str) -> Result<Duration> {
+    let duration = units::parse_time(text)?;
+    ensure!(!duration.is_zero(), "it must be more than zero");
+    Ok(duration)
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let signals = Signals::take([libc::SIGINT, libc::SIGTERM])?;
+    options.outputs.check()?;
+    process::raise_file_limit();
+    let mut feed = Feed::open(options.host.host(NVML_INTERVAL)?, options.host.socket.path()?);
+    let measurement = Measurement::start(&mut feed, &options.pid)?;
+    if let Some(error) = feed.socket_error() {
+        warn!("no process's counts can be shown: {error:#}");
+    }
+    info!("measuring for {}; Ctrl+C ends it early", numbers::duration(options.duration.as_secs_f64()));
+    let (report, trouble) = measurement.finish(&mut feed, options.duration, &[signals.as_fd()]);
+    feed.finish();
+
+    let mut failures = options.outputs.save(&report);
+    failures.extend(trouble.map(|error| format!("the report ends early: {error:#}")));
+    if !options.outputs.uses_stdout() {
+        stdout::print(text::render(&report).as_bytes())?;
+    }
+    ensure!(failures.is_empty(), "{}", failures.join("; "));
+    Ok(())
+}

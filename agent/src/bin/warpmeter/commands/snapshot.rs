@@ -1,0 +1,58 @@
+//! `warpmeter snapshot`.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use clap::{Args, ValueEnum};
+use log::warn;
+use warpmeter::format::json;
+use warpmeter::model::snapshot::Detail;
+use warpmeter::os::{process, stdout};
+use warpmeter::runtime::feed::Feed;
+use warpmeter::sinks::{compat, prometheus};
+
+use super::config_file::File;
+use super::options::{GroupsOption, HostOptions, List, named};
+
+const NVML_INTERVAL: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Format {
+    Json,
+    Prometheus,
+}
+
+#[derive(Debug, Args)]
+pub struct Options {
+    /// How to print it [default: json, or prometheus with --compat]
+    #[arg(long)]
+    format: Option<Format>,
+    /// Add these exporters' metrics, under their names: nv-monitor, dcgm
+    #[arg(long, value_name = "NAME,...")]
+    compat: Vec<List<compat::Compat>>,
+    #[command(flatten)]
+    groups: GroupsOption,
+    #[command(flatten)]
+    host: HostOptions,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    process::raise_file_limit();
+    let mut feed = Feed::open(options.host.host(NVML_INTERVAL)?, options.host.socket.path()?);
+    let (compat, groups) = (named(&options.compat, &[]), options.groups.or(&File::default()));
+    let text = match options.format.unwrap_or(if compat.is_empty() { Format::Json } else { Format::Prometheus }) {
+        Format::Json if !compat.is_empty() => bail!("--compat is for --format prometheus"),
+        Format::Json => json::render(feed.read(Detail::Kernels)?),
+        Format::Prometheus => {
+            let (snapshot, mut text) = (feed.read(Detail::Counters)?, String::new());
+            compat::Renderer::new(&compat).render(snapshot, &mut text);
+            prometheus::Renderer::default().render(snapshot, groups, 0, &mut text);
+            text
+        }
+    };
+    if let Some(error) = feed.socket_error() {
+        warn!("no process's counts can be shown: {error:#}");
+    }
+    feed.finish();
+    stdout::print(text.as_bytes())
+}

@@ -1,0 +1,71 @@
+//! What an aggregator reads, and where.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::model::thresholds::Thresholds;
+
+/// What is read. Each reading costs time, so a command asks only for what it shows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// For the report on one job: its own processes, and what bears on its speed.
+    Job,
+    /// nv-monitor's CSV columns.
+    Csv,
+    /// All that nv-monitor exports.
+    Basic,
+    Full,
+}
+
+impl Scope {
+    /// Whether it has processes, and what health is judged by.
+    pub(crate) fn judges(self) -> bool {
+        matches!(self, Self::Job | Self::Full)
+    }
+
+    /// The time between searches for a driver, or for sensors, that the host seems not to have. A log by itself keeps
+    /// the columns of its start, and searching at the `usual` pace would be a fifth of its cost.
+    pub(crate) fn between_searches(self, usual: Duration) -> Duration {
+        if self == Self::Csv { usual.max(Duration::from_secs(60)) } else { usual }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct AggregatorConfig {
+    pub procfs: PathBuf,
+    pub sysfs: PathBuf,
+    /// NVML's file, or its name on the loader's path.
+    pub nvml: PathBuf,
+    /// Where the kubelet links each container's log. Only the links' names are read.
+    pub container_logs: PathBuf,
+    /// The kubelet's pod-resources socket, if it is to be asked.
+    pub kubelet_socket: Option<PathBuf>,
+    /// In place of the kernel's name for the host.
+    pub name: Option<String>,
+    /// The time between readings.
+    pub interval: Duration,
+    pub scope: Scope,
+    pub thresholds: Thresholds,
+    /// The most regions that stay mapped. Each further one is mapped for each reading, and holds one more descriptor.
+    pub most_mapped: usize,
+    /// The `warpmeter` command, which runs the self-test of GPUs that need one.
+    pub command: Option<PathBuf>,
+}
+
+impl Default for AggregatorConfig {
+    fn default() -> Self {
+        Self {
+            procfs: "/proc".into(),
+            sysfs: "/sys".into(),
+            nvml: "libnvidia-ml.so.1".into(),
+            container_logs: "/var/log/containers".into(),
+            kubelet_socket: None,
+            name: None,
+            interval: Duration::from_secs(1),
+            scope: Scope::Full,
+            thresholds: Thresholds::default(),
+            most_mapped: usize::MAX,
+            command: None,
+        }
+    }
+}

@@ -1,0 +1,303 @@
+//! The listening socket. It never waits for a client, and no user can use up what others need.
+
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+use std::{fmt, io};
+
+use anyhow::{Context, Result, ensure};
+use rustix::fs::{FlockOperation, flock};
+use rustix::io::Errno;
+use rustix::net::{SendFlags, send};
+use rustix::process::geteuid;
+use warpmeter_proto::handshake::{self, MAX_LINE, Offer};
+
+use super::acceptor::{Acceptor, Arrival};
+use super::protocol::Request;
+use crate::model::control::{Answer, Change};
+use crate::model::snapshot::Detail;
+use crate::os::paths;
+use crate::os::poll::PollSet;
+use crate::os::users::{self, Credentials};
+use crate::sources::health::SourceHealth;
+use crate::sources::processes::offer::{Offered, Peer};
+
+/// Connections of one user that have not yet said what they want. A further one ends the oldest.
+const MAX_GREETINGS: usize = 256;
+/// Answers on their way to one user.
+const MAX_REPLIES: usize = 16;
+/// How long a client has to say what it wants and to take its answer.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// How long not to accept after running out of descriptors.
+const PAUSE: Duration = Duration::from_millis(100);
+
+/// Another aggregator has the socket.
+#[derive(Debug)]
+pub struct InUse(PathBuf);
+
+impl fmt::Display for InUse {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "another warpmeter is listening on {}", self.0.display())
+    }
+}
+
+impl std::error::Error for InUse {}
+
+/// Who may connect.
+#[derive(Clone, Copy, Debug)]
+pub enum Access {
+    Owner,
+    /// Every user. Root, our own user and the group see everything; the others their own processes.
+    Everyone {
+        group: Option<u32>,
+    },
+}
+
+/// Reads a group's name or number.
+pub fn parse_group(text: &str) -> Result<u32> {
+    text.parse().ok().or_else(|| users::group_id(text)).context("there is no such group")
+}
+
+#[derive(Debug)]
+enum Stage {
+    Greeting { line: Vec<u8>, file: Option<OwnedFd> },
+    Asking(Detail),
+    Changing(Change),
+    Taking { reply: Vec<u8>, sent: usize },
+}
+
+#[derive(Debug)]
+struct Client {
+    stream: UnixStream,
+    peer: Peer,
+    gid: u32,
+    deadline: Instant,
+    stage: Stage,
+}
+
+impl Client {
+    fn new(Arrival { stream, line, file, .. }: Arrival) -> io::Result<Self> {
+        let Credentials { pid, uid, gid } = users::peer_credentials(&stream)?;
+        let peer = Peer { pid, uid };
+        Ok(Self { stream, peer, gid, deadline: Instant::now() + PATIENCE, stage: Stage::Greeting { line, file } })
+    }
+
+    /// The user whose processes alone it may see and set. `None` if it may see and set all.
+    fn confined_to(&self, access: Access) -> Option<u32> {
+        let in_group =
+            |group| self.gid == group || users::peer_groups(&self.stream).is_ok_and(|groups| groups.contains(&group));
+        let is_operator = [0, geteuid().as_raw()].contains(&self.peer.uid)
+            || matches!(access, Access::Everyone { group: Some(group) } if in_group(group));
+        (!is_operator).then_some(self.peer.uid)
+    }
+}
+
+#[derive(Debug)]
+pub struct Listener {
+    /// It comes before the lock, so that its files are gone by the time another aggregator can make its own.
+    acceptor: Acceptor,
+    path: PathBuf,
+    access: Access,
+    isolated: bool,
+    /// Shows a socket in use from one that a killed aggregator left behind.
+    _lock: File,
+    clients: Vec<Client>,
+    paused_until: Option<Instant>,
+}
+
+impl Listener {
+    /// Fails with [`InUse`] if another aggregator listens there.
+    pub fn bind(path: &Path, access: Access) -> Result<Self> {
+        Self::try_bind(path, access).with_context(|| format!("cannot listen on {}", path.display()))
+    }
+
+    fn try_bind(path: &Path, access: Access) -> Result<Self> {
+        let path = paths::socket_path(path)?;
+        let (folder_mode, socket_mode) = match access {
+            Access::Owner => (paths::PRIVATE, 0o600),
+            Access::Everyone { .. } => (paths::READABLE, 0o666),
+        };
+        paths::trusted_folder(path.parent().context("it names no file")?, folder_mode)?;
+        let stale = path.symlink_metadata().ok();
+        ensure!(stale.is_none_or(|found| found.file_type().is_socket()), "it exists, and is not a socket");
+
+        let mut lock = path.clone().into_os_string();
+        lock.push(".lock");
+        let lock = File::options().append(true).create(true).mode(0o600).open(lock)?;
+        match flock(&lock, FlockOperation::NonBlockingLockExclusive) {
+            Err(Errno::WOULDBLOCK) => return Err(InUse(path).into()),
+            locked => locked?,
+        }
+        let acceptor = Acceptor::bind(&path, socket_mode)?;
+        Ok(Self { acceptor, path, access, isolated: false, _lock: lock, clients: Vec::new(), paused_until: None })
+    }
+
+    /// From now on only clients in our own mount namespace may ask or set. Root in a container is root here too,
+    /// and pods of different tenants often share a user.
+    pub fn isolate(&mut self) {
+        self.isolated = true;
+    }
+
+    /// Where one agent of the host leaves its books for the next.
+    pub(crate) fn handover_file(&self) -> Option<PathBuf> {
+        matches!(self.access, Access::Everyone { .. }).then(|| self.path.with_extension("handover"))
+    }
+
+    pub(crate) fn watch(&self, watch: &mut PollSet) {
+        if self.paused_until.is_none_or(|until| until <= Instant::now()) {
+            self.acceptor.watch(watch);
+        }
+        for client in &self.clients {
+            match client.stage {
+                Stage::Greeting { .. } => watch.readable(&client.stream),
+                Stage::Asking(_) | Stage::Changing(_) => {}
+                Stage::Taking { .. } => watch.writable(&client.stream),
+            }
+        }
+    }
+
+    /// Serves the clients that are ready and all that are in the queue, and hands over their offers.
+    pub(crate) fn serve(
+        &mut self,
+        ready: &PollSet,
+        health: &mut SourceHealth,
+        mut take: impl FnMut(Offered, &mut SourceHealth),
+    ) {
+        let now = Instant::now();
+        for client in std::mem::take(&mut self.clients) {
+            if ready.has(&client.stream) {
+                self.advance(client, health, &mut take);
+            } else if now < client.deadline {
+                self.clients.push(client);
+            }
+        }
+        let (arrivals, mut result) = self.acceptor.take(ready);
+        for arrival in arrivals {
+            match Client::new(arrival) {
+                Ok(client) => self.advance(client, health, &mut take),
+                Err(error) => result = Err(error),
+            }
+        }
+        if let Err(error) = result {
+            health.fail(format_args!("a connection was not taken: {error}"));
+            self.paused_until = Some(now + PAUSE);
+        }
+    }
+
+    /// Takes a client as far as it will go without waiting, and keeps it if there is more to do.
+    fn advance(
+        &mut self,
+        mut client: Client,
+        health: &mut SourceHealth,
+        take: &mut impl FnMut(Offered, &mut SourceHealth),
+    ) {
+        match &mut client.stage {
+            Stage::Greeting { line, file } => match read_line(&client.stream, line, file) {
+                Ok(None) => self.keep_greeting(client),
+                Ok(Some(line)) => match (Offer::from_line(&line), file.take()) {
+                    (Some(offer), Some(region)) => {
+                        take(Offered { peer: client.peer, offer, region, stream: client.stream }, health);
+                    }
+                    (Some(_), None) => health.fail("a process's shared memory did not arrive"),
+                    (None, _) => match Request::from_line(&line) {
+                        Some(Request::Snapshot(detail)) => self.keep_asking(client, Stage::Asking(detail)),
+                        Some(Request::Change(change)) => self.keep_asking(client, Stage::Changing(change)),
+                        None => {}
+                    },
+                },
+                Err(_) => {}
+            },
+            Stage::Asking(_) | Stage::Changing(_) => self.clients.push(client),
+            Stage::Taking { reply, sent } => {
+                match send(&client.stream, &reply[*sent..], SendFlags::DONTWAIT | SendFlags::NOSIGNAL) {
+                    Ok(count) => *sent += count,
+                    Err(Errno::AGAIN) => {}
+                    Err(_) => return,
+                }
+                if *sent < reply.len() {
+                    self.clients.push(client);
+                }
+            }
+        }
+    }
+
+    /// The places of a user's clients that have not, or have, said what they want.
+    fn clients_of(&self, uid: u32, greeting: bool) -> Vec<usize> {
+        let alike = |other: &Client| other.peer.uid == uid && matches!(other.stage, Stage::Greeting { .. }) == greeting;
+        (0..self.clients.len()).filter(|index| alike(&self.clients[*index])).collect()
+    }
+
+    fn keep_greeting(&mut self, client: Client) {
+        let others = self.clients_of(client.peer.uid, true);
+        if others.len() >= MAX_GREETINGS {
+            self.clients.remove(others[0]);
+        }
+        self.clients.push(client);
+    }
+
+    fn keep_asking(&mut self, client: Client, stage: Stage) {
+        let mounts = |process: &dyn fmt::Display| fs::read_link(format!("/proc/{process}/ns/mnt")).ok();
+        let is_beside_us =
+            || client.peer.pid.and_then(|pid| mounts(&pid)).is_some_and(|its| Some(its) == mounts(&"self"));
+        if self.clients_of(client.peer.uid, false).len() < MAX_REPLIES && (!self.isolated || is_beside_us()) {
+            self.clients.push(Client { stage, ..client });
+        }
+    }
+
+    /// What the client that has waited longest asks for.
+    pub(crate) fn asked(&self) -> Option<Detail> {
+        self.clients
+            .iter()
+            .find_map(|client| if let Stage::Asking(detail) = client.stage { Some(detail) } else { None })
+    }
+
+    pub(crate) fn is_replying(&self) -> bool {
+        self.clients.iter().any(|client| matches!(client.stage, Stage::Taking { .. }))
+    }
+
+    /// Answers those who have asked for `detail`. `reply` gets the user whose processes alone may be shown.
+    pub(crate) fn answer(&mut self, detail: Detail, reply: impl Fn(Option<u32>) -> Vec<u8>) {
+        for client in
+            self.clients.iter_mut().filter(|client| matches!(client.stage, Stage::Asking(asked) if asked == detail))
+        {
+            client.stage = Stage::Taking { reply: reply(client.confined_to(self.access)), sent: 0 };
+        }
+    }
+
+    /// Answers those who want settings changed. `apply` gets the user whose processes alone may be set.
+    pub(crate) fn change(&mut self, mut apply: impl FnMut(&Change, Option<u32>) -> Answer) {
+        for client in &mut self.clients {
+            if let Stage::Changing(change) = &client.stage {
+                let answer = apply(change, client.confined_to(self.access));
+                let reply = serde_json::to_vec(&answer).expect("an answer is plain data");
+                client.stage = Stage::Taking { reply, sent: 0 };
+            }
+        }
+    }
+}
+
+/// Adds what has arrived to `line`, and returns it once it is whole.
+fn read_line(stream: &UnixStream, line: &mut Vec<u8>, file: &mut Option<OwnedFd>) -> io::Result<Option<String>> {
+    let mut buffer = [0; MAX_LINE];
+    loop {
+        if let Some(end) = line.iter().position(|byte| *byte == b'\n') {
+            return Ok(Some(String::from_utf8_lossy(&line[..end]).into_owned()));
+        }
+        if line.len() == MAX_LINE {
+            return Err(ErrorKind::InvalidData.into());
+        }
+        let (count, attached) = match handshake::receive(stream, &mut buffer[line.len()..]) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(None),
+            received => received?,
+        };
+        if count == 0 {
+            return Err(ErrorKind::InvalidData.into());
+        }
+        *file = file.take().or(attached);
+        line.extend(&buffer[line.len()..][..count]);
+    }
+}

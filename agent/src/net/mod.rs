@@ -1,0 +1,4 @@
+//! What the network clients and the server share.
+
+pub mod grpc;
+pub mod tls;

@@ -1,0 +1,267 @@
+//! The loop that joins the sources into one snapshot. Every command that reads the host runs it.
+//!
+//! It is a single-threaded event loop around `poll(2)`. Whatever can block is on another thread, and hands its results over
+//! a channel. The snapshot is changed in place, so a reading allocates nothing in the steady state.
+
+use std::os::fd::BorrowedFd;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use log::debug;
+
+use crate::analysis::health::HealthEvaluator;
+use crate::config::AggregatorConfig;
+use crate::ipc::protocol;
+use crate::ipc::server::Listener;
+use crate::model::control::{Answer, Change};
+use crate::model::snapshot::{AnomalyLog, Detail, FileStatus, SCHEMA, Snapshot, SourceStatus, unix_nanos};
+use crate::os::poll::PollSet;
+use crate::self_test::Runner;
+use crate::sinks::Snapshots;
+use crate::sources::Sources;
+use crate::sources::clock::Clock;
+use crate::sources::health::SourceHealth;
+use crate::sources::processes::Processes;
+use crate::sources::workload::Workloads;
+
+/// The longest that a first snapshot waits for the sources, once NVML has started.
+const SOURCES_TIMEOUT: Duration = Duration::from_secs(3);
+/// The longest that it waits for NVML's start, which takes a second or two for each GPU that nothing keeps awake.
+const NVML_START_TIMEOUT: Duration = Duration::from_secs(20);
+/// The longest that an aggregator stays for clients that are still taking their answer.
+const LINGER_TIMEOUT: Duration = Duration::from_secs(1);
+const WARM_UP_POLL_INTERVAL: Duration = Duration::from_millis(5);
+/// A user who asks without pause gets at most one part in this many of the aggregator's time.
+const ANSWER_SHARE: u32 = 4;
+
+#[derive(Debug)]
+pub struct Aggregator {
+    listener: Option<Listener>,
+    processes: Processes,
+    /// That of the listener and the processes.
+    processes_health: SourceHealth,
+    /// `None` without a listener.
+    self_test: Option<Runner>,
+    workloads: Workloads,
+    sources: Sources,
+    /// `None` for a scope without processes and health.
+    evaluator: Option<HealthEvaluator>,
+    clock: Clock,
+    poll_set: PollSet,
+    woken: bool,
+    next_tick: Instant,
+    /// Clients that ask earlier wait until then.
+    next_answer: Instant,
+    now: Snapshot,
+}
+
+impl Aggregator {
+    /// Without a `listener`, it knows of processes only what NVML says.
+    pub fn start(listener: Option<Listener>, config: &AggregatorConfig) -> Result<Self> {
+        let clock = Clock::new(config.interval);
+        let mut now = Snapshot { schema: SCHEMA, ..Snapshot::default() };
+        Ok(Self {
+            processes: Processes::new(listener.as_ref().and_then(Listener::handover_file), config.most_mapped),
+            processes_health: SourceHealth::up(SourceStatus::PROCESSES),
+            self_test: if listener.is_some() { Some(Runner::new(config)) } else { None },
+            listener,
+            workloads: Workloads::new(config),
+            sources: Sources::start(config, &clock, &mut now).context("cannot start a thread")?,
+            evaluator: if config.scope.judges() { Some(HealthEvaluator::new(config.thresholds.clone())) } else { None },
+            poll_set: PollSet::default(),
+            woken: false,
+            next_tick: clock.first_tick(),
+            next_answer: clock.origin,
+            clock,
+            now,
+        })
+    }
+
+    /// Waits until something happens, one of `wake` is readable or `deadline` has come, and does the work.
+    /// Returns whether it took a new reading of the host, as it does once in each interval.
+    pub fn step(&mut self, deadline: Option<Instant>, wake: &[BorrowedFd<'_>]) -> bool {
+        let mut until = deadline.map_or(self.next_tick, |deadline| deadline.min(self.next_tick));
+        if self.asked().is_some() {
+            until = until.min(self.next_answer);
+        }
+        let ticked = self.collect(until.saturating_duration_since(Instant::now()), wake, true);
+        self.woken = wake.iter().any(|wake| self.poll_set.has(wake));
+        if let Some(detail) = self.asked()
+            && self.next_answer <= Instant::now()
+        {
+            self.answer(detail);
+        }
+        ticked
+    }
+
+    fn asked(&self) -> Option<Detail> {
+        self.listener.as_ref()?.asked()
+    }
+
+    /// Waits for events, and brings the snapshot up to date with them. Returns whether there was a tick.
+    fn collect(&mut self, timeout: Duration, wake: &[BorrowedFd<'_>], may_tick: bool) -> bool {
+        self.poll_set.clear();
+        wake.iter().for_each(|wake| self.poll_set.readable(wake));
+        if let Some(listener) = &self.listener {
+            listener.watch(&mut self.poll_set);
+        }
+        self.processes.watch(&mut self.poll_set);
+        self.poll_set.wait(timeout);
+
+        self.processes.notice(&self.poll_set);
+        if let Some(listener) = &mut self.listener {
+            listener.serve(&self.poll_set, &mut self.processes_health, |offered, health| {
+                self.processes.take(offered, &mut self.workloads, health);
+                // A short job may be gone by the next regular poll.
+                self.sources.gpus.nudge();
+            });
+        }
+        let is_tick = may_tick && self.next_tick <= Instant::now();
+        if is_tick {
+            self.next_tick = self.clock.next_tick();
+        }
+        self.sources.update(is_tick, &mut self.now);
+        self.now.unix_nanos = unix_nanos();
+        if let Some(evaluator) = &mut self.evaluator {
+            evaluator.evaluate(&mut self.now, self.clock.origin.elapsed());
+        }
+        if let Some(self_test) = &mut self.self_test {
+            self.processes.new_gpus(|gpu| self_test.meet(gpu));
+            if let Some(verdicts) = self_test.news() {
+                self.processes.set_verdicts(verdicts);
+            }
+        }
+        self.processes.settle(&mut self.sources.gpus);
+        if let Some(listener) = &mut self.listener {
+            listener.change(|change, only| self.processes.change(change, only));
+        }
+        is_tick
+    }
+
+    /// Starts the self-test now if this host may need it, and not only when a process does.
+    pub fn test_gpus_early(&mut self) {
+        if let Some(self_test) = &mut self.self_test {
+            self_test.start_if_new();
+        }
+    }
+
+    fn answer(&mut self, detail: Detail) {
+        let began = Instant::now();
+        self.read(detail);
+        if let Some(listener) = &mut self.listener {
+            listener.answer(detail, |user| match user {
+                Some(uid) => protocol::encode(&self.now.of_user(uid)),
+                None => protocol::encode(&self.now),
+            });
+        }
+        self.now.processes = Vec::new();
+        self.next_answer = began + began.elapsed() * ANSWER_SHARE;
+    }
+
+    /// Takes offers, and answers nobody, until the aggregator is `age` old and each source has been read.
+    /// One that is stuck is given up on.
+    pub fn warm_up(&mut self, age: Duration) {
+        while self.clock.origin.elapsed() < age.max(self.age_for_sources()) {
+            self.collect(WARM_UP_POLL_INTERVAL, &[], true);
+        }
+    }
+
+    /// The age until which sources that have not answered are waited for.
+    fn age_for_sources(&self) -> Duration {
+        if self.sources.have_answered() {
+            return Duration::ZERO;
+        }
+        self.sources.gpus.started().map_or(NVML_START_TIMEOUT, |at| at - self.clock.origin + SOURCES_TIMEOUT)
+    }
+
+    /// The host as last read, and the processes as they are now. Offers that wait in the socket's queue are taken first.
+    pub fn read(&mut self, detail: Detail) -> &Snapshot {
+        self.sources.ensure_sampled(&mut self.now);
+        if detail > Detail::Host {
+            // The second round notices which of the processes that the first found have already ended.
+            self.collect(Duration::ZERO, &[], false);
+            self.collect(Duration::ZERO, &[], false);
+            self.processes_health.measure(|_| self.processes.report(detail, &mut self.now));
+            self.sources.gpus.unmeasured(&mut self.workloads, &mut self.now.unmeasured_processes);
+        }
+        self.now.sources.clear();
+        if self.evaluator.is_some() {
+            let mut processes = self.processes_health.status();
+            processes.up &= self.listener.is_some();
+            self.now.sources.extend([processes, self.workloads.status()]);
+        }
+        self.sources.report(&mut self.now);
+        &self.now
+    }
+
+    /// A whole reading, to keep.
+    pub fn snapshot(&mut self) -> Snapshot {
+        self.read(Detail::Kernels);
+        let processes = std::mem::take(&mut self.now.processes);
+        Snapshot { processes, ..self.now.clone() }
+    }
+
+    /// Whether one of `wake` was readable in the last [`Self::step`].
+    pub fn was_woken(&self) -> bool {
+        self.woken
+    }
+
+    /// Changes settings, as an operator may.
+    pub fn change(&mut self, change: &Change) -> Answer {
+        self.processes.change(change, None)
+    }
+
+    pub fn set_interval(&mut self, interval: Duration) {
+        self.clock.set_interval(interval);
+        self.next_tick = self.clock.next_tick();
+        self.sources.nudge();
+    }
+
+    /// Ends the rows of kernels that have fallen behind. Call it right after a snapshot was exported.
+    pub fn end_rows(&mut self) {
+        self.processes.end_rows();
+    }
+
+    /// Drops the processes that ended `age` ago or earlier.
+    pub fn forget_ended(&mut self, age: Duration) {
+        self.processes.forget_ended(age);
+    }
+
+    /// Answers those who are waiting, and stops listening. The next agent takes all that was last read as exported.
+    pub fn finish(mut self) {
+        if let Err(error) = self.processes.hand_over() {
+            // The next agent then finds what a killed one leaves.
+            debug!("the handover was not written: {error:#}");
+        }
+        let deadline = Instant::now() + LINGER_TIMEOUT;
+        let is_busy = |listener: &Listener| listener.asked().is_some() || listener.is_replying();
+        while Instant::now() < deadline && self.listener.as_ref().is_some_and(is_busy) {
+            self.step(Some(deadline), &[]);
+        }
+    }
+}
+
+impl Snapshots for Aggregator {
+    fn latest(&self) -> &Snapshot {
+        &self.now
+    }
+
+    fn read(&mut self, detail: Detail) -> &Snapshot {
+        Self::read(self, detail)
+    }
+
+    fn snapshot(&mut self) -> Snapshot {
+        Self::snapshot(self)
+    }
+
+    fn set_anomaly_log(&mut self, log: AnomalyLog) {
+        self.now.anomaly_log = Some(log);
+    }
+
+    fn set_file_status(&mut self, status: FileStatus) {
+        match self.now.files.iter_mut().find(|file| file.name == status.name) {
+            Some(file) => *file = status,
+            None => self.now.files.push(status),
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! Snapshots for whoever shows them: from a running agent if there is one, and otherwise from an
+//! aggregator of its own, which gives way to an agent that starts later.
+
+use std::os::fd::BorrowedFd;
+use std::path::PathBuf;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+
+use super::aggregator::Aggregator;
+use crate::config::AggregatorConfig;
+use crate::ipc::client;
+use crate::ipc::server::{Access, InUse, Listener};
+use crate::model::control::{Answer, Change};
+use crate::model::snapshot::{Detail, Snapshot};
+use crate::os::paths;
+use crate::os::poll::PollSet;
+
+/// The library tries an absent socket four times a second.
+const LISTEN_FOR: Duration = Duration::from_millis(750);
+/// How often to try again while another command is taking or leaving the user's socket.
+const ATTEMPTS: usize = 50;
+const BETWEEN_ATTEMPTS: Duration = Duration::from_millis(100);
+/// How long an embedded aggregator shows a process that has ended.
+const KEEP_ENDED: Duration = Duration::from_secs(120);
+/// Whoever stands in for an agent is held to a limit on resident memory, to which each region adds 64 KiB or more.
+const MAPPED_BY_STAND_IN: usize = 48;
+
+#[derive(Debug)]
+pub struct Feed {
+    host: AggregatorConfig,
+    agent_socket: PathBuf,
+    /// Or why there is no place for one.
+    user_socket: Result<PathBuf>,
+    embedded: Option<Aggregator>,
+    /// Whether to try for the agent's socket, and whether its own aggregator has it.
+    may_be_agent: bool,
+    is_agent: bool,
+    /// The last answer of another aggregator.
+    answer: Snapshot,
+    watch: PollSet,
+}
+
+impl Feed {
+    /// Nothing is read or listened to before the first [`Self::read`].
+    pub fn open(host: AggregatorConfig, agent_socket: PathBuf) -> Self {
+        let (answer, watch) = Default::default();
+        Self {
+            host,
+            agent_socket,
+            user_socket: paths::user_socket(),
+            embedded: None,
+            may_be_agent: false,
+            is_agent: false,
+            answer,
+            watch,
+        }
+    }
+
+    /// Has its own aggregator listen to every user on the agent's socket, if it may. No agent can start then.
+    #[must_use]
+    pub fn standing_in(self) -> Self {
+        Self { may_be_agent: true, host: AggregatorConfig { most_mapped: MAPPED_BY_STAND_IN, ..self.host }, ..self }
+    }
+
+    /// Whether it does so.
+    pub fn is_standing_in(&self) -> bool {
+        self.is_agent
+    }
+
+    /// Whether the last reading came from its own aggregator.
+    pub fn is_embedded(&self) -> bool {
+        self.embedded.is_some()
+    }
+
+    /// Why its own aggregator cannot hear from processes, if so.
+    pub fn socket_error(&self) -> Option<&anyhow::Error> {
+        self.user_socket.as_ref().err().filter(|_| self.is_embedded() && !self.is_agent)
+    }
+
+    /// The first from its own aggregator takes most of a second, in which running processes find it.
+    pub fn read(&mut self, detail: Detail) -> Result<&Snapshot> {
+        let answer = match if self.is_agent { None } else { client::ask(&self.agent_socket, detail)? } {
+            None if self.embedded.is_none() => self.ask_user_or_embed(detail)?,
+            answer => answer,
+        };
+        if let Some(answer) = answer {
+            self.answer = answer;
+            self.embedded.take().into_iter().for_each(Aggregator::finish);
+        }
+        Ok(self.embedded.as_mut().map_or(&self.answer, |aggregator| aggregator.read(detail)))
+    }
+
+    /// Another of the user's commands may be listening already.
+    fn ask_user_or_embed(&mut self, detail: Detail) -> Result<Option<Snapshot>> {
+        if self.may_be_agent
+            && let Ok(listener) = Listener::bind(&self.agent_socket, Access::Everyone { group: None })
+        {
+            self.is_agent = true;
+            return self.embed(Some(listener));
+        }
+        let Ok(socket) = &self.user_socket else { return self.embed(None) };
+        for _ in 0..ATTEMPTS {
+            if let Some(snapshot) = client::ask(socket, detail)? {
+                return Ok(Some(snapshot));
+            }
+            match Listener::bind(socket, Access::Owner) {
+                Err(error) if error.is::<InUse>() => thread::sleep(BETWEEN_ATTEMPTS),
+                bound => return self.embed(Some(bound?)),
+            }
+        }
+        bail!("another warpmeter holds {}, and does not answer", socket.display())
+    }
+
+    fn embed(&mut self, listener: Option<Listener>) -> Result<Option<Snapshot>> {
+        self.embedded.insert(Aggregator::start(listener, &self.host)?).warm_up(LISTEN_FOR);
+        Ok(None)
+    }
+
+    /// Returns when `deadline` has come or one of `wake` is readable. Its own aggregator works only in here.
+    pub fn wait(&mut self, deadline: Instant, wake: &[BorrowedFd<'_>]) {
+        let Some(aggregator) = &mut self.embedded else {
+            self.watch.clear();
+            wake.iter().for_each(|wake| self.watch.readable(wake));
+            return self.watch.wait(deadline.saturating_duration_since(Instant::now()));
+        };
+        aggregator.end_rows();
+        aggregator.forget_ended(KEEP_ENDED);
+        loop {
+            aggregator.step(Some(deadline), wake);
+            if deadline <= Instant::now() || aggregator.was_woken() {
+                return;
+            }
+        }
+    }
+
+    /// Changes settings through the aggregator that the readings come from. `None` if there is none.
+    pub fn change(&mut self, change: &Change) -> Result<Option<Answer>> {
+        match (&mut self.embedded, &self.user_socket) {
+            (Some(aggregator), _) => Ok(Some(aggregator.change(change))),
+            (None, user_socket) => match (client::change(&self.agent_socket, change)?, user_socket) {
+                (None, Ok(socket)) => client::change(socket, change),
+                (answer, _) => Ok(answer),
+            },
+        }
+    }
+
+    /// That of its own aggregator. An agent keeps its own.
+    pub fn set_interval(&mut self, interval: Duration) {
+        self.host.interval = interval;
+        self.embedded.iter_mut().for_each(|aggregator| aggregator.set_interval(interval));
+    }
+
+    /// Answers those who are waiting, and stops listening.
+    pub fn finish(self) {
+        self.embedded.into_iter().for_each(Aggregator::finish);
+    }
+}

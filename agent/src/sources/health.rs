@@ -1,0 +1,80 @@
+//! Counts a source's failures, and times its attempts.
+
+use std::fmt::{Display, Write};
+use std::io::{self, ErrorKind};
+use std::time::Instant;
+
+use crate::model::in_place::keep;
+use crate::model::snapshot::SourceStatus;
+
+#[derive(Debug)]
+pub struct SourceHealth {
+    status: SourceStatus,
+    /// The latest failure. A source that fails the same way each time allocates nothing.
+    message: String,
+    /// The failures at the end of the last attempt.
+    failures_before: u64,
+    last_attempt: Option<Instant>,
+}
+
+impl SourceHealth {
+    pub fn new(name: &str) -> Self {
+        Self {
+            status: SourceStatus { name: name.into(), ..SourceStatus::default() },
+            message: String::new(),
+            failures_before: 0,
+            last_attempt: None,
+        }
+    }
+
+    /// For a source that works on demand, and so is up before anything was asked of it.
+    pub fn up(name: &str) -> Self {
+        let mut health = Self::new(name);
+        health.measure(|_| {});
+        health
+    }
+
+    pub fn fail(&mut self, error: impl Display) {
+        self.status.failures += 1;
+        self.message.clear();
+        let _ = write!(self.message, "{error}");
+    }
+
+    /// Runs one attempt. The source is up afterwards if nothing has failed since the end of the attempt before.
+    pub fn measure<T>(&mut self, attempt: impl FnOnce(&mut Self) -> T) -> T {
+        let began = Instant::now();
+        let result = attempt(self);
+        self.status.duration_seconds = Some(began.elapsed().as_secs_f64());
+        self.last_attempt = Some(began);
+        self.status.up = self.status.failures == self.failures_before;
+        self.failures_before = self.status.failures;
+        if !self.status.up {
+            keep(&mut self.status.last_error, Some(&self.message));
+        }
+        result
+    }
+
+    /// The value of a file that must exist.
+    pub fn needed<T>(&mut self, what: impl Display, result: io::Result<T>) -> Option<T> {
+        // An error of the system allocates when it is displayed, and its kind does not.
+        result.map_err(|error| self.fail(format_args!("{what}: {}", error.kind()))).ok()
+    }
+
+    /// The value of a file that a host may lack.
+    pub fn optional<T>(&mut self, what: impl Display, result: io::Result<T>) -> Option<T> {
+        let is_absent = |error: &io::Error| {
+            matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::Unsupported)
+                || matches!(error.raw_os_error(), Some(libc::EOPNOTSUPP | libc::ENODATA | libc::EINVAL))
+        };
+        if result.as_ref().is_err_and(is_absent) { None } else { self.needed(what, result) }
+    }
+
+    /// With the time since its last attempt, for a source that is read on the aggregator's thread.
+    pub fn status_with_age(&self) -> SourceStatus {
+        SourceStatus { age_seconds: self.last_attempt.map(|at| at.elapsed().as_secs_f64()), ..self.status() }
+    }
+
+    pub fn status(&self) -> SourceStatus {
+        self.status.clone()
+    }
+}
