@@ -14,7 +14,7 @@ use super::self_test::on_gpu;
 use crate::receiver::Receiver;
 use crate::support::*;
 
-pub const KERNELS: &str = "agent/src/bin/warpmeter/kernels.ptx";
+pub const KERNELS: &str = "agent/src/cuda/kernels.ptx";
 
 static CUBIN: LazyLock<PathBuf> = LazyLock::new(|| {
     let mut ptxas = Command::new(cuda().join("bin/ptxas"));

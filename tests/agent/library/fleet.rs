@@ -239,6 +239,6 @@ fn a_busy_host_has_the_series_that_the_docs_size_a_fleet_by() {
         requests.iter().for_each(|request| std::io::Write::write_all(&mut packed, &request.body).unwrap());
         let bytes: usize = requests.iter().map(|request| request.body.len()).sum();
         println!("without {without:?}: {series} series, {bytes} bytes, {} with gzip", packed.finish().unwrap().len());
-        assert_has(&page, &format!("| {} |", warpmeter::figures::grouped(series as u64)));
+        assert_has(&page, &format!("| {} |", warpmeter::format::numbers::grouped(series as u64)));
     }
 }
