@@ -1,37 +1,18 @@
-//! Reads and writes the fields of a 64-bit, little-endian ELF file. The names are those of elf.h.
+//! Finds the structures of a 64-bit, little-endian ELF file, to be edited in place. `object` defines them.
 
 use std::ffi::CStr;
 use std::ops::Range;
 
-/// An offset in a structure, and a width.
-pub type Field = (usize, usize);
+use object::elf::{self, DynamicTag, SectionType};
+use object::read::elf::FileHeader;
+use object::{LittleEndian, Pod, pod};
 
-const E_SHOFF: Field = (40, 8);
-const E_SHNUM: Field = (60, 2);
+pub const LE: LittleEndian = LittleEndian;
 
-const SECTION_BYTES: usize = 64;
-const SH_TYPE: Field = (4, 4);
-const SH_OFFSET: Field = (24, 8);
-const SH_SIZE: Field = (32, 8);
-const SH_LINK: Field = (40, 4);
-pub const SH_INFO: Field = (44, 4);
-pub const SHT_DYNAMIC: usize = 6;
-const SHT_DYNSYM: usize = 11;
-pub const SHT_GNU_VERNEED: usize = 0x6FFF_FFFE;
-const SHT_GNU_VERSYM: usize = 0x6FFF_FFFF;
-
-const SYMBOL_BYTES: usize = 24;
-const ST_NAME: Field = (0, 4);
-/// The symbol's type, with its binding in the upper four bits.
-pub const ST_INFO: Field = (4, 1);
-const ST_SHNDX: Field = (6, 2);
-pub const ST_SIZE: Field = (16, 8);
-pub const STB_WEAK: usize = 2;
-pub const VERSYM: Field = (0, 2);
-
-pub const DYNAMIC_ENTRY_BYTES: usize = 16;
-pub const D_TAG: Field = (0, 8);
-pub const D_VAL: Field = (8, 8);
+pub type Dyn = elf::Dyn64<LittleEndian>;
+pub type SectionHeader = elf::SectionHeader64<LittleEndian>;
+pub type Sym = elf::Sym64<LittleEndian>;
+pub type Versym = elf::Versym<LittleEndian>;
 
 pub struct Elf(pub Vec<u8>);
 
@@ -43,7 +24,7 @@ pub struct Section {
     pub names: usize,
 }
 
-/// A dynamic symbol, by the offsets in the file of its entry, its version's index and its name.
+/// A dynamic symbol, by the offsets in the file of its [`Sym`], its [`Versym`] and its name.
 pub struct Symbol {
     pub entry: usize,
     pub version: usize,
@@ -52,41 +33,46 @@ pub struct Symbol {
 }
 
 impl Elf {
-    pub fn read(&self, structure: usize, (offset, width): Field) -> usize {
-        self.0[structure + offset..][..width].iter().rfold(0, |value, byte| value << 8 | usize::from(*byte))
+    pub fn get<T: Pod>(&self, at: usize) -> &T {
+        pod::from_bytes(&self.0[at..]).expect("the structure is inside the file").0
     }
 
-    pub fn write(&mut self, structure: usize, (offset, width): Field, value: usize) {
-        self.0[structure + offset..][..width].copy_from_slice(&(value as u64).to_le_bytes()[..width]);
+    pub fn get_mut<T: Pod>(&mut self, at: usize) -> &mut T {
+        pod::from_bytes_mut(&mut self.0[at..]).expect("the structure is inside the file").0
     }
 
     pub fn text(&self, at: usize) -> &str {
         CStr::from_bytes_until_nul(&self.0[at..]).expect("a name ends").to_str().expect("a name is text")
     }
 
-    pub fn section(&self, kind: usize) -> Section {
-        let headers = || (self.read(0, E_SHOFF)..).step_by(SECTION_BYTES).take(self.read(0, E_SHNUM));
-        let header = headers().find(|it| self.read(*it, SH_TYPE) == kind).expect("it is dynamic");
-        let linked = headers().nth(self.read(header, SH_LINK)).expect("it links to a section");
-        let start = self.read(header, SH_OFFSET);
-        Section { header, bytes: start..start + self.read(header, SH_SIZE), names: self.read(linked, SH_OFFSET) }
+    pub fn section(&self, kind: SectionType) -> Section {
+        let file = elf::FileHeader64::<LittleEndian>::parse(&*self.0).expect("the library is a 64-bit ELF file");
+        let headers = file.section_headers(LE, &*self.0).expect("the library has sections");
+        let index = headers.iter().position(|it| it.sh_type.get(LE) == kind).expect("the library is dynamic");
+        let header = &headers[index];
+        let start = header.sh_offset.get(LE) as usize;
+        Section {
+            header: file.e_shoff.get(LE) as usize + index * size_of::<SectionHeader>(),
+            bytes: start..start + header.sh_size.get(LE) as usize,
+            names: headers[header.sh_link.get(LE) as usize].sh_offset.get(LE) as usize,
+        }
     }
 
     /// The offsets of the dynamic section's entries with this tag.
-    pub fn dynamic_entries(&self, tag: usize) -> Vec<usize> {
-        let entries = self.section(SHT_DYNAMIC).bytes.step_by(DYNAMIC_ENTRY_BYTES);
-        entries.filter(|entry| self.read(*entry, D_TAG) == tag).collect()
+    pub fn dynamic_entries(&self, tag: DynamicTag) -> Vec<usize> {
+        let entries = self.section(elf::SHT_DYNAMIC).bytes.step_by(size_of::<Dyn>());
+        entries.filter(|entry| self.get::<Dyn>(*entry).d_tag.get(LE) == tag).collect()
     }
 
     pub fn symbols(&self) -> Vec<Symbol> {
-        let (symbols, versions) = (self.section(SHT_DYNSYM), self.section(SHT_GNU_VERSYM));
-        let symbol = |(entry, version)| Symbol {
-            entry,
-            version,
-            name: symbols.names + self.read(entry, ST_NAME),
-            is_import: self.read(entry, ST_SHNDX) == 0,
+        let symbols = self.section(elf::SHT_DYNSYM);
+        let versions = self.section(elf::SHT_GNU_VERSYM).bytes.step_by(size_of::<Versym>());
+        let symbol = |(entry, version)| {
+            let Sym { st_name, st_shndx, .. } = self.get(entry);
+            let name = symbols.names + st_name.get(LE) as usize;
+            Symbol { entry, version, name, is_import: st_shndx.get(LE) == elf::SHN_UNDEF }
         };
         // The first entry is no symbol.
-        symbols.bytes.clone().step_by(SYMBOL_BYTES).zip(versions.bytes.step_by(VERSYM.1)).skip(1).map(symbol).collect()
+        symbols.bytes.clone().step_by(size_of::<Sym>()).zip(versions).skip(1).map(symbol).collect()
     }
 }

@@ -1,23 +1,17 @@
 //! Lets glibc 2.17 and later load the library, whichever glibc it was linked against.
 
-use super::elf::{D_VAL, Elf, Field, SH_INFO, SHT_GNU_VERNEED, VERSYM};
+use object::elf::{self, DT_RELR, DT_VERNEEDNUM, DynamicTag, SHT_GNU_VERNEED, VER_NDX_GLOBAL};
+use object::{LittleEndian, Pod};
+
+use super::elf::{Dyn, Elf, LE, SectionHeader, Versym};
 
 const OLDEST_SUPPORTED: [u32; 2] = [2, 17];
+const DT_X86_64_PLT: DynamicTag = DynamicTag(0x7000_0000);
 
-const DT_RELR: usize = 36;
-const DT_X86_64_PLT: usize = 0x7000_0000;
-const DT_VERNEEDNUM: usize = 0x6FFF_FFFF;
-/// The version's index of a symbol that has none.
-const VER_NDX_GLOBAL: usize = 1;
-
-/// The size of an `Elf64_Verneed`, which names a file, and of an `Elf64_Vernaux`, which names one of its versions.
-const RECORD_BYTES: usize = 16;
-const VN_CNT: Field = (2, 2);
-const VN_AUX: Field = (8, 4);
-const VNA_OTHER: Field = (6, 2);
-const VNA_NAME: Field = (8, 4);
-/// In both: the distance to the next record of its list, or zero.
-const NEXT: Field = (12, 4);
+/// Names a file that the library needs, and heads the list of the versions that it needs of it.
+type Verneed = elf::Verneed<LittleEndian>;
+/// Names one of those versions.
+type Vernaux = elf::Vernaux<LittleEndian>;
 
 /// An old loader would pass over these entries and relocate the library wrongly. inject/build.rs turns them off.
 pub fn refuse_new_features(library: &Elf) {
@@ -30,53 +24,58 @@ pub fn refuse_new_features(library: &Elf) {
 /// Takes the version off each import that has a newer one. It then binds to whichever version glibc has, the oldest
 /// first. Most such symbols got their new version only by moving from libpthread or libdl into libc.
 pub fn drop_new_versions(library: &mut Elf) {
-    let (before, section) = (Elf(library.0.clone()), library.section(SHT_GNU_VERNEED));
-    let is_new = |version: &usize| is_too_new(before.text(section.names + before.read(*version, VNA_NAME)));
+    let section = library.section(SHT_GNU_VERNEED);
+    let is_new = |version: &Vernaux| is_too_new(library.text(section.names + version.vna_name.get(LE) as usize));
     let (mut kept, mut dropped) = (Vec::new(), Vec::new());
-    for file in list(&before, section.bytes.start) {
-        let (new, old): (Vec<_>, Vec<_>) =
-            list(&before, file + before.read(file, VN_AUX)).into_iter().partition(is_new);
-        dropped.extend(new.iter().map(|version| before.read(*version, VNA_OTHER)));
+    for (at, file) in list(library, section.bytes.start, |file: &Verneed| file.vn_next.get(LE)) {
+        let versions = list(library, at + file.vn_aux.get(LE) as usize, |version: &Vernaux| version.vna_next.get(LE));
+        let (new, old): (Vec<_>, Vec<_>) = versions.into_iter().map(|(_, version)| version).partition(is_new);
+        dropped.extend(new.iter().map(|version| version.vna_other.get(LE)));
         if !old.is_empty() {
             kept.push((file, old));
         }
     }
 
     for symbol in library.symbols() {
-        if dropped.contains(&library.read(symbol.version, VERSYM)) {
-            library.write(symbol.version, VERSYM, VER_NDX_GLOBAL);
+        let version = &mut library.get_mut::<Versym>(symbol.version).0;
+        if dropped.contains(&version.get(LE).index()) {
+            version.set(LE, VER_NDX_GLOBAL.into());
         }
     }
 
-    // The section is written again, with each file followed by its versions.
-    let mut end = section.bytes.start;
-    let mut append = |library: &mut Elf, record: usize, next: usize| {
-        library.0[end..][..RECORD_BYTES].copy_from_slice(&before.0[record..][..RECORD_BYTES]);
-        library.write(end, NEXT, next * RECORD_BYTES);
-        end += RECORD_BYTES;
-        end - RECORD_BYTES
-    };
-    for (index, (file, versions)) in kept.iter().enumerate() {
-        let file = append(library, *file, if index + 1 < kept.len() { 1 + versions.len() } else { 0 });
-        library.write(file, VN_CNT, versions.len());
-        library.write(file, VN_AUX, RECORD_BYTES);
-        for (index, version) in versions.iter().enumerate() {
-            append(library, *version, usize::from(index + 1 < versions.len()));
-        }
-    }
-    library.write(section.header, SH_INFO, kept.len());
+    write_needs(library, section.bytes.start, &kept);
+    library.get_mut::<SectionHeader>(section.header).sh_info.set(LE, kept.len() as u32);
     for entry in library.dynamic_entries(DT_VERNEEDNUM) {
-        library.write(entry, D_VAL, kept.len());
+        library.get_mut::<Dyn>(entry).d_val.set(LE, kept.len() as u64);
     }
 }
 
-/// The offsets of the records of a list.
-fn list(library: &Elf, first: usize) -> Vec<usize> {
-    let next = |record: &usize| match library.read(*record, NEXT) {
+/// The records of a linked list, each with its offset. `next` gives the distance to the next one, or zero at the end.
+fn list<T: Pod>(library: &Elf, first: usize, next: fn(&T) -> u32) -> Vec<(usize, T)> {
+    let following = |at: &usize| match next(library.get(*at)) {
         0 => None,
-        distance => Some(record + distance),
+        distance => Some(at + distance as usize),
     };
-    std::iter::successors(Some(first), next).collect()
+    std::iter::successors(Some(first), following).map(|at| (at, *library.get(at))).collect()
+}
+
+/// Writes the section again, with each file followed by its versions.
+fn write_needs(library: &mut Elf, mut at: usize, files: &[(Verneed, Vec<Vernaux>)]) {
+    for (index, (file, versions)) in files.iter().enumerate() {
+        let bytes = size_of::<Verneed>() + size_of_val(&versions[..]);
+        let record: &mut Verneed = library.get_mut(at);
+        *record = *file;
+        record.vn_cnt.set(LE, versions.len() as u16);
+        record.vn_aux.set(LE, size_of::<Verneed>() as u32);
+        record.vn_next.set(LE, if index + 1 < files.len() { bytes as u32 } else { 0 });
+        at += size_of::<Verneed>();
+        for (index, version) in versions.iter().enumerate() {
+            let record: &mut Vernaux = library.get_mut(at);
+            *record = *version;
+            record.vna_next.set(LE, if index + 1 < versions.len() { size_of::<Vernaux>() as u32 } else { 0 });
+            at += size_of::<Vernaux>();
+        }
+    }
 }
 
 /// A name without a number, such as `GLIBC_ABI_GNU2_TLS`, is newer than any that is supported.

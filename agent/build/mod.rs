@@ -7,24 +7,28 @@ mod elf;
 mod glibc;
 mod musl;
 
+use object::elf::STB_WEAK;
+
+use self::elf::{Elf, LE, Sym};
+
 pub fn make_portable(library: Vec<u8>) -> Vec<u8> {
-    let mut library = elf::Elf(library);
+    let mut library = Elf(library);
     glibc::refuse_new_features(&library);
     glibc::drop_new_versions(&mut library);
     weaken_imports(&mut library);
-    musl::forget_the_loader(&mut library);
+    musl::drop_loader_dependency(&mut library);
     musl::hide_exports(&mut library);
     library.0
 }
 
 /// Makes every import weak, so that libc may lack it. One that was not weak gets a size of 1, which loaders ignore.
-/// By that mark inject/src/system/loader/linkage.rs knows which ones the library cannot work without.
-fn weaken_imports(library: &mut elf::Elf) {
+/// By that mark the library knows, when it is loaded, which ones it cannot work without.
+fn weaken_imports(library: &mut Elf) {
     for symbol in library.symbols() {
-        let info = library.read(symbol.entry, elf::ST_INFO);
         if symbol.is_import {
-            library.write(symbol.entry, elf::ST_SIZE, usize::from(info >> 4 != elf::STB_WEAK));
-            library.write(symbol.entry, elf::ST_INFO, info & 0xF | elf::STB_WEAK << 4);
+            let entry: &mut Sym = library.get_mut(symbol.entry);
+            entry.st_size.set(LE, u64::from(entry.st_bind() != STB_WEAK));
+            entry.set_st_info(STB_WEAK, entry.st_type());
         }
     }
 }

@@ -1,16 +1,17 @@
 //! Lets musl load the library, and find nothing in it but `dlsym`. glibc binds it as it would have before.
 
-use super::elf::{D_VAL, DYNAMIC_ENTRY_BYTES, Elf, SHT_DYNAMIC, VERSYM};
+use object::elf::{DT_NEEDED, SHT_DYNAMIC, VERSYM_HIDDEN};
 
-const DT_NEEDED: usize = 1;
-const VERSYM_HIDDEN: usize = 0x8000;
+use super::elf::{Dyn, Elf, LE, Versym};
 
-/// musl takes glibc's other libraries for itself, but not its loader. glibc has that in any case.
-pub fn forget_the_loader(library: &mut Elf) {
+/// Removes the `DT_NEEDED` entry for glibc's loader. musl resolves the names of glibc's other libraries to itself, but
+/// would fail on that one. Under glibc the loader is always there.
+pub fn drop_loader_dependency(library: &mut Elf) {
     let dynamic = library.section(SHT_DYNAMIC);
-    let is_loader = |entry: &usize| library.text(dynamic.names + library.read(*entry, D_VAL)).starts_with("ld-linux");
+    let name = |entry: usize| library.text(dynamic.names + library.get::<Dyn>(entry).d_val.get(LE) as usize);
+    let is_loader = |entry: &usize| name(*entry).starts_with("ld-linux");
     if let Some(entry) = library.dynamic_entries(DT_NEEDED).into_iter().find(is_loader) {
-        library.0.copy_within(entry + DYNAMIC_ENTRY_BYTES..dynamic.bytes.end, entry);
+        library.0.copy_within(entry + size_of::<Dyn>()..dynamic.bytes.end, entry);
     }
 }
 
@@ -19,7 +20,8 @@ pub fn forget_the_loader(library: &mut Elf) {
 pub fn hide_exports(library: &mut Elf) {
     for symbol in library.symbols() {
         if !symbol.is_import && library.text(symbol.name) != "dlsym" {
-            library.write(symbol.version, VERSYM, library.read(symbol.version, VERSYM) | VERSYM_HIDDEN);
+            let version = &mut library.get_mut::<Versym>(symbol.version).0;
+            version.set(LE, version.get(LE) | VERSYM_HIDDEN);
         }
     }
 }

@@ -7,6 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use object::elf::ELFMAG;
 use rustix::fs::{StatVfsMountFlags, statvfs};
 use tempfile::NamedTempFile;
 
@@ -85,10 +86,10 @@ fn write(folder: &Path, path: &Path, bytes: &[u8]) -> Result<()> {
 pub fn check_copy(path: &Path) -> Result<PathBuf> {
     let path = path::absolute(path)?;
     let mut magic = Vec::new();
-    File::open(&path).and_then(|file| file.take(4).read_to_end(&mut magic)).with_context(|| {
+    File::open(&path).and_then(|file| file.take(ELFMAG.len() as u64).read_to_end(&mut magic)).with_context(|| {
         format!("cannot read {}, which should be a copy of the library that `warpmeter env` names", path.display())
     })?;
-    ensure!(magic == b"\x7fELF", "{} is not a shared library", path.display());
+    ensure!(magic == ELFMAG, "{} is not a shared library", path.display());
     check_loadable(&path)?;
     Ok(path)
 }
