@@ -14,7 +14,7 @@ use super::program::{KNOWN, LAUNCHES};
 use crate::analysis::report::file;
 use crate::cuda::Gpu;
 use crate::format::numbers::{duration, grouped, percent};
-use crate::model::ratios::ratio;
+use crate::model::ratios::CounterRatios;
 use crate::model::snapshot::Kernel;
 use crate::os::paths;
 
@@ -189,12 +189,10 @@ fn counts(Kernel { totals, .. }: &Kernel, [sectors, ideal]: [u64; 2], splits: Sp
 fn known_counts(kernel: &Kernel) -> Result<String> {
     const SECTORS: [u64; 2] = [32 + 4, 4 + 4];
     counts(kernel, SECTORS, Splits::Exactly(1))?;
-    let [instructions, threads] =
-        [kernel.totals.counts[Counter::WarpInstructions], kernel.totals.counts[Counter::ThreadInstructions]]
-            .map(|it| it.unwrap_or(0) as f64);
+    let instructions = kernel.totals.count(Counter::WarpInstructions).unwrap_or(0.0);
     // A round is four instructions of PTX, and all but one are run by half of the lanes.
-    let (each, lanes) =
-        (instructions / (WARPS * u64::from(ROUNDS)) as f64, ratio(threads, instructions).unwrap_or(0.0));
+    let each = instructions / (WARPS * u64::from(ROUNDS)) as f64;
+    let lanes = kernel.totals.active_lanes().unwrap_or(0.0);
     ensure!((2.0..=8.0).contains(&each), "it counted {each:.1} instructions for a round of about 4");
     ensure!((16.0..=17.0).contains(&lanes), "it counted {lanes:.1} active lanes, and there are about 16");
     let [sectors, ideal, splits] = [SECTORS[0], SECTORS[1], 1].map(|each| grouped(each * WARPS));

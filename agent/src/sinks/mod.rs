@@ -15,6 +15,7 @@ pub mod record;
 mod rotation;
 pub mod scrapes;
 pub mod spool;
+pub mod summary;
 pub mod text;
 
 use std::fmt::Debug;

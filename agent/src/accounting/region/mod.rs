@@ -17,7 +17,7 @@ use super::accumulator::Accumulator;
 use super::estimate::{Estimate, ShapeSamples};
 use crate::format::names;
 use crate::model::cumulative::{KernelRow, Sums};
-use crate::model::snapshot::{Device, Text};
+use crate::model::snapshot::{Device, KernelOrigin, Text};
 
 /// The most characters kept of a process's name, and of a reason.
 const MAX_PHRASE: usize = 256;
@@ -215,13 +215,8 @@ impl KernelCopy {
         }
     }
 
-    fn origin(&self) -> &'static str {
-        match self.record.origin {
-            Origin::Program => "program",
-            Origin::Nvidia => "nvidia",
-            Origin::Communication => "communication",
-            Origin::Graph => "graph",
-        }
+    fn origin(&self) -> KernelOrigin {
+        self.record.origin.into()
     }
 
     /// Sorts the heaviest first.

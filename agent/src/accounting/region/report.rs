@@ -1,11 +1,11 @@
 //! A region's revised totals, for reports.
 
-use warpmeter_proto::{Counter, Exact, Limiter, Origin};
+use warpmeter_proto::{Counter, Exact, Origin};
 
 use super::{DeviceCopy, KernelCopy, Region};
 use crate::accounting::estimate::{self, Estimate, ShapeSamples};
 use crate::model::ratios::{self, CounterRatios};
-use crate::model::snapshot::{Detail, DeviceUse, Kernel, KernelShape, Process, Text, adds_launches, seconds};
+use crate::model::snapshot::{Detail, DeviceUse, Kernel, KernelShape, Process, Text, seconds};
 
 impl Region {
     /// The process's figures. `usage` says what it holds on a device.
@@ -32,7 +32,7 @@ impl Region {
         let kernel = |k: &KernelCopy| Some(k.report(&devices[k.record.device].as_ref()?.device, self.process.exact));
         Process {
             name: self.name.to_string(),
-            exact: self.process.exact.map(|exact| exact.to_string()),
+            exact: self.process.exact.map(Into::into),
             wall_seconds,
             instructions_per_second: totals.per_second(Counter::WarpInstructions, wall_seconds),
             coverage: ratios::coverage(nanos(covered), nanos(all), timed.launches as f64, totals.launches as f64)
@@ -58,7 +58,7 @@ impl KernelCopy {
     /// What it adds to its process.
     fn part(&self) -> Estimate {
         let mut part = self.estimate;
-        if !adds_launches(self.origin()) {
+        if !self.origin().adds_launches() {
             part.launches = 0;
         }
         part
@@ -77,13 +77,13 @@ impl KernelCopy {
             symbol: self.record.symbol.clone(),
             name: self.name.clone(),
             device: device.to_owned(),
-            origin: self.origin().to_owned(),
+            origin: self.origin(),
             samples: if exact == Some(Exact::Timing) { timed_launches } else { counted_launches },
             counted_launches,
             timed_launches,
             totals: self.estimate.totals(),
             theoretical_occupancy,
-            occupancy_limiter: limiter.map(limiter_name),
+            occupancy_limiter: limiter.map(Into::into),
             not_counted: (counted_launches == 0).then(|| self.reason.as_deref().unwrap_or(likely_reason).to_owned()),
             shapes: self.shapes.iter().zip(Estimate::of_each(&self.shapes)).map(shape).collect(),
         }
@@ -96,16 +96,6 @@ fn shape((observed, estimate): (&ShapeSamples, Estimate)) -> KernelShape {
         threads: observed.shape.threads,
         totals: estimate.totals(),
         theoretical_occupancy: observed.shape.theoretical_occupancy,
-        occupancy_limiter: observed.shape.limiter.map(limiter_name),
+        occupancy_limiter: observed.shape.limiter.map(Into::into),
     }
-}
-
-fn limiter_name(limiter: Limiter) -> String {
-    let name = match limiter {
-        Limiter::Warps => "warps",
-        Limiter::Registers => "registers",
-        Limiter::SharedMemory => "shared_memory",
-        Limiter::Blocks => "blocks",
-    };
-    name.to_owned()
 }

@@ -8,7 +8,7 @@ use crate::accounting::handover::Booked;
 use crate::format::names;
 use crate::model::cumulative::{DeviceCounters, HOST_ROWS, KernelRow, MAX_ROWS, Sum, Sums, TOP_KERNELS, kernel_id};
 use crate::model::labels::MAX_VALUE;
-use crate::model::snapshot::{DeviceUse, Text, adds_launches, unix_nanos};
+use crate::model::snapshot::{DeviceUse, Text, unix_nanos};
 
 /// How the host's rows are shared out.
 #[derive(Debug)]
@@ -145,7 +145,7 @@ impl KernelCopy {
             if std::mem::take(&mut self.unbooked) { self.book.advance(&self.shapes) } else { Sums::default() };
         if self.record.origin == Origin::Communication {
             added[Sum::CommunicationTime] = added[Sum::Time];
-        } else if !adds_launches(self.origin()) {
+        } else if !self.origin().adds_launches() {
             (added[Sum::Launches], added[Sum::LaunchesWithTime]) = (Some(0.0), None);
         }
         added

@@ -5,7 +5,7 @@ use warpmeter_proto::Counter;
 use super::{Finding, Kind, Subject};
 use crate::format::numbers::{counted, duration, metric, whole_percent};
 use crate::model::ratios::{CounterRatios, ratio, share};
-use crate::model::snapshot::{Kernel, KernelShape, Process, Snapshot};
+use crate::model::snapshot::{Kernel, KernelOrigin, KernelShape, OccupancyLimiter, Process, Snapshot};
 
 /// A finding puts at least this share of its process's GPU time at stake, and this many seconds.
 const LEAST_SHARE: f64 = 0.15;
@@ -38,7 +38,10 @@ pub fn examine(snapshot: &Snapshot, process: &Process, kernel: &Kernel) -> Optio
     let whole = process.totals.gpu_time_seconds?;
     let least = LEAST_SECONDS.max(LEAST_SHARE * whole);
     // A lone timed launch may have waited for its code to load. Communication uses few SMs on purpose.
-    if kernel.totals.gpu_time_seconds? < least || kernel.timed_launches < 2 || kernel.origin == "communication" {
+    if kernel.totals.gpu_time_seconds? < least
+        || kernel.timed_launches < 2
+        || kernel.origin == KernelOrigin::Communication
+    {
         return None;
     }
     let device = snapshot.devices.iter().find(|device| *device.uuid == *kernel.device);
@@ -123,18 +126,18 @@ fn low_occupancy(case: &Case<'_>) -> Option<Fault> {
     // About a fifth of what a Hopper SM can issue, and of its share of the memory's bandwidth.
     const BUSY_INSTRUCTIONS: f64 = 1.5e9;
     const BUSY_BYTES: f64 = 7e9;
-    let (most, title, suggestion) = match case.shape.occupancy_limiter.as_deref()? {
-        "registers" => (
+    let (most, title, suggestion) = match case.shape.occupancy_limiter.as_ref()? {
+        OccupancyLimiter::Registers => (
             0.34,
             "Occupancy limited by registers",
             "Cap registers with __launch_bounds__ or -maxrregcount, unroll less, or split the kernel.",
         ),
-        "shared_memory" => (
+        OccupancyLimiter::SharedMemory => (
             0.34,
             "Occupancy limited by shared memory",
             "Ask for less shared memory for each block, or share it among more threads.",
         ),
-        "blocks" => (0.5, "Occupancy limited by block size", "Use blocks of 128 or 256 threads."),
+        OccupancyLimiter::Blocks => (0.5, "Occupancy limited by block size", "Use blocks of 128 or 256 threads."),
         _ => return None,
     };
     let (totals, allowed) = (&case.shape.totals, case.shape.theoretical_occupancy?);

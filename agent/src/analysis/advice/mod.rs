@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 pub use self::process::IDLE_SECONDS;
 use crate::format::names::{cut, short};
 use crate::format::numbers::{duration, whole_percent};
-use crate::model::snapshot::{Process, Snapshot, Text};
+use crate::model::snapshot::{Kernel, Process, Snapshot, Text};
 
 /// The findings that a report prints. Its JSON has them all.
 pub const SHOWN: usize = 5;
@@ -34,8 +34,17 @@ pub enum Kind {
 impl Kind {
     /// Its name in a narrow column.
     pub fn tag(self) -> &'static str {
-        ["scattered", "occupancy", "small grid", "divergent", "launches", "comms", "starved", "throttled", "idle"]
-            [self as usize]
+        match self {
+            Self::ScatteredAccess => "scattered",
+            Self::LowOccupancy => "occupancy",
+            Self::SmallGrid => "small grid",
+            Self::Divergence => "divergent",
+            Self::LaunchBound => "launches",
+            Self::Communication => "comms",
+            Self::Starved => "starved",
+            Self::Throttled => "throttled",
+            Self::IdleMemory => "idle",
+        }
     }
 }
 
@@ -76,6 +85,12 @@ impl Subject {
 }
 
 impl Finding {
+    pub fn is_about(&self, process: &Process, kernel: &Kernel) -> bool {
+        self.subject.instance == Some(process.instance)
+            && self.subject.symbol.as_ref() == Some(&kernel.symbol)
+            && self.subject.device.as_deref() == Some(&kernel.device)
+    }
+
     /// What is wrong, and where. It holds users' text.
     pub fn headline(&self) -> String {
         let Subject { pid, process, kernel, .. } = &self.subject;

@@ -9,8 +9,8 @@ use crate::accounting::hw_counters::{self, Period};
 use crate::analysis::advice;
 use crate::model::ratios::{self, CounterRatios, WeightedMean, ratio, share};
 use crate::model::snapshot::{
-    Device, DeviceUse, HardwareCounters, Kernel, KernelShape, Pressure, Process, Reading, Snapshot, adds_launches,
-    seconds,
+    Device, DeviceUse, ExactMode, HardwareCounters, Kernel, KernelOrigin, KernelShape, Pressure, Process, Reading,
+    Snapshot, seconds,
 };
 use crate::model::totals::Totals;
 
@@ -175,8 +175,8 @@ fn process_since(before: &Process, now: &Process) -> Process {
 
     let add = |keep: fn(&Kernel) -> bool| Totals::sum(kernels.iter().filter(|it| keep(it)).map(|it| &it.totals));
     let time = |totals: &Totals| totals.gpu_time_seconds.unwrap_or(0.0);
-    let mut totals = Totals { launches: add(|it| adds_launches(&it.origin)).launches, ..add(|_| true) };
-    let timed = add(|it| adds_launches(&it.origin) && it.totals.gpu_time_seconds.is_some()).launches;
+    let mut totals = Totals { launches: add(|it| it.origin.adds_launches()).launches, ..add(|_| true) };
+    let timed = add(|it| it.origin.adds_launches() && it.totals.gpu_time_seconds.is_some()).launches;
     let unlisted_launches = now.unlisted_launches.saturating_sub(before.unlisted_launches);
     let opaque_graph_launches = now.opaque_graph_launches.saturating_sub(before.opaque_graph_launches);
     totals.launches = totals.launches.saturating_add(unlisted_launches);
@@ -197,8 +197,10 @@ fn process_since(before: &Process, now: &Process) -> Process {
         exact: now.exact.clone(),
         devices: now.devices.clone(),
         instructions_per_second: totals.per_second(Counter::WarpInstructions, wall_seconds),
-        coverage: coverage.filter(|_| opaque_graph_launches == 0 && now.exact.as_deref() != Some("timing")),
-        communication_seconds: now.communication_seconds.map(|_| time(&add(|it| it.origin == "communication"))),
+        coverage: coverage.filter(|_| opaque_graph_launches == 0 && now.exact != Some(ExactMode::Timing)),
+        communication_seconds: now
+            .communication_seconds
+            .map(|_| time(&add(|it| it.origin == KernelOrigin::Communication))),
         overhead: now.overhead.and(share((cost(now) - cost(before)).max(0.0), wall_seconds)),
         launches_without_time: totals.launches.saturating_sub(timed),
         hardware_counters: counters_since(before, now, &kernels, wall_seconds),

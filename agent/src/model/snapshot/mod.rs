@@ -6,6 +6,7 @@
 mod device;
 mod health;
 mod hw_counters;
+mod kinds;
 mod machine;
 mod process;
 
@@ -17,6 +18,7 @@ use serde::{Deserialize, Serialize};
 pub use self::device::*;
 pub use self::health::*;
 pub use self::hw_counters::*;
+pub use self::kinds::*;
 pub use self::machine::*;
 pub use self::process::*;
 use super::cumulative::ProcessCounters;

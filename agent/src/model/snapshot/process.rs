@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{DeviceWindows, HardwareCounters, Text};
+use super::{DeviceWindows, ExactMode, HardwareCounters, KernelOrigin, OccupancyLimiter, Text};
 use crate::model::ratios::share;
 use crate::model::totals::Totals;
 
@@ -21,8 +21,8 @@ pub struct Process {
     /// The processor time that it takes now: 1 for a whole core.
     pub cpu_cores: Option<f64>,
     pub running: bool,
-    /// `counts` or `timing`, or `None` when it samples.
-    pub exact: Option<String>,
+    /// `None` when it samples.
+    pub exact: Option<ExactMode>,
     /// From its first launch to its end, or to now.
     pub wall_seconds: f64,
     #[serde(flatten)]
@@ -59,8 +59,7 @@ pub struct Kernel {
     pub symbol: String,
     pub name: String,
     pub device: String,
-    /// `program`, `nvidia`, `communication` or `graph`.
-    pub origin: String,
+    pub origin: KernelOrigin,
     /// `counted_launches`, or `timed_launches` under `--exact=timing`.
     pub samples: u64,
     pub counted_launches: u64,
@@ -68,17 +67,11 @@ pub struct Kernel {
     #[serde(flatten)]
     pub totals: Totals,
     pub theoretical_occupancy: Option<f64>,
-    /// `warps`, `registers`, `shared_memory` or `blocks`.
-    pub occupancy_limiter: Option<String>,
+    pub occupancy_limiter: Option<OccupancyLimiter>,
     /// Why it has no counts. `None` exactly when it has.
     pub not_counted: Option<String>,
     /// In the order first launched, so a later snapshot has the same ones in the same places.
     pub shapes: Vec<KernelShape>,
-}
-
-/// Whether the launches of a row of this origin are among its process's. Those of the `graph` row are not a kernel's.
-pub fn adds_launches(origin: &str) -> bool {
-    origin != "graph"
 }
 
 /// The launches of a kernel that had one size.
@@ -92,7 +85,7 @@ pub struct KernelShape {
     #[serde(flatten)]
     pub totals: Totals,
     pub theoretical_occupancy: Option<f64>,
-    pub occupancy_limiter: Option<String>,
+    pub occupancy_limiter: Option<OccupancyLimiter>,
 }
 
 /// A process on a device. All but `windows` is what NVML says.

@@ -40,6 +40,21 @@ pub fn content(model: &Model, view: &View, width: usize, screen_height: usize) -
     Content { title: ["GPUs", "GPUs, compact", "GPUs, detailed"][view.gpus as usize].to_owned(), note, ..content }
 }
 
+/// The table's columns.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Field {
+    Gpu,
+    Name,
+    Utilization,
+    MemoryBar,
+    Memory,
+    Unified,
+    Temperature,
+    Power,
+    Clock,
+    ClockState,
+}
+
 /// As `3`, or `3.1` for a MIG instance.
 pub fn number(device: &Device) -> String {
     device.mig_id.map_or(device.index.to_string(), |id| format!("{}.{id}", device.index))
@@ -95,37 +110,42 @@ fn compact(snapshot: &Snapshot, width: usize, room: usize) -> Content {
     let short = |device: &Device| Line::of(name(device).trim_start_matches("NVIDIA "), Ink::Plain);
     let widest = |cell: &dyn Fn(&Device) -> usize| devices.iter().map(cell).max().unwrap_or(0);
     let columns = [
-        Column::number("GPU", widest(&|device| number(device).len()).max(3), 0),
-        Column::text("NAME", widest(&|device| short(device).width()).clamp(4, if width < 80 { 8 } else { 20 }), 2),
-        Column::text("UTILISATION", 11, 0),
-        Column::text("", 10, 6),
-        Column::number("MEMORY", 11, 1),
-        Column::text("", widest(&|device| if device.unified_memory { 3 } else { 0 }), 3),
-        Column::number("TEMP", if width < 80 { 5 } else { 9 }, 1),
-        Column::number("POWER", 8, 3),
-        Column::number("MHz", 5, 5),
-        Column::text("CLOCKS", 9, 1),
+        Column::number(Field::Gpu, "GPU", widest(&|device| number(device).len()).max(3), 0),
+        Column::text(
+            Field::Name,
+            "NAME",
+            widest(&|device| short(device).width()).clamp(4, if width < 80 { 8 } else { 20 }),
+            2,
+        ),
+        Column::text(Field::Utilization, "UTILISATION", 11, 0),
+        Column::text(Field::MemoryBar, "", 10, 6),
+        Column::number(Field::Memory, "MEMORY", 11, 1),
+        Column::text(Field::Unified, "", widest(&|device| if device.unified_memory { 3 } else { 0 }), 3),
+        Column::number(Field::Temperature, "TEMP", if width < 80 { 5 } else { 9 }, 1),
+        Column::number(Field::Power, "POWER", 8, 3),
+        Column::number(Field::Clock, "MHz", 5, 5),
+        Column::text(Field::ClockState, "CLOCKS", 9, 1),
     ];
     let across = devices.len().div_ceil(room.max(1)).clamp(1, (width / HALF).max(1));
     let each = (width + 3) / across - 3;
-    let table = Table::fit(&columns, each, &[2, 3]);
+    let table = Table::fit(&columns, each, &[Field::Utilization, Field::MemoryBar]);
     let row = |device: &Device| {
         table.row(|column, width| match column {
-            0 => Line::of(&number(device), Ink::Bold),
-            1 => short(device),
-            2 => gauge(latest(device.utilization), Ink::Gpu, width),
-            3 => gauge(memory(device).0, Ink::Memory, width),
-            4 => memory(device).1,
-            5 if device.unified_memory => unified(snapshot, device),
-            6 if width < 9 => {
+            Field::Gpu => Line::of(&number(device), Ink::Bold),
+            Field::Name => short(device),
+            Field::Utilization => gauge(latest(device.utilization), Ink::Gpu, width),
+            Field::MemoryBar => gauge(memory(device).0, Ink::Memory, width),
+            Field::Memory => memory(device).1,
+            Field::Unified if device.unified_memory => unified(snapshot, device),
+            Field::Temperature if width < 9 => {
                 let now = latest(device.temperature_celsius);
                 figure(now, |celsius| format!("{celsius:.0}°C"), Ink::Good.until(now, CELSIUS_MARKS))
             }
-            6 => temperature(device.temperature_celsius),
-            7 => power(device),
-            8 => figure(device.sensors.graphics_clock_mhz, |mhz| format!("{mhz:.0}"), Ink::Plain),
-            9 => state(device),
-            _ => Line::default(),
+            Field::Temperature => temperature(device.temperature_celsius),
+            Field::Power => power(device),
+            Field::Clock => figure(device.sensors.graphics_clock_mhz, |mhz| format!("{mhz:.0}"), Ink::Plain),
+            Field::ClockState => state(device),
+            Field::Unified => Line::default(),
         })
     };
     let join = |rows: Vec<Line>| rows.into_iter().reduce(|line, row| line.text(" │ ", Ink::Dim).then(&row));

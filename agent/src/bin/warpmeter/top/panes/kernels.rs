@@ -4,11 +4,11 @@ use warpmeter::analysis::advice::Kind;
 use warpmeter::format::names::{MAX_NAME, short};
 use warpmeter::format::numbers::{counted, duration, grouped, metric, percent, whole_percent};
 use warpmeter::model::ratios::{CounterRatios, ratio, share};
-use warpmeter::model::snapshot::{Kernel, KernelShape, Process};
-use warpmeter::sinks::text;
+use warpmeter::model::snapshot::{Kernel, KernelShape, OccupancyLimiter, Process};
+use warpmeter::sinks::summary;
 use warpmeter_proto::Counter;
 
-use super::table::{Column, Table};
+use super::table::{Column, Table, set_rank};
 use super::{Content, figure, gpus, labelled};
 use crate::top::jobs::{Identity, rank};
 use crate::top::line::{Ink, Line, flow, paragraph};
@@ -16,14 +16,38 @@ use crate::top::model::Model;
 use crate::top::view::Opened;
 
 /// The columns that the table can be sorted by, and whether each ascends.
-const SORTED: [(usize, bool); 7] = [(0, false), (2, false), (3, false), (4, false), (5, true), (7, true), (8, false)];
+const SORTED: [(Field, bool); 7] = [
+    (Field::Share, false),
+    (Field::Calls, false),
+    (Field::Each, false),
+    (Field::Instructions, false),
+    (Field::Occupancy, true),
+    (Field::Coalescence, true),
+    (Field::Divergence, false),
+];
 pub const ORDERS: usize = SORTED.len();
 pub const DETAILS_HEIGHT: usize = 4;
-const NAME: usize = 11;
 /// More than a screen could be scrolled through.
 const MOST_ROWS: usize = 500;
 const UNMEASURED: &str = "This process does not run under warpmeter's library, so its kernels cannot be seen. \
     Start it with `warpmeter run -- CMD`, or from a shell in which you ran `eval \"$(warpmeter env)\"`.";
+
+/// The table's columns.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Field {
+    Share,
+    Time,
+    Calls,
+    Each,
+    Instructions,
+    Occupancy,
+    OccupancyLimit,
+    Coalescence,
+    Divergence,
+    Gpu,
+    Advice,
+    Name,
+}
 
 pub fn contents(model: &Model, opened: &Opened, selected: usize, width: usize) -> [Content; 2] {
     let title = format!("Kernels of {}", opened.title);
@@ -44,28 +68,28 @@ pub fn contents(model: &Model, opened: &Opened, selected: usize, width: usize) -
     let has_advice = model.advice_for(opened.identity).any(|finding| finding.subject.kernel.is_some());
     let wide = usize::from(width >= 140);
     let mut columns = [
-        Column::number("SHARE", if width < 100 { 6 } else { 15 }, 0),
-        Column::number("TIME", 7, 7),
-        Column::number("CALLS/s", 8, 6),
-        Column::number("EACH", 8, 3),
-        Column::number("INSTR/s", 8, 4),
-        Column::number(["OCC", "OCCUPANCY"][wide], [4, 10][wide], 1),
-        Column::number("OF", 5, 5),
-        Column::number(["COAL", "COALESCENCE"][wide], [5, 12][wide], 1),
-        Column::number(["DIV", "DIVERGENCE"][wide], [4, 11][wide], 1),
-        Column::number("GPU", if process.devices.len() > 1 { 4 } else { 0 }, 5),
-        Column::text(" ADVICE", if has_advice { 11 } else { 0 }, 2),
-        Column::text(" KERNEL", if width < 80 { 16 } else { 28 }, 0),
+        Column::number(Field::Share, "SHARE", if width < 100 { 6 } else { 15 }, 0),
+        Column::number(Field::Time, "TIME", 7, 7),
+        Column::number(Field::Calls, "CALLS/s", 8, 6),
+        Column::number(Field::Each, "EACH", 8, 3),
+        Column::number(Field::Instructions, "INSTR/s", 8, 4),
+        Column::number(Field::Occupancy, ["OCC", "OCCUPANCY"][wide], [4, 10][wide], 1),
+        Column::number(Field::OccupancyLimit, "OF", 5, 5),
+        Column::number(Field::Coalescence, ["COAL", "COALESCENCE"][wide], [5, 12][wide], 1),
+        Column::number(Field::Divergence, ["DIV", "DIVERGENCE"][wide], [4, 11][wide], 1),
+        Column::number(Field::Gpu, "GPU", if process.devices.len() > 1 { 4 } else { 0 }, 5),
+        Column::text(Field::Advice, " ADVICE", if has_advice { 11 } else { 0 }, 2),
+        Column::text(Field::Name, " KERNEL", if width < 80 { 16 } else { 28 }, 0),
     ];
-    columns[sorted].rank = 0;
-    let table = Table::fit(&columns, width, &[NAME]);
+    set_rank(&mut columns, sorted, 0);
+    let table = Table::fit(&columns, width, &[Field::Name]);
     // Bars are drawn against the heaviest kernel, since none may have much of the whole.
-    let heaviest = kernels.iter().filter_map(|kernel| value(process, kernel, 0)).fold(0.0, f64::max);
+    let heaviest = kernels.iter().filter_map(|kernel| value(process, kernel, Field::Share)).fold(0.0, f64::max);
     let row = |kernel: &&Kernel| {
         table.row(|column, width| {
             let cell = cell(model, process, kernel, column);
-            let length = || share(value(process, kernel, 0)?, heaviest).filter(|_| width > 6);
-            if column == 0 {
+            let length = || share(value(process, kernel, Field::Share)?, heaviest).filter(|_| width > 6);
+            if column == Field::Share {
                 Line::default().bar(width - 5, &[(length(), Ink::Gpu)]).then(&cell.right(5))
             } else {
                 cell
@@ -85,8 +109,8 @@ pub fn contents(model: &Model, opened: &Opened, selected: usize, width: usize) -
     let figures = |all: Vec<(&str, String)>| {
         flow(all.into_iter().map(|(name, value)| labelled(name, &Line::of(&value, Ink::Plain))), width, 0)
     };
-    let mut heading = if width < 80 { Vec::new() } else { figures(text::figures(process)) };
-    if let Some(words) = process.hardware_counters.as_ref().map(text::counter_words) {
+    let mut heading = if width < 80 { Vec::new() } else { figures(summary::figures(process)) };
+    if let Some(words) = process.hardware_counters.as_ref().map(summary::counter_words) {
         heading.extend(paragraph(&words.source, if words.figures.is_empty() { Ink::Warn } else { Ink::Dim }, width, 0));
         heading.extend(figures(words.figures));
     }
@@ -98,43 +122,41 @@ pub fn contents(model: &Model, opened: &Opened, selected: usize, width: usize) -
     [Content { note, heading, selectable: kernels.len(), ..Content::new(title, lines) }, details.unwrap_or_default()]
 }
 
-fn value(process: &Process, kernel: &Kernel, column: usize) -> Option<f64> {
+fn value(process: &Process, kernel: &Kernel, column: Field) -> Option<f64> {
     let totals = &kernel.totals;
     match column {
-        0 => share(totals.gpu_time_seconds?, process.totals.gpu_time_seconds?),
-        1 => totals.gpu_time_seconds,
-        2 => ratio(totals.launches as f64, process.wall_seconds),
-        3 => ratio(totals.gpu_time_seconds?, totals.launches as f64),
-        4 => totals.per_second(Counter::WarpInstructions, process.wall_seconds),
-        5 => totals.occupancy,
-        6 => kernel.theoretical_occupancy,
-        7 => totals.coalescence,
-        _ => totals.branch_divergence,
+        Field::Share => process.time_share(kernel),
+        Field::Time => totals.gpu_time_seconds,
+        Field::Calls => ratio(totals.launches as f64, process.wall_seconds),
+        Field::Each => ratio(totals.gpu_time_seconds?, totals.launches as f64),
+        Field::Instructions => totals.per_second(Counter::WarpInstructions, process.wall_seconds),
+        Field::Occupancy => totals.occupancy,
+        Field::OccupancyLimit => kernel.theoretical_occupancy,
+        Field::Coalescence => totals.coalescence,
+        Field::Divergence => totals.branch_divergence,
+        Field::Gpu | Field::Advice | Field::Name => None,
     }
 }
 
-fn cell(model: &Model, process: &Process, kernel: &Kernel, column: usize) -> Line {
-    let finding = model.advice_for(Identity::Instance(process.instance)).find(|finding| {
-        finding.subject.symbol.as_ref() == Some(&kernel.symbol)
-            && finding.subject.device.as_deref() == Some(&kernel.device)
-    });
+fn cell(model: &Model, process: &Process, kernel: &Kernel, column: Field) -> Line {
+    let finding = model.report.advice.iter().find(|finding| finding.is_about(process, kernel));
     let ink = |kind| if finding.is_some_and(|it| it.kind == kind) { Ink::Warn } else { Ink::Plain };
     let value = value(process, kernel, column);
     match column {
-        0 => figure(value, whole_percent, Ink::Plain),
-        1 | 3 => figure(value, duration, Ink::Plain),
-        2 => figure(value, |rate| if rate < 10.0 { format!("{rate:.1}") } else { metric(rate) }, Ink::Plain),
-        4 => figure(value, metric, Ink::Plain),
-        5 => figure(value, whole_percent, ink(Kind::LowOccupancy)),
-        6 => figure(value, whole_percent, Ink::Dim),
-        7 => figure(value, whole_percent, ink(Kind::ScatteredAccess)),
-        8 => figure(value, whole_percent, ink(Kind::Divergence)),
-        9 => {
+        Field::Share => figure(value, whole_percent, Ink::Plain),
+        Field::Time | Field::Each => figure(value, duration, Ink::Plain),
+        Field::Calls => figure(value, |rate| if rate < 10.0 { format!("{rate:.1}") } else { metric(rate) }, Ink::Plain),
+        Field::Instructions => figure(value, metric, Ink::Plain),
+        Field::Occupancy => figure(value, whole_percent, ink(Kind::LowOccupancy)),
+        Field::OccupancyLimit => figure(value, whole_percent, Ink::Dim),
+        Field::Coalescence => figure(value, whole_percent, ink(Kind::ScatteredAccess)),
+        Field::Divergence => figure(value, whole_percent, ink(Kind::Divergence)),
+        Field::Gpu => {
             let device = model.snapshot.devices.iter().find(|device| *device.uuid == *kernel.device);
             Line::of(&device.map(gpus::number).unwrap_or_default(), Ink::Plain)
         }
-        10 => Line::default().gap(1).text(finding.map_or("", |it| it.kind.tag()), Ink::Warn),
-        _ => Line::default().gap(1).text(&short(&kernel.name, MAX_NAME), Ink::Plain),
+        Field::Advice => Line::default().gap(1).text(finding.map_or("", |it| it.kind.tag()), Ink::Warn),
+        Field::Name => Line::default().gap(1).text(&short(&kernel.name, MAX_NAME), Ink::Plain),
     }
 }
 
@@ -143,9 +165,13 @@ fn details(kernel: &Kernel, width: usize) -> Content {
     let fact = |name: &str, words: String| labelled(name, &Line::of(&words, Ink::Plain));
     let time = |shape: &&KernelShape| (shape.totals.gpu_time_seconds.unwrap_or(0.0), shape.totals.launches);
     let heaviest = kernel.shapes.iter().max_by(|a, b| time(a).0.total_cmp(&time(b).0).then(time(a).1.cmp(&time(b).1)));
-    let limiter = kernel.occupancy_limiter.as_deref().filter(|limiter| *limiter != "warps");
-    let limiter = limiter
-        .map_or(String::new(), |limiter| format!(", by {}", limiter.replace("blocks", "block size").replace('_', " ")));
+    let limiter = match &kernel.occupancy_limiter {
+        None | Some(OccupancyLimiter::Warps) => String::new(),
+        Some(OccupancyLimiter::Registers) => ", by registers".to_owned(),
+        Some(OccupancyLimiter::SharedMemory) => ", by shared memory".to_owned(),
+        Some(OccupancyLimiter::Blocks) => ", by block size".to_owned(),
+        Some(OccupancyLimiter::Other(name)) => format!(", by {}", name.replace('_', " ")),
+    };
     let lanes = totals.active_lanes();
     let error = totals.gpu_time_seconds_error.zip(totals.gpu_time_seconds).and_then(|(error, time)| ratio(error, time));
     let facts = [

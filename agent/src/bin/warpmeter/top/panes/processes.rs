@@ -1,26 +1,59 @@
 //! The processes on the GPUs.
 
 use std::collections::HashMap;
-use std::ops::Range;
 
 use warpmeter::analysis::advice::{Finding, Kind};
 use warpmeter::format::numbers::{UNKNOWN, metric, percent, whole_percent};
 use warpmeter::model::snapshot::latest;
 
-use super::table::{Column, Table};
+use super::table::{Column, Table, set_rank};
 use super::{Content, figure, gpus, size};
-use crate::top::jobs::{Identity, Job};
+use crate::top::jobs::{Identity, Job, Order};
 use crate::top::line::{Ink, Line, paragraph};
 use crate::top::model::Model;
 use crate::top::view::{Pane, View};
 
-/// The columns of `Order::ALL`.
-const SORTED: [usize; 9] = [0, 4, 5, 6, 7, 8, 9, 10, 11];
-const CPU: usize = 4;
-/// Those that cover only the kernels with counts, and the one that says how much that is.
-const PARTIAL: Range<usize> = 7..COVERAGE;
-const COVERAGE: usize = 11;
-const COMMAND: usize = 17;
+/// The table's columns.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Field {
+    Pid,
+    User,
+    Gpu,
+    Type,
+    Cpu,
+    Memory,
+    Busy,
+    Instructions,
+    Occupancy,
+    Coalescence,
+    Divergence,
+    Coverage,
+    HwInstructions,
+    HwOccupancy,
+    HwSeen,
+    Advice,
+    Workload,
+    Command,
+}
+
+/// The columns that cover only the kernels with counts. [`Field::Coverage`] says how much that is.
+const PARTIAL: [Field; 4] = [Field::Instructions, Field::Occupancy, Field::Coalescence, Field::Divergence];
+
+impl From<Order> for Field {
+    fn from(order: Order) -> Self {
+        match order {
+            Order::Pid => Self::Pid,
+            Order::Cpu => Self::Cpu,
+            Order::Memory => Self::Memory,
+            Order::Busy => Self::Busy,
+            Order::Instructions => Self::Instructions,
+            Order::Occupancy => Self::Occupancy,
+            Order::Coalescence => Self::Coalescence,
+            Order::Divergence => Self::Divergence,
+            Order::Coverage => Self::Coverage,
+        }
+    }
+}
 
 pub fn content(model: &Model, view: &mut View, width: usize) -> Content {
     let mut jobs: Vec<_> = model.jobs.iter().filter(|job| job.matches(&view.filter)).collect();
@@ -43,45 +76,49 @@ pub fn content(model: &Model, view: &mut View, width: usize) -> Content {
         _ => 18,
     };
     let mut columns = [
-        Column::number("PID", 7, 0),
-        Column::text("USER", 8, 7),
-        Column::number("GPU", if model.snapshot.devices.iter().any(|it| it.mig_id.is_some()) { 5 } else { 3 }, 5),
-        Column::text("TYPE", 4, 10),
-        Column::number("CPU%", 5, 6),
-        Column::number(if is_narrow { "MEM" } else { "GPU-MEM" }, if is_narrow { 5 } else { 8 }, 2),
-        Column::number("GPU%", 5, 1),
-        Column::number("INSTR/s", 8, 4),
-        Column::number(["OCC", "OCCUPANCY"][wide], [4, 10][wide], 2),
-        Column::number(["COAL", "COALESCENCE"][wide], [5, 12][wide], 2),
-        Column::number(["DIV", "DIVERGENCE"][wide], [4, 11][wide], 3),
-        Column::number(["COVER", "COVERAGE"][wide], [6, 9][wide], 1),
-        Column::number("HW-INSTR/s", 10 * has_counters, 5),
-        Column::number("HW-OCC", 6 * has_counters, 4),
-        Column::number("SEEN", 5 * has_counters, 3),
-        Column::text(" ADVICE", if has_advice { 11 } else { 0 }, 1),
-        Column::text("WORKLOAD", owners.unwrap_or(0), 9),
-        Column::text(if has_advice { "COMMAND" } else { " COMMAND" }, command_width, 0),
+        Column::number(Field::Pid, "PID", 7, 0),
+        Column::text(Field::User, "USER", 8, 7),
+        Column::number(
+            Field::Gpu,
+            "GPU",
+            if model.snapshot.devices.iter().any(|it| it.mig_id.is_some()) { 5 } else { 3 },
+            5,
+        ),
+        Column::text(Field::Type, "TYPE", 4, 10),
+        Column::number(Field::Cpu, "CPU%", 5, 6),
+        Column::number(Field::Memory, if is_narrow { "MEM" } else { "GPU-MEM" }, if is_narrow { 5 } else { 8 }, 2),
+        Column::number(Field::Busy, "GPU%", 5, 1),
+        Column::number(Field::Instructions, "INSTR/s", 8, 4),
+        Column::number(Field::Occupancy, ["OCC", "OCCUPANCY"][wide], [4, 10][wide], 2),
+        Column::number(Field::Coalescence, ["COAL", "COALESCENCE"][wide], [5, 12][wide], 2),
+        Column::number(Field::Divergence, ["DIV", "DIVERGENCE"][wide], [4, 11][wide], 3),
+        Column::number(Field::Coverage, ["COVER", "COVERAGE"][wide], [6, 9][wide], 1),
+        Column::number(Field::HwInstructions, "HW-INSTR/s", 10 * has_counters, 5),
+        Column::number(Field::HwOccupancy, "HW-OCC", 6 * has_counters, 4),
+        Column::number(Field::HwSeen, "SEEN", 5 * has_counters, 3),
+        Column::text(Field::Advice, " ADVICE", if has_advice { 11 } else { 0 }, 1),
+        Column::text(Field::Workload, "WORKLOAD", owners.unwrap_or(0), 9),
+        Column::text(Field::Command, if has_advice { "COMMAND" } else { " COMMAND" }, command_width, 0),
     ];
     if model.snapshot.devices.len() < 2 {
-        columns[2].rank = 9;
+        set_rank(&mut columns, Field::Gpu, 9);
     }
-    let sorted = SORTED[view.order as usize];
-    columns[sorted].rank = 0;
+    let sorted = Field::from(view.order);
+    set_rank(&mut columns, sorted, 0);
     if PARTIAL.contains(&sorted) {
-        columns[COVERAGE].rank = 0;
+        set_rank(&mut columns, Field::Coverage, 0);
     }
-    let table = Table::fit(&columns, width, &[COMMAND]);
+    let table = Table::fit(&columns, width, &[Field::Command]);
     let indent = Line::default().gap(usize::from(!has_advice));
-    let row = |job: &&Job| {
-        table.row(|column, _| {
-            if column == COMMAND { indent.clone().text(&job.command, Ink::Plain) } else { cell(model, job, column) }
-        })
-    };
+    let row = |job: &&Job| table.row(|column, _| cell(model, job, column, &indent));
     let mut lines: Vec<_> = jobs.iter().map(row).collect();
-    if let Some(cores) = other_cores(model).filter(|_| view.filter.is_empty() && table.shows(CPU)) {
+    if let Some(cores) = other_cores(model)
+        && view.filter.is_empty()
+        && table.shows(Field::Cpu)
+    {
         lines.push(table.row(|column, _| match column {
-            CPU => Line::of(&whole_percent(cores), Ink::Dim),
-            COMMAND => indent.clone().text("(other processes)", Ink::Dim),
+            Field::Cpu => Line::of(&whole_percent(cores), Ink::Dim),
+            Field::Command => indent.clone().text("(other processes)", Ink::Dim),
             _ => Line::default(),
         }));
     }
@@ -107,28 +144,31 @@ fn advice<'a>(model: &'a Model, job: &'a Job) -> impl Iterator<Item = &'a Findin
     model.advice_for(job.identity).filter(is_here)
 }
 
-fn cell(model: &Model, job: &Job, column: usize) -> Line {
+fn cell(model: &Model, job: &Job, column: Field, indent: &Line) -> Line {
     // A figure is coloured only where advice says that it costs something.
     let ink = |kind| if advice(model, job).any(|it| it.kind == kind) { Ink::Warn } else { Ink::Plain };
     let text = |text: Option<&str>| text.map_or(Line::of(UNKNOWN, Ink::Dim), |text| Line::of(text, Ink::Plain));
     match column {
-        0 => text(job.pid.map(|pid| pid.to_string()).as_deref()),
-        1 => text(job.workload.user.as_deref()),
-        2 => text(job.place.map(|place| gpus::number(&model.snapshot.devices[place])).as_deref()),
-        3 => text(Some(if job.usage.graphics { "G" } else { "C" })),
-        CPU => figure(job.cpu_cores, whole_percent, Ink::Plain),
-        5 => figure(job.usage.memory_bytes.map(|bytes| bytes as f64), size, ink(Kind::IdleMemory)),
-        6 => figure(job.rates.busy, whole_percent, ink(Kind::LaunchBound)),
-        7 => figure(job.rates.instructions, metric, Ink::Plain),
-        8 => figure(job.rates.occupancy, whole_percent, ink(Kind::LowOccupancy)),
-        9 => figure(job.rates.coalescence, whole_percent, ink(Kind::ScatteredAccess)),
-        10 => figure(job.rates.divergence, whole_percent, ink(Kind::Divergence)),
-        COVERAGE => figure(job.rates.coverage, whole_percent, Ink::Plain),
-        12 => figure(job.rates.counters.and_then(|it| it.instructions), metric, Ink::Plain),
-        13 => figure(job.rates.counters.and_then(|it| it.occupancy), whole_percent, Ink::Plain),
-        14 => figure(job.rates.counters.and_then(|it| it.seen), percent, Ink::Plain),
-        15 => Line::default().gap(1).text(advice(model, job).next().map_or("", |it| it.kind.tag()), Ink::Warn),
-        _ => Line::of(&job.owner().unwrap_or_default(), Ink::Plain),
+        Field::Pid => text(job.pid.map(|pid| pid.to_string()).as_deref()),
+        Field::User => text(job.workload.user.as_deref()),
+        Field::Gpu => text(job.place.map(|place| gpus::number(&model.snapshot.devices[place])).as_deref()),
+        Field::Type => text(Some(if job.usage.graphics { "G" } else { "C" })),
+        Field::Cpu => figure(job.cpu_cores, whole_percent, Ink::Plain),
+        Field::Memory => figure(job.usage.memory_bytes.map(|bytes| bytes as f64), size, ink(Kind::IdleMemory)),
+        Field::Busy => figure(job.rates.busy, whole_percent, ink(Kind::LaunchBound)),
+        Field::Instructions => figure(job.rates.instructions, metric, Ink::Plain),
+        Field::Occupancy => figure(job.rates.occupancy, whole_percent, ink(Kind::LowOccupancy)),
+        Field::Coalescence => figure(job.rates.coalescence, whole_percent, ink(Kind::ScatteredAccess)),
+        Field::Divergence => figure(job.rates.divergence, whole_percent, ink(Kind::Divergence)),
+        Field::Coverage => figure(job.rates.coverage, whole_percent, Ink::Plain),
+        Field::HwInstructions => figure(job.rates.counters.and_then(|it| it.instructions), metric, Ink::Plain),
+        Field::HwOccupancy => figure(job.rates.counters.and_then(|it| it.occupancy), whole_percent, Ink::Plain),
+        Field::HwSeen => figure(job.rates.counters.and_then(|it| it.seen), percent, Ink::Plain),
+        Field::Advice => {
+            Line::default().gap(1).text(advice(model, job).next().map_or("", |it| it.kind.tag()), Ink::Warn)
+        }
+        Field::Workload => Line::of(&job.owner().unwrap_or_default(), Ink::Plain),
+        Field::Command => indent.clone().text(&job.command, Ink::Plain),
     }
 }
 
