@@ -18,14 +18,14 @@ pub enum Scope {
 }
 
 impl Scope {
-    /// Whether it has processes, and what health is judged by.
-    pub(crate) fn judges(self) -> bool {
+    /// Whether processes are followed, and the readings are taken that alarms depend on.
+    pub(crate) fn evaluates_health(self) -> bool {
         matches!(self, Self::Job | Self::Full)
     }
 
-    /// The time between searches for a driver, or for sensors, that the host seems not to have. A log by itself keeps
-    /// the columns of its start, and searching at the `usual` pace would be a fifth of its cost.
-    pub(crate) fn between_searches(self, usual: Duration) -> Duration {
+    /// The time between searches for a driver, or for sensors, that the host seems not to have. nv-monitor's CSV
+    /// cannot gain columns for them, and searching at the `usual` pace would be a fifth of its cost.
+    pub(crate) fn search_interval(self, usual: Duration) -> Duration {
         if self == Self::Csv { usual.max(Duration::from_secs(60)) } else { usual }
     }
 }
@@ -47,7 +47,7 @@ pub struct AggregatorConfig {
     pub scope: Scope,
     pub thresholds: Thresholds,
     /// The most regions that stay mapped. Each further one is mapped for each reading, and holds one more descriptor.
-    pub most_mapped: usize,
+    pub max_mapped: usize,
     /// The `warpmeter` command, which runs the self-test of GPUs that need one.
     pub command: Option<PathBuf>,
 }
@@ -64,7 +64,7 @@ impl Default for AggregatorConfig {
             interval: Duration::from_secs(1),
             scope: Scope::Full,
             thresholds: Thresholds::default(),
-            most_mapped: usize::MAX,
+            max_mapped: usize::MAX,
             command: None,
         }
     }

@@ -6,9 +6,9 @@
 //! client, such as `warpmeter snapshot`.
 //!
 //! Until an offer is read, Linux counts its file against the sender's user, and a program whose user has more files in
-//! flight than its `ulimit -n` cannot pass another. So that a stopped aggregator cannot bring that about, its socket has
-//! a short queue. A burst of jobs can keep a live one off the processors for longer than that queue lasts, so there is an
-//! overflow socket with a longer one, for processes whose limit has room for it.
+//! flight than its `ulimit -n` cannot pass another. So that a stopped aggregator cannot bring that about, its socket
+//! has a short queue. A burst of jobs can keep a live one off the processors for longer than that queue lasts, so there
+//! is an overflow socket with a longer one, for processes whose limit has room for it.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
@@ -82,8 +82,8 @@ impl Offer {
     /// `None` if the line is not an offer. Words of a later version are passed over.
     pub fn from_line(line: &str) -> Option<Self> {
         let mut words = line.split_whitespace();
-        (words.next() == Some("region"))
-            .then(|| Self { exported_elsewhere: words.any(|word| word == "exported=true"), job: Job::from_words(line) })
+        let Some("region") = words.next() else { return None };
+        Some(Self { exported_elsewhere: words.any(|word| word == "exported=true"), job: Job::from_words(line) })
     }
 
     /// Connects and offers `region`, without ever waiting. The offer waits in the listener's

@@ -1,4 +1,4 @@
-//! What a process's launcher has told it of its job. It is the process's own word, and may be anything.
+//! What a process's launcher has told it of its job. The process reports it itself, so it cannot be trusted.
 
 use std::fmt;
 
@@ -9,7 +9,7 @@ const MAX_VALUE: usize = 253;
 /// Variables that give a process's rank, the most specific launcher's first.
 const RANKS: [&str; 4] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"];
 
-/// Slurm's id, account and partition of a job, and a process's place in a distributed one.
+/// Slurm's id, account and partition of a job, and a process's rank in a distributed one.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Job {
     pub id: Option<String>,

@@ -1,7 +1,7 @@
 //! The exact counters of a region, which any thread may advance without a lock.
 //!
-//! Launch counts are striped: a region has several copies of each, which the reader adds up. A thread that owns a stripe
-//! increments it with a plain load and store. Threads that found none free share one, with atomic additions.
+//! Launch counts are striped: a region has several copies of each, which the reader adds up. A thread that owns a
+//! stripe increments it with a plain load and store. Threads that found none free share one, with atomic additions.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;

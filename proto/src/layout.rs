@@ -1,6 +1,7 @@
 //! Where things are in a region, in 64-bit words.
 //!
-//! A region is a header, the tables of devices, kernels and shapes, the launch counters and the text area, in that order.
+//! A region is a header, the tables of devices, kernels and shapes, the launch counters and the text area, in that
+//! order.
 //!
 //! **Records grow by appending.** To add a field, use a spare word or raise the record's `WORDS`; zero must mean
 //! "unknown". The header says how many words the writer has appended to each kind of record since the first release
@@ -138,8 +139,9 @@ impl Record {
 
 /// A record that changes, under a double-buffered seqlock.
 ///
-/// The writer fills the copy that is not current, and then increments the generation. A reader retries if the generation
-/// changed while it read. Unlike with a plain seqlock, a writer that is killed mid-write leaves a whole copy behind.
+/// The writer fills the copy that is not current, and then increments the generation. A reader retries if the
+/// generation changed while it read. Unlike with a plain seqlock, a writer that is killed mid-write leaves a whole copy
+/// behind.
 #[derive(Clone, Copy, Debug)]
 pub struct DoubleBuffer {
     /// Where the first copy is. The second follows it.

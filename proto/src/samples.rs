@@ -26,8 +26,8 @@ pub struct TimeMeans {
 
 /// Sums over the sampled launches of a shape.
 ///
-/// With a [`Weighting`], they are rescaled: they are the sums that the same number of equally likely samples would give,
-/// if those had the weighted mean and its standard error.
+/// With a [`Weighting`], they are rescaled: they are the sums that the same number of equally likely samples would
+/// give, if those had the weighted mean and its standard error.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Samples {
     /// Launches that ran the counting twin.

@@ -57,7 +57,8 @@ impl fmt::Display for Metrics {
     }
 }
 
-/// One party's wishes. `None` leaves the choice to the others.
+/// The settings that one party asks for: the process's environment, or an aggregator. `None` leaves the choice to the
+/// others.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Settings {
     /// `false` stops sampling. Launches are still counted.
@@ -69,7 +70,7 @@ pub struct Settings {
     pub skip: Option<Vec<String>>,
     /// `true` takes windows of hardware counters, which are off otherwise.
     pub hardware_counters: Option<bool>,
-    /// What an aggregator knows. It is no wish, so `warpmeter set` can neither change nor show it.
+    /// The self-test's results, which an aggregator passes on. `warpmeter set` can neither change nor show them.
     pub verdicts: Verdicts,
 }
 
@@ -141,7 +142,7 @@ impl Settings {
         settings
     }
 
-    /// Joins two parties' wishes: any "off" wins, be it of a twin or a kernel, and otherwise `self` does.
+    /// Merges two parties' settings: any "off" wins, be it of a twin or a kernel, and otherwise `self` does.
     #[must_use]
     pub fn over(&self, weaker: &Self) -> Self {
         let both = |a: Metrics, b: Metrics| Metrics { counts: a.counts && b.counts, timing: a.timing && b.timing };
@@ -160,7 +161,7 @@ impl Settings {
         }
     }
 
-    /// Takes the same party's later wishes.
+    /// Applies the same party's later settings.
     pub fn update(&mut self, later: &Self) {
         self.enabled = later.enabled.or(self.enabled);
         self.budget = later.budget.or(self.budget);
@@ -169,13 +170,13 @@ impl Settings {
         self.hardware_counters = later.hardware_counters.or(self.hardware_counters);
     }
 
-    /// Drops the wishes for the keys that `other` has.
-    pub fn give_way_to(&mut self, other: &Self) {
-        self.enabled.take_if(|_| other.enabled.is_some());
-        self.budget.take_if(|_| other.budget.is_some());
-        self.metrics.take_if(|_| other.metrics.is_some());
-        self.skip.take_if(|_| other.skip.is_some());
-        self.hardware_counters.take_if(|_| other.hardware_counters.is_some());
+    /// Unsets the keys that `other` sets.
+    pub fn clear_keys_of(&mut self, other: &Self) {
+        unset_if_set(&mut self.enabled, &other.enabled);
+        unset_if_set(&mut self.budget, &other.budget);
+        unset_if_set(&mut self.metrics, &other.metrics);
+        unset_if_set(&mut self.skip, &other.skip);
+        unset_if_set(&mut self.hardware_counters, &other.hardware_counters);
     }
 
     /// Whether `skip` names this symbol. A mangled name has no `::`, so that stands for any gap.
@@ -184,7 +185,7 @@ impl Settings {
         self.skip.iter().flatten().any(|part| part.split("::").try_fold(symbol, after).is_some())
     }
 
-    /// The `KEY=VALUE` of each wish, for people to read.
+    /// The `KEY=VALUE` of each key that is set, for people to read.
     pub fn assignments(&self) -> Vec<String> {
         self.words(|parts| parts.join(","))
     }
@@ -206,6 +207,12 @@ impl fmt::Display for Settings {
         f.write_str("settings")?;
         self.words(escape).iter().try_for_each(|word| write!(f, " {word}"))?;
         if self.verdicts.is_empty() { Ok(()) } else { write!(f, " verdicts={}", self.verdicts) }
+    }
+}
+
+fn unset_if_set<T>(ours: &mut Option<T>, theirs: &Option<T>) {
+    if theirs.is_some() {
+        *ours = None;
     }
 }
 

@@ -28,7 +28,7 @@ impl DriverFile {
 pub struct Subject(u64);
 
 impl Subject {
-    /// A container has the same driver in another folder.
+    /// Only the driver's file name and size count, since a container has the same driver in another folder.
     pub fn new(gpu: &str, capability: u32, driver: &DriverFile) -> Self {
         let file = driver.path.file_name().unwrap_or_default().display();
         let text = format!("{}/{capability}/{file}/{}", Self::model(gpu), driver.bytes);
@@ -46,7 +46,7 @@ impl Subject {
 pub struct Verdicts(Vec<(Subject, bool)>);
 
 impl Verdicts {
-    /// So many fit in a line of settings, beside all else.
+    /// This many fit in a line of settings, beside the longest other values.
     const MAX_ENTRIES: usize = 16;
 
     /// Reads what `to_string` wrote, and passes over anything else.
@@ -92,8 +92,8 @@ impl FromIterator<(Subject, bool)> for Verdicts {
 
 impl fmt::Display for Verdicts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let spell =
+        let item =
             |(Subject(hash), passed): &(_, bool)| format!("{hash:x}:{}", if *passed { "passed" } else { "failed" });
-        f.write_str(&Vec::from_iter(self.0.iter().map(spell)).join(","))
+        f.write_str(&Vec::from_iter(self.0.iter().map(item)).join(","))
     }
 }

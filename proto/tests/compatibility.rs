@@ -1,7 +1,7 @@
 //! One reader for the regions of older and newer libraries.
 //!
-//! These tests lay regions out word by word, with literal offsets and none of the crate's own. Never change the offsets:
-//! with no growth they are those that release 0.1.0 writes.
+//! These tests lay regions out word by word, with literal offsets and none of the crate's own. Never change the
+//! offsets: with no growth they are those that release 0.1.0 writes.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;

@@ -287,9 +287,9 @@ fn verdicts_travel_with_settings_and_hold_for_one_model_under_one_driver() {
     }
     assert!(Verdicts::from_word("1:maybe,x:passed,,2").is_empty());
 
-    let mut wishes = Settings::default();
-    wishes.update(&told);
-    assert!(wishes.verdicts.is_empty() && told.assignments().is_empty());
+    let mut kept = Settings::default();
+    kept.update(&told);
+    assert!(kept.verdicts.is_empty() && told.assignments().is_empty());
 
     let longest = Settings {
         skip: Some(vec!["x".repeat(2 * Settings::MAX_SKIP)]),

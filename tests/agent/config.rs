@@ -108,3 +108,16 @@ fn a_mistake_is_named_with_its_line() {
     }
     refuse(&mut sandbox.warpmeter("agent --config absent.toml"), 1, "cannot read absent.toml");
 }
+
+#[test]
+fn the_log_level_hides_lesser_messages_and_never_an_error() {
+    let sandbox = Sandbox::new();
+    let says_so = |level| {
+        let stderr = stderr_of(sandbox.warpmeter("report --duration 50ms").env("WARPMETER_LOG_LEVEL", level));
+        stderr.contains("warpmeter: measuring for")
+    };
+    assert_eq!(["", "nonsense", "debug", "WARN"].map(says_so), [true, true, true, false]);
+    for level in ["error", "off"] {
+        refuse(sandbox.warpmeter("diff a b").env("WARPMETER_LOG_LEVEL", level), 2, "cannot read a");
+    }
+}

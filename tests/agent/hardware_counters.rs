@@ -168,7 +168,7 @@ fn scraped(port: u16) -> Value {
 }
 
 #[test]
-fn each_interval_is_booked_once_at_the_recent_rates() {
+fn each_interval_is_accumulated_once_at_the_recent_rates() {
     let (sandbox, mut job) = (Sandbox::new(), Job::new(1));
     let (agent, port) = serve(&sandbox, "");
     let _stream = job.offer_to_agent(&sandbox);

@@ -15,7 +15,7 @@ fn triggers(snapshot: &Value) -> Vec<String> {
 }
 
 #[test]
-fn clocks_are_judged_against_the_cards_own() {
+fn clocks_are_evaluated_against_the_cards_own() {
     // The first of two equal keys counts.
     let cases = [
         ("", H200, "PASS"),
@@ -175,9 +175,9 @@ fn a_temperature_that_hovers_at_its_limit_is_one_alarm() {
 
 #[test]
 fn thresholds_that_make_no_sense_are_named() {
-    let complaint = |thresholds: Thresholds| thresholds.check().unwrap_err().to_string();
+    let message = |thresholds: Thresholds| thresholds.check().unwrap_err().to_string();
     assert!(Thresholds::default().check().is_ok());
-    assert_has(&complaint(Thresholds { io_some_percent: [9.0, 5.0, 30.0], ..Default::default() }), "io_some_percent");
-    assert_has(&complaint(Thresholds { load_percent: 101.0, ..Default::default() }), "load_percent");
-    assert_has(&complaint(Thresholds { gpu_celsius: f64::NAN, ..Default::default() }), "gpu_celsius");
+    assert_has(&message(Thresholds { io_some_percent: [9.0, 5.0, 30.0], ..Default::default() }), "io_some_percent");
+    assert_has(&message(Thresholds { load_percent: 101.0, ..Default::default() }), "load_percent");
+    assert_has(&message(Thresholds { gpu_celsius: f64::NAN, ..Default::default() }), "gpu_celsius");
 }

@@ -5,6 +5,8 @@ use std::os::unix::fs::symlink;
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use warpmeter::model::metric::Groups;
+use warpmeter::sinks::prometheus::Renderer;
 use warpmeter::sources::history::SensorHistory;
 
 use crate::support::*;
@@ -158,7 +160,8 @@ fn damaged_files_never_stop_the_reading() {
             }
             while !aggregator.step(None, &[]) {}
             let snapshot = aggregator.snapshot();
-            let metrics = warpmeter::sinks::prometheus::render(&snapshot);
+            let mut metrics = String::new();
+            Renderer::default().render(&snapshot, Groups::ALL, 0, &mut metrics);
             let mut values =
                 metrics.lines().filter(|line| !line.starts_with('#')).filter_map(|it| it.rsplit(' ').next());
             assert!(values.all(|value| value.parse::<f64>().unwrap() >= 0.0), "{metrics}");

@@ -13,7 +13,7 @@ use crate::support::*;
 
 static HUNG_MOUNT: LazyLock<PathBuf> = LazyLock::new(|| fake_library("hung_mount"));
 
-/// Each file's name in metrics, its flag, and how a complaint about it begins.
+/// Each file's name in metrics, its flag, and how a warning about it begins.
 const FILES: [(&str, &str, &str); 3] = [
     ("csv", "--csv mount/log.csv", "cannot write mount/log.csv: it "),
     ("record", "--record mount/recording", "cannot record to mount/recording: it "),
@@ -87,12 +87,12 @@ fn readings_scrapes_and_exports_go_on_and_the_loss_is_counted() {
         eventually("it carries on", || has(&sandbox, name, 86));
     }
     let said = text(&agent.stop().stderr);
-    FILES.iter().for_each(|(.., complaint)| assert_has(&said, complaint));
+    FILES.iter().for_each(|(.., message)| assert_has(&said, message));
 }
 
 #[test]
 fn one_that_hangs_from_the_start_is_written_once_it_answers_and_does_not_prevent_a_stop() {
-    let check = |(name, flag, complaint)| {
+    let check = |(name, flag, message)| {
         let sandbox = Sandbox::new();
         sandbox.gpus("gpu=1 celsius=85");
         sandbox.file("hung", "");
@@ -105,7 +105,7 @@ fn one_that_hangs_from_the_start_is_written_once_it_answers_and_does_not_prevent
         sandbox.file("hung", "");
         let output = agent.stop();
         assert_eq!(output.status.code(), Some(0));
-        assert!(text(&output.stderr).matches(complaint).count() >= 2, "{}", text(&output.stderr));
+        assert!(text(&output.stderr).matches(message).count() >= 2, "{}", text(&output.stderr));
     };
     std::thread::scope(|scope| FILES.into_iter().for_each(|file| _ = scope.spawn(move || check(file))));
 }

@@ -13,12 +13,12 @@ use crate::support::*;
 const LAUNCHES: &str = "process.gpu.launches";
 
 /// A receiver, and all that it has accepted.
-struct Books {
+struct Totals {
     receiver: Receiver,
     points: Vec<Point>,
 }
 
-impl Books {
+impl Totals {
     fn new() -> Self {
         Self { receiver: Receiver::start(&[], None), points: Vec::new() }
     }
@@ -56,61 +56,61 @@ impl Books {
 
 #[test]
 fn a_restart_sends_nothing_of_a_process_or_of_the_energy_twice() {
-    let (sandbox, mut books) = (Sandbox::new(), Books::new());
+    let (sandbox, mut totals) = (Sandbox::new(), Totals::new());
     let mut job = None;
     for (joules, total) in [(1000, 10.0), (1002, 17.0)] {
         sandbox.gpus(&format!("gpu=1 millijoules={joules}000"));
-        let agent = books.agent(&sandbox, "--otlp-temporality delta");
+        let agent = totals.agent(&sandbox, "--otlp-temporality delta");
         let steps = format!("{WORK} {OFFER} pause {OFFER} pause launch=7 pause");
         let job = job.get_or_insert_with(|| Running::start(&mut sandbox.job(&steps)));
         job.paused();
-        books.until("both are sent", |request| {
+        totals.until("both are sent", |request| {
             [LAUNCHES, "hw.energy"].iter().all(|name| !request.values(name).is_empty())
         });
         sandbox.gpus(&format!("gpu=1 millijoules={}000", joules + 2));
-        books.until("the energy rises", |request| request.values("hw.energy") == [2.0]);
+        totals.until("the energy rises", |request| request.values("hw.energy") == [2.0]);
         if total > 10.0 {
             job.type_in("\n");
             job.paused();
         }
-        books.close(agent);
+        totals.close(agent);
         job.type_in("\n");
-        assert_eq!([books.total(LAUNCHES), books.total("gpu.kernel.launches")], [total; 2]);
+        assert_eq!([totals.total(LAUNCHES), totals.total("gpu.kernel.launches")], [total; 2]);
     }
-    assert_eq!([books.total("hw.energy"), books.total("process.gpu.warp_instructions")], [4.0, 1700.0]);
+    assert_eq!([totals.total("hw.energy"), totals.total("process.gpu.warp_instructions")], [4.0, 1700.0]);
 }
 
 #[test]
 fn a_counter_that_is_missing_or_falls_makes_no_spike_and_a_first_xid_counts() {
-    let (sandbox, mut books) = (Sandbox::new(), Books::new());
+    let (sandbox, mut totals) = (Sandbox::new(), Totals::new());
     sandbox.gpus("gpu=1 millijoules=100000");
-    let agent = books.agent(&sandbox, "--otlp-temporality delta");
+    let agent = totals.agent(&sandbox, "--otlp-temporality delta");
     for joules in [Some(100.0), None, Some(120.0), Some(5.0), Some(8.0)] {
         sandbox.gpus(&joules.map_or("gpu=1".into(), |joules| format!("gpu=1 millijoules={}", joules * 1e3)));
         let seen = sandbox.snapshot_like(json!({"devices": [{"energy_joules": joules}]}))["unix_nanos"].as_u64();
-        books.until("it is sent", |request| Some(request.points[0].times.1) > seen);
+        totals.until("it is sent", |request| Some(request.points[0].times.1) > seen);
     }
     sandbox.gpus("gpu=1 millijoules=8000\nxid=31 on=1");
     eventually("the XID is seen", || (sandbox.snapshot()["devices"][0]["xids"][0]["code"] == 31).then_some(()));
-    books.close(agent);
-    assert_eq!([books.total("hw.energy"), books.total("hw.gpu.xid.errors")], [23.0, 1.0]);
+    totals.close(agent);
+    assert_eq!([totals.total("hw.energy"), totals.total("hw.gpu.xid.errors")], [23.0, 1.0]);
 }
 
 #[test]
 fn jobs_that_come_and_go_in_an_outage_arrive_once() {
-    let (sandbox, mut books) = (Sandbox::new(), Books::new());
-    let agent = books.agent(&sandbox, "--otlp-temporality delta --keep-ended 0");
+    let (sandbox, mut totals) = (Sandbox::new(), Totals::new());
+    let agent = totals.agent(&sandbox, "--otlp-temporality delta --keep-ended 0");
     let mut long = Running::start(&mut sandbox.job(&format!("{WORK} {OFFER} pause launch=100")));
     long.paused();
-    books.until("it is sent", |request| !request.values(LAUNCHES).is_empty());
+    totals.until("it is sent", |request| !request.values(LAUNCHES).is_empty());
 
-    books.receiver.set_down(true);
+    totals.receiver.set_down(true);
     long.finish();
     (0..5).for_each(|_| _ = succeed(&mut sandbox.job(&format!("{WORK} {OFFER}"))));
     sandbox.snapshot_like(json!({"processes": []}));
-    books.receiver.set_down(false);
-    books.close(agent);
-    assert_eq!([books.total(LAUNCHES), books.total("process.gpu.sectors")], [160.0, 6400.0]);
+    totals.receiver.set_down(false);
+    totals.close(agent);
+    assert_eq!([totals.total(LAUNCHES), totals.total("process.gpu.sectors")], [160.0, 6400.0]);
 }
 
 #[test]
@@ -145,15 +145,15 @@ fn the_dynatrace_preset_adds_up_a_programs_processes() {
 
 #[test]
 fn without_pids_a_cumulative_series_outlives_its_processes() {
-    let (sandbox, mut books) = (Sandbox::new(), Books::new());
+    let (sandbox, mut totals) = (Sandbox::new(), Totals::new());
     sandbox.gpus("gpu=1\nprocess=8 on=1 bytes=30\nprocess=9 on=1 bytes=40");
-    let _agent = books.agent(&sandbox, "--otlp-pids false");
+    let _agent = totals.agent(&sandbox, "--otlp-pids false");
     for total in [10.0, 20.0] {
         succeed(&mut sandbox.job(&format!("{WORK} {OFFER}")));
-        books.until("it is sent", |request| request.values(LAUNCHES) == [total]);
+        totals.until("it is sent", |request| request.values(LAUNCHES) == [total]);
     }
-    books.until("NVML's are added up", |request| request.values("process.gpu.memory.usage") == [70.0]);
-    assert!(books.points.iter().all(|point| !point.delta));
+    totals.until("NVML's are added up", |request| request.values("process.gpu.memory.usage") == [70.0]);
+    assert!(totals.points.iter().all(|point| !point.delta));
 }
 
 #[test]

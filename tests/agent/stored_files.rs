@@ -68,7 +68,7 @@ fn a_recording() {
     assert_starts_with_them(&mut eventually("a snapshot is added", longer));
 }
 
-/// It is `[version, time, [[key, books]]]`. Books are dropped after a week, so the copy's are dated now.
+/// It is `[version, time, [[key, checkpoint]]]`. A checkpoint is dropped after a week, so the copy's is dated now.
 fn fresh_handover() -> Value {
     let mut handover = json_in(&stored("agent.handover"));
     handover[2][0][1]["unix_nanos"] = json!(SystemTime::UNIX_EPOCH.elapsed().unwrap().as_nanos() as u64);
@@ -88,11 +88,11 @@ fn a_handover_is_passed_on_while_its_process_stays_away() {
 fn a_handover_keeps_its_launches_from_being_exported_again() {
     const NEW_LAUNCHES: u64 = 7;
     let (sandbox, mut handover) = (Sandbox::new(), fresh_handover());
-    let (key, books) = (handover[2][0][0].clone(), handover[2][0][1].clone());
+    let (key, checkpoint) = (handover[2][0][0].clone(), handover[2][0][1].clone());
     let process = Process { name: "train".into(), started_unix_nanos: key[2].as_u64().unwrap(), exact: None };
     let (mut writer, region) = Writer::create(&process).unwrap();
     let device = writer.add_device(&Device { uuid: [1; 16], name: "d".into(), capability: 90 }).unwrap();
-    for (number, shapes) in books["kernels"].as_array().unwrap().iter().enumerate() {
+    for (number, shapes) in checkpoint["kernels"].as_array().unwrap().iter().enumerate() {
         let kernel = writer.add_kernel(device, &format!("k{number}"), Origin::Program).unwrap();
         let shape = Shape { kernel, blocks: 1, threads: 1, theoretical_occupancy: None, limiter: None };
         let shape = writer.add_shape(&shape).unwrap();

@@ -14,7 +14,7 @@ REPOSITORY = HERE.parent.parent
 TOOLS = REPOSITORY / "target/tools"
 FAKE_JOB = Path(os.environ.get("CARGO_TARGET_DIR", REPOSITORY / "target"), "debug/examples/fake-job")
 # It only keeps a broken test from hanging.
-PATIENCE = 120
+TIMEOUT = 120
 
 # Ways to start the extension: as it is, with every wait cut to a second, and looking only at its start and its end.
 PATCHED = "import dynatrace_extension.sdk.extension as sdk, warpmeter_dynatrace.__main__ as it; {}; it.main()"
@@ -33,7 +33,7 @@ def run(*command, **options):
 
 
 def eventually(what, attempt):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not (found := attempt()):
         assert time.monotonic() < deadline, f"it never happened that {what}"
         time.sleep(0.05)
@@ -94,7 +94,7 @@ class Host:
         self.file(f"proc/{pid}/maps", "0-1000 r-xp 0 08:01 7 /lib/libcuda.so.1\n")
 
     def run(self, *command, **variables):
-        return run(*command, env=self.variables | variables, cwd=self.folder, timeout=2 * PATIENCE)
+        return run(*command, env=self.variables | variables, cwd=self.folder, timeout=2 * TIMEOUT)
 
     def script(self, code, *runner, **variables):
         """Runs Python code that may use `warpmeter`, `cuda_job` and `eventually`."""
@@ -162,10 +162,10 @@ def launch(job, line):
 
 def stop(process, how=signal.SIGINT):
     process.send_signal(how)
-    assert process.wait(PATIENCE) == 0
+    assert process.wait(TIMEOUT) == 0
 
 
 def finish(job):
     job.stdin.close()
     job.stdin = None
-    assert job.wait(PATIENCE) == 0
+    assert job.wait(TIMEOUT) == 0

@@ -20,7 +20,7 @@ pub use self::victoria::*;
 
 pub const WARPMETER: &str = env!("CARGO_BIN_EXE_warpmeter");
 /// It only keeps a broken test from hanging.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
@@ -158,7 +158,7 @@ impl Sandbox {
     /// Waits for a snapshot that is like `wanted`.
     #[track_caller]
     pub fn snapshot_like(&self, wanted: Value) -> Value {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         loop {
             let found = self.snapshot();
             if is_like(&found, &wanted) || deadline <= Instant::now() {
@@ -267,7 +267,7 @@ pub fn signal(pid: u32, signal: Signal) {
 /// Tries until it gets a value.
 #[track_caller]
 pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     loop {
         if let Some(found) = attempt() {
             return found;

@@ -1,7 +1,7 @@
-//! What each process has added since it was last looked at, for receivers that add up what they get.
+//! Deltas of the cumulative sums: what each process has added since the call before, for receivers that add them up.
 //!
-//! Nothing is given twice. In doubt, a process's past is left out: an aggregator that has restarted
-//! books all of it again, and someone may have sent it already.
+//! Nothing is given twice. In doubt, a process's past is left out: an aggregator that has restarted accumulates all of
+//! it again, and someone may have sent it already.
 
 use std::collections::HashMap;
 
@@ -9,7 +9,7 @@ use crate::model::cumulative::{DeviceCounters, KernelRow, ProcessCounters, Sums}
 use crate::model::snapshot::{Snapshot, Text};
 
 /// How long a running process is remembered after it was last in a snapshot, in nanoseconds.
-const MEMORY: u64 = 3600 * 1_000_000_000;
+const RETENTION_NANOS: u64 = 3600 * 1_000_000_000;
 
 /// Stays the same when the aggregator restarts.
 type Identity = (Option<u32>, u64);
@@ -23,27 +23,27 @@ pub struct DeltaTracker {
     /// A process that started before this may have been reported without our knowing.
     horizon: u64,
     /// By instance.
-    seen: HashMap<u64, Seen>,
+    seen: HashMap<u64, LastValues>,
     /// Processes that were running when their aggregator left, and when that was.
     absent: HashMap<Identity, u64>,
 }
 
 #[derive(Debug, Default)]
-struct Seen {
+struct LastValues {
     last: ProcessCounters,
     /// The latest value of every sum that it has had, by device. A sum or a row can be missing for a while.
-    devices: HashMap<Text, SeenOnDevice>,
+    devices: HashMap<Text, LastValuesOnDevice>,
 }
 
 #[derive(Debug, Default)]
-struct SeenOnDevice {
+struct LastValuesOnDevice {
     sums: Sums,
     rest: Sums,
     rows: HashMap<Text, Sums>,
 }
 
 impl DeltaTracker {
-    /// Processes that start from now on are given whole.
+    /// The first delta of a process that starts after `unix_nanos` is all that it has done.
     pub fn new(unix_nanos: u64) -> Self {
         Self { horizon: unix_nanos, seen: HashMap::new(), absent: HashMap::new() }
     }
@@ -60,38 +60,40 @@ impl DeltaTracker {
         }
     }
 
-    /// Each process, with its times and counts replaced by what they have gained. One that has ended is given once.
+    /// Each process, with its times and counts replaced by their deltas. One that has ended is given once.
     pub fn take(&mut self, snapshot: &Snapshot) -> Vec<ProcessCounters> {
         self.baseline(snapshot);
-        let (mut before, mut increments) = (std::mem::take(&mut self.seen), Vec::new());
+        let (mut before, mut deltas) = (std::mem::take(&mut self.seen), Vec::new());
         for process in &snapshot.counters {
             let earlier = before.remove(&process.instance);
             let is_over = !process.running && earlier.as_ref().is_some_and(|earlier| !earlier.last.running);
             let seen = self.seen.entry(process.instance).or_insert(earlier.unwrap_or_default());
-            increments.extend((!is_over).then(|| seen.advance(process)));
+            if !is_over {
+                deltas.push(seen.advance(process));
+            }
         }
         let gone = before.values().filter(|seen| seen.last.running);
         self.absent.extend(gone.map(|seen| (identity(&seen.last), snapshot.unix_nanos)));
-        self.horizon = self.horizon.max(snapshot.unix_nanos.saturating_sub(MEMORY));
+        self.horizon = self.horizon.max(snapshot.unix_nanos.saturating_sub(RETENTION_NANOS));
         self.absent.retain(|_, since| *since >= self.horizon);
-        increments
+        deltas
     }
 }
 
-impl Seen {
+impl LastValues {
     fn advance(&mut self, now: &ProcessCounters) -> ProcessCounters {
         let last = std::mem::replace(&mut self.last, ProcessCounters { devices: Vec::new(), ..now.clone() });
         let on_device = |device: &DeviceCounters| {
             let seen = self.devices.entry(device.usage.device.clone()).or_default();
             let row = |row: &KernelRow| {
-                let sums = gain(seen.rows.entry(row.id.clone()).or_default(), &row.sums);
+                let sums = take_delta(seen.rows.entry(row.id.clone()).or_default(), &row.sums);
                 KernelRow { sums, ..row.clone() }
             };
             DeviceCounters {
                 usage: device.usage.clone(),
                 rows: device.rows.iter().map(row).collect(),
-                sums: gain(&mut seen.sums, &device.sums),
-                rest: gain(&mut seen.rest, &device.rest),
+                sums: take_delta(&mut seen.sums, &device.sums),
+                rest: take_delta(&mut seen.rest, &device.rest),
             }
         };
         ProcessCounters {
@@ -105,8 +107,8 @@ impl Seen {
     }
 }
 
-fn gain(seen: &mut Sums, now: &Sums) -> Sums {
-    let gained = now.since(seen);
+fn take_delta(seen: &mut Sums, now: &Sums) -> Sums {
+    let delta = now.since(seen);
     *seen = now.or(seen);
-    gained
+    delta
 }

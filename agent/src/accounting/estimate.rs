@@ -1,9 +1,9 @@
 //! Estimates totals over all of a kernel's launches from its sampled ones.
 //!
-//! The method is stratified sampling, with each shape as a stratum. A shape's total is the sum of its samples, plus their
-//! mean for each other launch, and its variance is that of predicting those launches. The library has already applied
-//! inverse-probability weighting to the samples. A shape without samples gets a ratio estimate from the kernel's other
-//! shapes, in proportion to its threads.
+//! The method is stratified sampling, with each shape as a stratum. A shape's total is the sum of its samples, plus
+//! their mean for each other launch, and its variance is that of predicting those launches. The library has already
+//! applied inverse-probability weighting to the samples. A shape without samples gets a ratio estimate from the
+//! kernel's other shapes, in proportion to its threads.
 
 use warpmeter_proto::{Counter, Limiter, PerCounter, Samples, Shape};
 

@@ -1,17 +1,18 @@
-//! From the rates that windows of hardware counters saw to a process's totals.
+//! Estimates a process's totals from windows of hardware counters, with a ratio estimator: the counts for each second
+//! of GPU time that the windows saw, times all its GPU time.
 
 use crate::format::numbers::whole_percent;
 use crate::model::ratios::{ratio, share};
 use crate::model::snapshot::{DeviceWindows, HardwareCounters, Rates};
 
 /// There are no totals until devices with this share of the GPU time have had a window.
-const ENOUGH: f64 = 0.95;
+const MIN_RATED_SHARE: f64 = 0.95;
 
-/// A stretch of a process's life on one device.
+/// A part of a process's life on one device.
 #[derive(Clone, Copy, Debug)]
 pub struct Period {
     pub gpu_seconds: f64,
-    /// Those that ended in it, and their GPU time.
+    /// The windows that ended in it, and the GPU time inside them.
     pub windows: u64,
     pub seen_seconds: f64,
     pub rates: Option<Rates>,
@@ -30,7 +31,7 @@ impl Period {
 
 /// `None` if there is nothing to tell: no window ever, and no `note` on why not.
 pub fn estimate(devices: &[Period], wall_seconds: f64, note: Option<&str>) -> Option<HardwareCounters> {
-    let rated = || devices.iter().filter_map(|stretch| Some((stretch, stretch.rates?)));
+    let rated = || devices.iter().filter_map(|period| Some((period, period.rates?)));
     if rated().next().is_none() && note.is_none() {
         return None;
     }
@@ -42,13 +43,13 @@ pub fn estimate(devices: &[Period], wall_seconds: f64, note: Option<&str>) -> Op
         not_counted: note.map(str::to_owned),
         ..HardwareCounters::default()
     };
-    let lack = match share(rated_time, time) {
-        Some(ENOUGH..) => None,
+    let why_not = match share(rated_time, time) {
+        Some(MIN_RATED_SHARE..) => None,
         Some(part) => Some(format!("GPUs with {} of the GPU time have had no window", whole_percent(1.0 - part))),
         None => Some("no GPU time was measured, and the windows' rates are for each second of it".to_owned()),
     };
-    if lack.is_some() {
-        return Some(HardwareCounters { not_counted: seen.not_counted.or(lack), ..seen });
+    if why_not.is_some() {
+        return Some(HardwareCounters { not_counted: seen.not_counted.or(why_not), ..seen });
     }
     let warp_instructions = total(|rates| rates.warp_instructions);
     let errors = rated().map(|(it, rates)| Some(it.error? * rates.warp_instructions * it.gpu_seconds));

@@ -1,4 +1,4 @@
-//! The processes that came when all series were taken. Each user's are added up as one.
+//! The processes that came after the limit on series was reached. Each user's are added up, and exported as one.
 
 use crate::model::cumulative::{DeviceCounters, ProcessCounters, REST, Sums};
 use crate::model::in_place::find_or_add;
@@ -13,7 +13,7 @@ pub struct Overflow(Vec<ProcessCounters>);
 impl Overflow {
     pub fn add(&mut self, uid: u32, workload: &Workload, device: &Text, added: Sums) {
         let new = || ProcessCounters {
-            // No process has so small a one.
+            // A real process's instance is a time in microseconds, so this cannot collide with one.
             instance: uid.into(),
             uid,
             name: REST.into(),
@@ -34,12 +34,12 @@ impl Overflow {
         self.0.len()
     }
 
-    pub fn report(&mut self, places: &mut [ProcessCounters]) {
-        for (place, sum) in places.iter_mut().zip(&mut self.0) {
+    pub fn report(&mut self, slots: &mut [ProcessCounters]) {
+        for (slot, sum) in slots.iter_mut().zip(&mut self.0) {
             sum.wall_seconds = seconds(unix_nanos().saturating_sub(sum.started_unix_nanos) as f64);
-            let (mut devices, own) = (std::mem::take(&mut place.devices), std::mem::take(&mut sum.devices));
+            let (mut devices, own) = (std::mem::take(&mut slot.devices), std::mem::take(&mut sum.devices));
             devices.clone_from(&own);
-            *place = ProcessCounters { devices, ..sum.clone() };
+            *slot = ProcessCounters { devices, ..sum.clone() };
             sum.devices = own;
         }
     }

@@ -12,7 +12,8 @@ use warpmeter_proto::DriverFile;
 use warpmeter_sass::Arch;
 
 const LIBRARY: &str = "libcuda.so.1";
-/// The kernels of `load`, and the first of the self-test. Each takes a buffer of [`WORDS`] and a count of rounds, and touches nothing else.
+/// The kernels of `load`, and the first of the self-test. Each takes a buffer of [`WORDS`] and a count of rounds, and
+/// touches nothing else.
 const KERNELS: &str = include_str!("kernels.ptx");
 /// 64 MiB, which is more than any cache holds. The kernels mask their indices to it.
 const WORDS: usize = 1 << 24;

@@ -12,7 +12,7 @@ pub fn render(document: &impl Serialize) -> String {
     // JSON lets some characters through that a terminal would obey. They occur only in strings.
     let mut safe = String::with_capacity(plain.len() + 1);
     for c in plain.chars() {
-        if c != '\n' && names::is_command(c) {
+        if c != '\n' && names::is_control_code(c) {
             let _ = write!(safe, "\\u{:04x}", u32::from(c));
         } else {
             safe.push(c);

@@ -18,7 +18,7 @@ pub fn readable(symbol: &str) -> String {
     // The parser backtracks, and a crafted symbol can keep it busy without end.
     static DEMANGLER: Mutex<Subprocess> = Mutex::new(Subprocess::new(|symbol| demangle(symbol).unwrap_or_default()));
     let name = symbol.strip_prefix("_Z").and_then(|mangled| {
-        let whole = lock(&DEMANGLER).ask(symbol);
+        let whole = lock(&DEMANGLER).call(symbol);
         whole.filter(|name| !name.is_empty()).or_else(|| leading_name(mangled))
     });
     cut(name.as_deref().unwrap_or(symbol), MAX_NAME)
@@ -66,7 +66,7 @@ fn leading_name(mangled: &str) -> Option<String> {
             break;
         }
     }
-    (!parts.is_empty()).then(|| parts.join("::") + if rest.starts_with('I') { "<...>" } else { "" })
+    if !parts.is_empty() { Some(parts.join("::") + if rest.starts_with('I') { "<...>" } else { "" }) } else { None }
 }
 
 /// A readable name in at most `width` characters: without namespaces, lambdas and the parameters
@@ -113,7 +113,7 @@ pub fn cut(text: &str, width: usize) -> String {
 }
 
 /// Whether a terminal would obey the character instead of showing it.
-pub fn is_command(c: char) -> bool {
+pub fn is_control_code(c: char) -> bool {
     let layout = matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     c.is_control() || layout
 }
@@ -122,7 +122,7 @@ pub fn is_command(c: char) -> bool {
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
-        if is_command(c) { shown.extend(c.escape_default()) } else { shown.push(c) }
+        if is_control_code(c) { shown.extend(c.escape_default()) } else { shown.push(c) }
     }
     shown
 }

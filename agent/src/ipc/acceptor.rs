@@ -1,7 +1,7 @@
 //! Takes connections out of the kernel's queues as they come, whatever the aggregator is doing.
 //!
-//! Those queues are short, for the reason that [`handshake`] gives. A thread empties them into a longer queue of our own,
-//! where an offer's descriptor is no longer in flight.
+//! Those queues are short, for the reason that [`handshake`] gives. A thread empties them into a longer queue of our
+//! own, where an offer's descriptor is no longer in flight.
 
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
@@ -90,8 +90,8 @@ struct Shared {
 }
 
 impl Shared {
-    /// Accepts until the kernel's queues are empty, which gives `true`, or until ours is full. A connection that is still
-    /// silent may yet put a descriptor in flight, so only `max_silent` of those are kept.
+    /// Accepts until the kernel's queues are empty, which gives `true`, or until ours is full. A connection that is
+    /// still silent may yet put a descriptor in flight, so only `max_silent` of those are kept.
     fn accept(&self, arrivals: &mut Vec<Arrival>, max_silent: usize) -> io::Result<bool> {
         let descriptors = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
         let mut silent = arrivals.iter().filter(|arrival| arrival.is_silent).count();
@@ -115,13 +115,13 @@ impl Shared {
         Ok(None)
     }
 
-    fn watch_sockets(&self, watch: &mut PollSet) {
-        self.sockets.iter().for_each(|socket| watch.readable(&socket.listener));
+    fn watch_sockets(&self, poll_set: &mut PollSet) {
+        self.sockets.iter().for_each(|socket| poll_set.readable(&socket.listener));
     }
 
     fn run(&self) {
-        let mut watch = PollSet::default();
-        while !watch.has(&self.closing) {
+        let mut poll_set = PollSet::default();
+        while !poll_set.has(&self.closing) {
             let mut arrivals = lock(&self.arrivals);
             arrivals.iter_mut().filter(|arrival| arrival.is_silent).for_each(Arrival::receive);
             // The aggregator meets any error too, and reports it.
@@ -132,12 +132,12 @@ impl Shared {
             }
             drop(arrivals);
 
-            watch.clear();
-            watch.readable(&self.closing);
+            poll_set.clear();
+            poll_set.readable(&self.closing);
             if has_room {
-                self.watch_sockets(&mut watch);
+                self.watch_sockets(&mut poll_set);
             }
-            watch.wait(if must_retry { RETRY_INTERVAL } else { IDLE_TIMEOUT });
+            poll_set.wait(if must_retry { RETRY_INTERVAL } else { IDLE_TIMEOUT });
         }
     }
 }
@@ -169,9 +169,9 @@ impl Acceptor {
         Ok(Self { shared, thread: Some(thread) })
     }
 
-    pub fn watch(&self, watch: &mut PollSet) {
-        watch.readable(&self.shared.arrived);
-        self.shared.watch_sockets(watch);
+    pub fn watch(&self, poll_set: &mut PollSet) {
+        poll_set.readable(&self.shared.arrived);
+        self.shared.watch_sockets(poll_set);
     }
 
     /// The connections that were made before `ready` was waited for, in order, and any error in accepting them.

@@ -12,7 +12,7 @@ use super::protocol::{self, Request};
 use crate::model::control::{Answer, Change};
 use crate::model::snapshot::{Detail, Snapshot};
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REPLY: u64 = 1 << 31;
 
 /// `None` if nobody listens there, or the listener left without answering.
@@ -34,7 +34,7 @@ fn request(socket: &Path, line: &Request) -> Result<Option<Vec<u8>>> {
     exchange(socket, line).map(Some).or_else(|error| match error.kind() {
         ErrorKind::NotFound | ErrorKind::ConnectionRefused => Ok(None),
         ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => Ok(Some(Vec::new())),
-        ErrorKind::WouldBlock => Err(anyhow!("it gave no answer in {} s", PATIENCE.as_secs())),
+        ErrorKind::WouldBlock => Err(anyhow!("it gave no answer in {} s", TIMEOUT.as_secs())),
         _ => Err(error.into()),
     })
 }
@@ -43,8 +43,8 @@ fn exchange(socket: &Path, line: &Request) -> std::io::Result<Vec<u8>> {
     // The timeouts come first, because connecting waits too when the listener's queue is full.
     let stream = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
     let mut stream = UnixStream::from(stream);
-    stream.set_write_timeout(Some(PATIENCE))?;
-    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_write_timeout(Some(TIMEOUT))?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
     net::connect(&stream, &SocketAddrUnix::new(socket)?)?;
     stream.write_all(format!("{line}\n").as_bytes())?;
     let mut reply = Vec::new();

@@ -1,4 +1,7 @@
-//! The listening socket. It never waits for a client, and no user can use up what others need.
+//! The server on an aggregator's socket. It never waits for a client, and no user can use up what others need.
+//!
+//! Each connection is a small state machine ([`Stage`]), driven from the aggregator's `poll` loop. Limits are for each
+//! user.
 
 use std::fs::{self, File};
 use std::io::ErrorKind;
@@ -27,13 +30,13 @@ use crate::sources::health::SourceHealth;
 use crate::sources::processes::offer::{Offered, Peer};
 
 /// Connections of one user that have not yet said what they want. A further one ends the oldest.
-const MAX_GREETINGS: usize = 256;
+const MAX_UNREAD_REQUESTS: usize = 256;
 /// Answers on their way to one user.
 const MAX_REPLIES: usize = 16;
 /// How long a client has to say what it wants and to take its answer.
-const PATIENCE: Duration = Duration::from_secs(30);
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long not to accept after running out of descriptors.
-const PAUSE: Duration = Duration::from_millis(100);
+const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
 
 /// Another aggregator has the socket.
 #[derive(Debug)]
@@ -64,10 +67,10 @@ pub fn parse_group(text: &str) -> Result<u32> {
 
 #[derive(Debug)]
 enum Stage {
-    Greeting { line: Vec<u8>, file: Option<OwnedFd> },
-    Asking(Detail),
-    Changing(Change),
-    Taking { reply: Vec<u8>, sent: usize },
+    ReadingRequest { line: Vec<u8>, file: Option<OwnedFd> },
+    AwaitingSnapshot(Detail),
+    AwaitingChange(Change),
+    WritingReply { reply: Vec<u8>, sent: usize },
 }
 
 #[derive(Debug)]
@@ -83,11 +86,17 @@ impl Client {
     fn new(Arrival { stream, line, file, .. }: Arrival) -> io::Result<Self> {
         let Credentials { pid, uid, gid } = users::peer_credentials(&stream)?;
         let peer = Peer { pid, uid };
-        Ok(Self { stream, peer, gid, deadline: Instant::now() + PATIENCE, stage: Stage::Greeting { line, file } })
+        Ok(Self {
+            stream,
+            peer,
+            gid,
+            deadline: Instant::now() + CLIENT_TIMEOUT,
+            stage: Stage::ReadingRequest { line, file },
+        })
     }
 
     /// The user whose processes alone it may see and set. `None` if it may see and set all.
-    fn confined_to(&self, access: Access) -> Option<u32> {
+    fn restricted_to(&self, access: Access) -> Option<u32> {
         let in_group =
             |group| self.gid == group || users::peer_groups(&self.stream).is_ok_and(|groups| groups.contains(&group));
         let is_operator = [0, geteuid().as_raw()].contains(&self.peer.uid)
@@ -103,7 +112,7 @@ pub struct Listener {
     path: PathBuf,
     access: Access,
     isolated: bool,
-    /// Shows a socket in use from one that a killed aggregator left behind.
+    /// Its `flock` tells a socket in use from one that a killed aggregator left behind.
     _lock: File,
     clients: Vec<Client>,
     paused_until: Option<Instant>,
@@ -142,20 +151,20 @@ impl Listener {
         self.isolated = true;
     }
 
-    /// Where one agent of the host leaves its books for the next.
+    /// Where one agent of the host leaves its checkpoints for the next.
     pub(crate) fn handover_file(&self) -> Option<PathBuf> {
-        matches!(self.access, Access::Everyone { .. }).then(|| self.path.with_extension("handover"))
+        if matches!(self.access, Access::Everyone { .. }) { Some(self.path.with_extension("handover")) } else { None }
     }
 
-    pub(crate) fn watch(&self, watch: &mut PollSet) {
+    pub(crate) fn watch(&self, poll_set: &mut PollSet) {
         if self.paused_until.is_none_or(|until| until <= Instant::now()) {
-            self.acceptor.watch(watch);
+            self.acceptor.watch(poll_set);
         }
         for client in &self.clients {
             match client.stage {
-                Stage::Greeting { .. } => watch.readable(&client.stream),
-                Stage::Asking(_) | Stage::Changing(_) => {}
-                Stage::Taking { .. } => watch.writable(&client.stream),
+                Stage::ReadingRequest { .. } => poll_set.readable(&client.stream),
+                Stage::AwaitingSnapshot(_) | Stage::AwaitingChange(_) => {}
+                Stage::WritingReply { .. } => poll_set.writable(&client.stream),
             }
         }
     }
@@ -184,7 +193,7 @@ impl Listener {
         }
         if let Err(error) = result {
             health.fail(format_args!("a connection was not taken: {error}"));
-            self.paused_until = Some(now + PAUSE);
+            self.paused_until = Some(now + ACCEPT_BACKOFF);
         }
     }
 
@@ -196,23 +205,23 @@ impl Listener {
         take: &mut impl FnMut(Offered, &mut SourceHealth),
     ) {
         match &mut client.stage {
-            Stage::Greeting { line, file } => match read_line(&client.stream, line, file) {
-                Ok(None) => self.keep_greeting(client),
+            Stage::ReadingRequest { line, file } => match read_line(&client.stream, line, file) {
+                Ok(None) => self.keep_reading(client),
                 Ok(Some(line)) => match (Offer::from_line(&line), file.take()) {
                     (Some(offer), Some(region)) => {
                         take(Offered { peer: client.peer, offer, region, stream: client.stream }, health);
                     }
                     (Some(_), None) => health.fail("a process's shared memory did not arrive"),
                     (None, _) => match Request::from_line(&line) {
-                        Some(Request::Snapshot(detail)) => self.keep_asking(client, Stage::Asking(detail)),
-                        Some(Request::Change(change)) => self.keep_asking(client, Stage::Changing(change)),
+                        Some(Request::Snapshot(detail)) => self.keep_waiting(client, Stage::AwaitingSnapshot(detail)),
+                        Some(Request::Change(change)) => self.keep_waiting(client, Stage::AwaitingChange(change)),
                         None => {}
                     },
                 },
                 Err(_) => {}
             },
-            Stage::Asking(_) | Stage::Changing(_) => self.clients.push(client),
-            Stage::Taking { reply, sent } => {
+            Stage::AwaitingSnapshot(_) | Stage::AwaitingChange(_) => self.clients.push(client),
+            Stage::WritingReply { reply, sent } => {
                 match send(&client.stream, &reply[*sent..], SendFlags::DONTWAIT | SendFlags::NOSIGNAL) {
                     Ok(count) => *sent += count,
                     Err(Errno::AGAIN) => {}
@@ -225,21 +234,22 @@ impl Listener {
         }
     }
 
-    /// The places of a user's clients that have not, or have, said what they want.
-    fn clients_of(&self, uid: u32, greeting: bool) -> Vec<usize> {
-        let alike = |other: &Client| other.peer.uid == uid && matches!(other.stage, Stage::Greeting { .. }) == greeting;
+    /// The indices of a user's clients that are, or are not, in [`Stage::ReadingRequest`].
+    fn clients_of(&self, uid: u32, is_reading: bool) -> Vec<usize> {
+        let alike =
+            |other: &Client| other.peer.uid == uid && matches!(other.stage, Stage::ReadingRequest { .. }) == is_reading;
         (0..self.clients.len()).filter(|index| alike(&self.clients[*index])).collect()
     }
 
-    fn keep_greeting(&mut self, client: Client) {
+    fn keep_reading(&mut self, client: Client) {
         let others = self.clients_of(client.peer.uid, true);
-        if others.len() >= MAX_GREETINGS {
+        if others.len() >= MAX_UNREAD_REQUESTS {
             self.clients.remove(others[0]);
         }
         self.clients.push(client);
     }
 
-    fn keep_asking(&mut self, client: Client, stage: Stage) {
+    fn keep_waiting(&mut self, client: Client, stage: Stage) {
         let mounts = |process: &dyn fmt::Display| fs::read_link(format!("/proc/{process}/ns/mnt")).ok();
         let is_beside_us =
             || client.peer.pid.and_then(|pid| mounts(&pid)).is_some_and(|its| Some(its) == mounts(&"self"));
@@ -252,29 +262,31 @@ impl Listener {
     pub(crate) fn asked(&self) -> Option<Detail> {
         self.clients
             .iter()
-            .find_map(|client| if let Stage::Asking(detail) = client.stage { Some(detail) } else { None })
+            .find_map(|client| if let Stage::AwaitingSnapshot(detail) = client.stage { Some(detail) } else { None })
     }
 
     pub(crate) fn is_replying(&self) -> bool {
-        self.clients.iter().any(|client| matches!(client.stage, Stage::Taking { .. }))
+        self.clients.iter().any(|client| matches!(client.stage, Stage::WritingReply { .. }))
     }
 
     /// Answers those who have asked for `detail`. `reply` gets the user whose processes alone may be shown.
     pub(crate) fn answer(&mut self, detail: Detail, reply: impl Fn(Option<u32>) -> Vec<u8>) {
-        for client in
-            self.clients.iter_mut().filter(|client| matches!(client.stage, Stage::Asking(asked) if asked == detail))
+        for client in self
+            .clients
+            .iter_mut()
+            .filter(|client| matches!(client.stage, Stage::AwaitingSnapshot(asked) if asked == detail))
         {
-            client.stage = Stage::Taking { reply: reply(client.confined_to(self.access)), sent: 0 };
+            client.stage = Stage::WritingReply { reply: reply(client.restricted_to(self.access)), sent: 0 };
         }
     }
 
     /// Answers those who want settings changed. `apply` gets the user whose processes alone may be set.
     pub(crate) fn change(&mut self, mut apply: impl FnMut(&Change, Option<u32>) -> Answer) {
         for client in &mut self.clients {
-            if let Stage::Changing(change) = &client.stage {
-                let answer = apply(change, client.confined_to(self.access));
+            if let Stage::AwaitingChange(change) = &client.stage {
+                let answer = apply(change, client.restricted_to(self.access));
                 let reply = serde_json::to_vec(&answer).expect("an answer is plain data");
-                client.stage = Stage::Taking { reply, sent: 0 };
+                client.stage = Stage::WritingReply { reply, sent: 0 };
             }
         }
     }

@@ -1,4 +1,6 @@
-//! What `warpmeter set` and an aggregator say to each other, and whose wishes hold for a process.
+//! Changes of settings, as `warpmeter set` asks for them, and whose settings hold for a process.
+//!
+//! Two parties may set a process: its owner, and the operators, who are root, the aggregator's user and its group.
 
 use std::collections::HashMap;
 
@@ -31,22 +33,21 @@ pub struct ChangedProcess {
     pub settings: String,
 }
 
-/// The wishes of the two parties that may set a process.
+/// What each party has asked of one process.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Wishes {
-    /// Root, the aggregator's user and its group.
+pub(crate) struct SettingsByParty {
     operators: Settings,
     owner: Settings,
 }
 
-impl Wishes {
-    /// The later wish wins, except that an owner cannot turn on what an operator has turned off.
+impl SettingsByParty {
+    /// The later change wins, except that an owner cannot turn on what an operator has turned off.
     pub fn change(&mut self, settings: &Settings, by_owner: bool) {
         if by_owner {
             self.owner.update(settings);
         } else {
             self.operators.update(settings);
-            self.owner.give_way_to(settings);
+            self.owner.clear_keys_of(settings);
         }
     }
 
@@ -55,26 +56,26 @@ impl Wishes {
     }
 }
 
-/// The wishes for processes that have yet to come.
+/// What the parties have asked of processes that connect later.
 #[derive(Debug, Default)]
-pub(crate) struct Standing {
+pub(crate) struct DefaultSettings {
     operators: Settings,
     owners: HashMap<u32, Settings>,
 }
 
-impl Standing {
+impl DefaultSettings {
     /// `owner` is `None` for an operator.
     pub fn change(&mut self, settings: &Settings, owner: Option<u32>) {
         match owner {
             Some(uid) => self.owners.entry(uid).or_default().update(settings),
             None => {
                 self.operators.update(settings);
-                self.owners.values_mut().for_each(|owner| owner.give_way_to(settings));
+                self.owners.values_mut().for_each(|owner| owner.clear_keys_of(settings));
             }
         }
     }
 
-    pub fn of_user(&self, uid: u32) -> Wishes {
-        Wishes { operators: self.operators.clone(), owner: self.owners.get(&uid).cloned().unwrap_or_default() }
+    pub fn of_user(&self, uid: u32) -> SettingsByParty {
+        SettingsByParty { operators: self.operators.clone(), owner: self.owners.get(&uid).cloned().unwrap_or_default() }
     }
 }

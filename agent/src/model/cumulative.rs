@@ -1,7 +1,7 @@
 //! The cumulative sums that are exported as counters.
 //!
-//! A report revises its totals as samples arrive. A monotonic counter cannot, so each launch is accumulated once, at the
-//! estimate of that moment, and stays in the series that took it.
+//! A report revises its totals as samples arrive. A monotonic counter cannot, so each launch is accumulated once, at
+//! the estimate of that moment, and stays in the series that took it.
 
 use std::ops::{AddAssign, Index, IndexMut};
 
@@ -55,8 +55,8 @@ sums! {
     CoveredTime = 9,
     OccupancyTime = 10,
     OccupiedTime = 11,
-    /// Warp instructions, without those of launches that had to wait for their kernel's first sample. Those arrive all at
-    /// once, and would show as a burst in a rate.
+    /// Warp instructions, without those of launches that had to wait for their kernel's first sample. Those arrive all
+    /// at once, and would show as a burst in a rate.
     TimelyInstructions = 12,
     AllowanceTime = 13,
     AllowedTime = 14,

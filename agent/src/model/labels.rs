@@ -32,12 +32,13 @@ impl fmt::Display for Label<'_> {
 
 fn show(parts: &[&str], f: &mut fmt::Formatter<'_>) -> fmt::Result {
     let plain = parts.iter().flat_map(|part| part.chars());
-    if parts.iter().map(|part| part.len()).sum::<usize>() <= MAX_VALUE && !plain.clone().any(names::is_command) {
+    if parts.iter().map(|part| part.len()).sum::<usize>() <= MAX_VALUE && !plain.clone().any(names::is_control_code) {
         return parts.iter().try_for_each(|part| f.write_str(part));
     }
     let shown = plain.flat_map(|c| {
-        let escape = names::is_command(c).then(|| c.escape_default());
-        escape.is_none().then_some(c).into_iter().chain(escape.into_iter().flatten())
+        // One of the two is empty. Chaining them gives both cases one type, and allocates nothing.
+        let (kept, escape) = if names::is_control_code(c) { (None, Some(c.escape_default())) } else { (Some(c), None) };
+        kept.into_iter().chain(escape.into_iter().flatten())
     });
     let dots = if shown.clone().nth(MAX_VALUE).is_some() { "..." } else { "" };
     shown.take(MAX_VALUE - dots.len()).chain(dots.chars()).try_for_each(|c| f.write_char(c))

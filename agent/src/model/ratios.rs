@@ -4,7 +4,7 @@ use warpmeter_proto::Counter;
 
 /// `None` when there is nothing to divide by.
 pub fn ratio(part: f64, whole: f64) -> Option<f64> {
-    (whole > 0.0).then(|| part / whole)
+    if whole > 0.0 { Some(part / whole) } else { None }
 }
 
 /// A [`ratio`] that cannot be more than 1.

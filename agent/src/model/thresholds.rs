@@ -20,12 +20,12 @@ pub struct Thresholds {
     pub swap_used_percent: f64,
     pub gpu_celsius: f64,
     pub cpu_celsius: f64,
-    /// Their alarm ends this far under the limit, or after this long without passing it.
+    /// Hysteresis: a temperature's alarm ends this far under its limit, or after this long without passing that.
     pub cooled_celsius: f64,
     pub cooled_seconds: f64,
-    /// The utilisation from which a GPU's clocks are judged.
+    /// The utilisation from which a GPU's clocks are evaluated.
     pub load_percent: f64,
-    /// The utilisation from which they are judged although the driver has chosen a power-saving state.
+    /// The utilisation from which they are evaluated although the driver has chosen a power-saving state.
     pub heavy_load_percent: f64,
     /// How long THROTTLED or LOCKED must hold to begin, and be absent to end.
     pub sustained_seconds: f64,
@@ -75,9 +75,9 @@ impl Thresholds {
         for (name, value) in serde_json::to_value(self)?.as_object().into_iter().flatten() {
             let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
             let numbers: Vec<_> = values.iter().map(serde_json::Value::as_f64).collect();
-            let most = if name.ends_with("_percent") { 100.0 } else { 100_000.0 };
-            let fits = |number: &Option<f64>| number.is_some_and(|number| (0.0..=most).contains(&number));
-            ensure!(numbers.iter().all(fits), "the threshold {name} must be from 0 to {most}");
+            let max = if name.ends_with("_percent") { 100.0 } else { 100_000.0 };
+            let fits = |number: &Option<f64>| number.is_some_and(|number| (0.0..=max).contains(&number));
+            ensure!(numbers.iter().all(fits), "the threshold {name} must be from 0 to {max}");
             ensure!(numbers.is_sorted(), "the threshold {name} must not fall from one level to the next");
         }
         Ok(())

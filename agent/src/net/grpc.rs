@@ -20,17 +20,17 @@ pub fn within<T>(timeout: Duration, call: impl Future<Output = Result<T>>) -> Op
     answer.ok()
 }
 
-/// The answer's trailers are among its headers, and its body is cut at `most_bytes`.
-pub async fn exchange<S>(stream: S, request: Builder, message: &[u8], most_bytes: usize) -> Result<Response<Vec<u8>>>
+/// The answer's trailers are among its headers, and its body is cut at `max_bytes`.
+pub async fn exchange<S>(stream: S, request: Builder, message: &[u8], max_bytes: usize) -> Result<Response<Vec<u8>>>
 where
     S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
 {
     let request = request.header(header::CONTENT_TYPE, "application/grpc").header(header::TE, "trailers").body(())?;
-    let is_packed = request.headers().contains_key("grpc-encoding");
+    let is_compressed = request.headers().contains_key("grpc-encoding");
     let (client, connection) = h2::client::handshake(stream).await?;
     tokio::spawn(connection);
     let (response, mut sending) = client.ready().await?.send_request(request, false)?;
-    let framed = [&[u8::from(is_packed)][..], &(message.len() as u32).to_be_bytes(), message].concat();
+    let framed = [&[u8::from(is_compressed)][..], &(message.len() as u32).to_be_bytes(), message].concat();
     sending.send_data(Bytes::from(framed), true)?;
 
     let ((mut head, mut receiving), mut body) = (response.await?.into_parts(), Vec::new());
@@ -38,7 +38,7 @@ where
     if head.status == StatusCode::OK && !head.headers.contains_key("grpc-status") {
         while let Some(part) = receiving.data().await.transpose()? {
             receiving.flow_control().release_capacity(part.len())?;
-            body.extend(part.iter().take(most_bytes - body.len()));
+            body.extend(part.iter().take(max_bytes - body.len()));
         }
         head.headers.extend(receiving.trailers().await?.unwrap_or_default());
     }

@@ -1,4 +1,4 @@
-//! Locks that outlive a panic.
+//! Locking a mutex that may be poisoned.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

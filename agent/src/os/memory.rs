@@ -24,7 +24,8 @@ pub fn release_start_up_pages() {
     unsafe { libc::dl_iterate_phdr(Some(release), ptr::null_mut()) };
 }
 
-/// Has glibc keep giving large blocks back when they are freed. Left alone, it stops once it has seen a few.
+/// Fixes glibc's `M_MMAP_THRESHOLD`, so that large blocks go back to the kernel when they are freed. Left alone, glibc
+/// raises it after the first few.
 pub fn keep_heap_small() {
     const USUAL_THRESHOLD: i32 = 128 << 10;
     // SAFETY: it only sets a number, under the allocator's lock.

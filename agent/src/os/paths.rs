@@ -93,19 +93,19 @@ fn temporary_folders() -> impl Iterator<Item = PathBuf> {
     folder_in("TMPDIR").into_iter().chain(shared.into_iter().filter(|folder| folder.is_dir()))
 }
 
-/// This user's folder in each of those.
+/// This user's folder in each of the [`temporary_folders`].
 pub(crate) fn shared_folders() -> impl Iterator<Item = PathBuf> {
     temporary_folders().map(|base| base.join(format!("warpmeter-{}", geteuid().as_raw())))
 }
 
-/// The result of the first place that works, or what is wrong with each.
+/// The result for the first folder that works, or what is wrong with each.
 pub(crate) fn first_usable<T>(
-    places: impl Iterator<Item = PathBuf>,
+    folders: impl Iterator<Item = PathBuf>,
     mut attempt: impl FnMut(&Path) -> Result<T>,
 ) -> Result<T> {
     let mut faults = Vec::new();
-    for place in places {
-        match attempt(&place) {
+    for folder in folders {
+        match attempt(&folder) {
             Ok(found) => return Ok(found),
             Err(fault) => faults.push(format!("{fault:#}")),
         }

@@ -1,4 +1,4 @@
-//! Waiting for any of many descriptors, with buffers that are used again.
+//! `poll(2)` on a set of descriptors that is rebuilt for each wait, without allocating.
 
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! Signals and the end of the process.
+//! Signals, read from a `signalfd`, and the end of the process.
 
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
@@ -69,7 +69,8 @@ pub fn forwarded() -> impl Iterator<Item = c_int> {
 pub fn stopping() -> impl Iterator<Item = c_int> {
     let is_ignored = set_ignored(libc::SIGHUP, true);
     set_ignored(libc::SIGHUP, is_ignored);
-    [libc::SIGINT, libc::SIGTERM].into_iter().chain((!is_ignored).then_some(libc::SIGHUP))
+    let hang_up = if is_ignored { None } else { Some(libc::SIGHUP) };
+    [libc::SIGINT, libc::SIGTERM].into_iter().chain(hang_up)
 }
 
 /// Signals that wait in a queue instead of acting.
@@ -150,7 +151,7 @@ fn misses(signal: c_int, child: &Child) -> bool {
     }
 }
 
-/// While SIGCHLD is ignored, as a parent may have left it, the kernel discards children's exit statuses.
+/// Stops ignoring SIGCHLD, as our parent may have left it. The kernel would discard our children's exit statuses.
 pub fn keep_statuses() {
     set_ignored(SIGCHLD, false);
 }

@@ -1,5 +1,7 @@
-//! Runs a function of untrusted text in a child process, where the kernel limits its CPU time.
-//! A thread would not do: one that is stuck cannot be stopped.
+//! Runs a function of untrusted text in a child process, where the kernel limits its CPU time. A thread would not do:
+//! one that is stuck cannot be stopped.
+//!
+//! The limit is a token bucket of CPU time, enforced with `ITIMER_PROF`.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
@@ -10,16 +12,16 @@ use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
 use super::process;
 
-/// Each question earns the child this much CPU time, and it can save up to `MOST_CREDIT`.
-const ALLOWANCE: Duration = Duration::from_millis(2);
-const MOST_CREDIT: Duration = Duration::from_millis(500);
+/// Each call adds this much CPU time to the bucket, which holds up to `MAX_CREDIT`.
+const CREDIT_PER_CALL: Duration = Duration::from_millis(2);
+const MAX_CREDIT: Duration = Duration::from_millis(500);
 /// How long an answer may take on a busy machine.
-const PATIENCE: Duration = Duration::from_secs(5);
-/// The pause after a child's end, in which questions get no answer.
-const REST: Duration = Duration::from_secs(10);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(5);
+/// After a child has died, calls fail for this long before another is started.
+const RESTART_BACKOFF: Duration = Duration::from_secs(10);
 const STACK_BYTES: usize = 64 << 20;
 
-/// It may allocate. It must take no other lock, since it runs after a `fork`.
+/// It may allocate. It must take no lock but the allocator's, since it runs after a `fork`.
 type Function = fn(&str) -> String;
 
 pub struct Subprocess {
@@ -33,18 +35,18 @@ impl Subprocess {
         Self { function, child: None, failed: None }
     }
 
-    /// `None` if this question, or a recent one, was too much for the child.
-    pub fn ask(&mut self, question: &str) -> Option<String> {
-        if self.failed.is_some_and(|failed| failed.elapsed() < REST) {
+    /// `None` if the child died or timed out in this call, or in a recent one.
+    pub fn call(&mut self, input: &str) -> Option<String> {
+        if self.failed.is_some_and(|failed| failed.elapsed() < RESTART_BACKOFF) {
             return None;
         }
-        self.exchange(question).inspect_err(|_| self.failed = Some(Instant::now())).ok()
+        self.exchange(input).inspect_err(|_| self.failed = Some(Instant::now())).ok()
     }
 
-    fn exchange(&mut self, question: &str) -> io::Result<String> {
+    fn exchange(&mut self, input: &str) -> io::Result<String> {
         let (pid, mut socket) = self.child.take().map_or_else(|| start(self.function), Ok)?;
-        let answer = send(&mut socket, question).and_then(|()| receive(&mut socket));
-        match &answer {
+        let output = send(&mut socket, input).and_then(|()| receive(&mut socket));
+        match &output {
             Ok(_) => self.child = Some((pid, socket)),
             Err(error) => {
                 // Only a child that still holds its socket is sure to still have its PID.
@@ -55,28 +57,28 @@ impl Subprocess {
                 let _ = waitpid(Some(pid), WaitOptions::empty());
             }
         }
-        answer
+        output
     }
 }
 
 fn start(function: Function) -> io::Result<(Pid, UnixStream)> {
     let (ours, theirs) = UnixStream::pair()?;
-    ours.set_read_timeout(Some(PATIENCE))?;
-    ours.set_write_timeout(Some(PATIENCE))?;
+    ours.set_read_timeout(Some(REPLY_TIMEOUT))?;
+    ours.set_write_timeout(Some(REPLY_TIMEOUT))?;
     // The child runs on the stack of the thread that forks it.
     let fork = move || process::fork_with(theirs, |socket| _ = serve(function, socket));
-    let pid = thread::Builder::new().name("confined".into()).stack_size(STACK_BYTES).spawn(fork)?.join();
+    let pid = thread::Builder::new().name("fork".into()).stack_size(STACK_BYTES).spawn(fork)?.join();
     Ok((pid.map_err(|_| ErrorKind::Other)??, ours))
 }
 
 /// Ends when the parent does, with the socket.
 fn serve(function: Function, mut socket: UnixStream) -> io::Result<()> {
-    let mut limit = MOST_CREDIT;
+    let mut limit = MAX_CREDIT;
     loop {
-        let question = receive(&mut socket)?;
-        limit = (limit + ALLOWANCE).min(process::cpu_time() + MOST_CREDIT);
+        let input = receive(&mut socket)?;
+        limit = (limit + CREDIT_PER_CALL).min(process::cpu_time() + MAX_CREDIT);
         process::die_at_cpu_time(limit);
-        send(&mut socket, &function(&question))?;
+        send(&mut socket, &function(&input))?;
     }
 }
 

@@ -1,7 +1,7 @@
 //! The loop that joins the sources into one snapshot. Every command that reads the host runs it.
 //!
-//! It is a single-threaded event loop around `poll(2)`. Whatever can block is on another thread, and hands its results over
-//! a channel. The snapshot is changed in place, so a reading allocates nothing in the steady state.
+//! It is a single-threaded event loop around `poll(2)`. Whatever can block is on another thread, and hands its results
+//! over a channel. The snapshot is changed in place, so a reading allocates nothing in the steady state.
 
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
@@ -61,13 +61,17 @@ impl Aggregator {
         let clock = Clock::new(config.interval);
         let mut now = Snapshot { schema: SCHEMA, ..Snapshot::default() };
         Ok(Self {
-            processes: Processes::new(listener.as_ref().and_then(Listener::handover_file), config.most_mapped),
+            processes: Processes::new(listener.as_ref().and_then(Listener::handover_file), config.max_mapped),
             processes_health: SourceHealth::up(SourceStatus::PROCESSES),
             self_test: if listener.is_some() { Some(Runner::new(config)) } else { None },
             listener,
             workloads: Workloads::new(config),
             sources: Sources::start(config, &clock, &mut now).context("cannot start a thread")?,
-            evaluator: if config.scope.judges() { Some(HealthEvaluator::new(config.thresholds.clone())) } else { None },
+            evaluator: if config.scope.evaluates_health() {
+                Some(HealthEvaluator::new(config.thresholds.clone()))
+            } else {
+                None
+            },
             poll_set: PollSet::default(),
             woken: false,
             next_tick: clock.first_tick(),
@@ -108,12 +112,12 @@ impl Aggregator {
         self.processes.watch(&mut self.poll_set);
         self.poll_set.wait(timeout);
 
-        self.processes.notice(&self.poll_set);
+        self.processes.handle_events(&self.poll_set);
         if let Some(listener) = &mut self.listener {
             listener.serve(&self.poll_set, &mut self.processes_health, |offered, health| {
                 self.processes.take(offered, &mut self.workloads, health);
                 // A short job may be gone by the next regular poll.
-                self.sources.gpus.nudge();
+                self.sources.gpus.refresh_now();
             });
         }
         let is_tick = may_tick && self.next_tick <= Instant::now();
@@ -126,12 +130,12 @@ impl Aggregator {
             evaluator.evaluate(&mut self.now, self.clock.origin.elapsed());
         }
         if let Some(self_test) = &mut self.self_test {
-            self.processes.new_gpus(|gpu| self_test.meet(gpu));
-            if let Some(verdicts) = self_test.news() {
+            self.processes.new_gpus(|gpu| self_test.on_new_gpu(gpu));
+            if let Some(verdicts) = self_test.take_verdicts() {
                 self.processes.set_verdicts(verdicts);
             }
         }
-        self.processes.settle(&mut self.sources.gpus);
+        self.processes.update_holdings(&mut self.sources.gpus);
         if let Some(listener) = &mut self.listener {
             listener.change(|change, only| self.processes.change(change, only));
         }
@@ -174,7 +178,8 @@ impl Aggregator {
         self.sources.gpus.started().map_or(NVML_START_TIMEOUT, |at| at - self.clock.origin + SOURCES_TIMEOUT)
     }
 
-    /// The host as last read, and the processes as they are now. Offers that wait in the socket's queue are taken first.
+    /// The host as last read, and the processes as they are now. Offers that wait in the socket's queue are taken
+    /// first.
     pub fn read(&mut self, detail: Detail) -> &Snapshot {
         self.sources.ensure_sampled(&mut self.now);
         if detail > Detail::Host {
@@ -214,7 +219,7 @@ impl Aggregator {
     pub fn set_interval(&mut self, interval: Duration) {
         self.clock.set_interval(interval);
         self.next_tick = self.clock.next_tick();
-        self.sources.nudge();
+        self.sources.refresh_now();
     }
 
     /// Ends the rows of kernels that have fallen behind. Call it right after a snapshot was exported.

@@ -29,8 +29,8 @@ impl Daemon {
         Ok(Self { sinks, keep_ended, readings_per_interval: 1, readings_to_skip: 0 })
     }
 
-    /// Takes the interval that the user asked for, and returns the one at which the aggregator must read. That is shorter
-    /// if a sink needs readings in between.
+    /// Takes the interval that the user asked for, and returns the one at which the aggregator must read. That is
+    /// shorter if a sink needs readings in between.
     pub fn divide_interval(&mut self, interval: Duration) -> Duration {
         self.readings_per_interval = self.sinks.iter().map(|sink| sink.readings_in(interval)).fold(1, u32::max);
         interval / self.readings_per_interval
@@ -73,8 +73,8 @@ impl Daemon {
         self.sinks.iter_mut().for_each(|sink| sink.on_interval(&mut context));
     }
 
-    /// A kernel's row loses whatever it has not exported when it ends. So rows end right after an export by the first sink
-    /// that makes any, which is OTLP if that is on: a lost delta is never made up for.
+    /// A kernel's row loses whatever it has not exported when it ends. So rows end right after an export by the first
+    /// sink that makes any, which is OTLP if that is on: a lost delta is never made up for.
     fn step_sinks(&mut self, aggregator: &mut Aggregator) {
         let first_exporter = self.sinks.iter().position(|sink| sink.export_lag().is_some());
         let mut deliveries = None;

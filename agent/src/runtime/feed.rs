@@ -17,21 +17,22 @@ use crate::model::snapshot::{Detail, Snapshot};
 use crate::os::paths;
 use crate::os::poll::PollSet;
 
-/// The library tries an absent socket four times a second.
-const LISTEN_FOR: Duration = Duration::from_millis(750);
+/// How long a new aggregator waits for running processes to find it. The library tries four times a second.
+const WARM_UP_TIME: Duration = Duration::from_millis(750);
 /// How often to try again while another command is taking or leaving the user's socket.
-const ATTEMPTS: usize = 50;
-const BETWEEN_ATTEMPTS: Duration = Duration::from_millis(100);
+const MAX_ATTEMPTS: usize = 50;
+const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 /// How long an embedded aggregator shows a process that has ended.
 const KEEP_ENDED: Duration = Duration::from_secs(120);
-/// Whoever stands in for an agent is held to a limit on resident memory, to which each region adds 64 KiB or more.
-const MAPPED_BY_STAND_IN: usize = 48;
+/// A process that stands in for an agent, as the Dynatrace extension does, has a limit on resident memory. Each mapped
+/// region adds 64 KiB or more to that.
+const MAX_MAPPED_BY_STAND_IN: usize = 48;
 
 #[derive(Debug)]
 pub struct Feed {
-    host: AggregatorConfig,
+    config: AggregatorConfig,
     agent_socket: PathBuf,
-    /// Or why there is no place for one.
+    /// The error says why this user has no folder for one.
     user_socket: Result<PathBuf>,
     embedded: Option<Aggregator>,
     /// Whether to try for the agent's socket, and whether its own aggregator has it.
@@ -39,32 +40,36 @@ pub struct Feed {
     is_agent: bool,
     /// The last answer of another aggregator.
     answer: Snapshot,
-    watch: PollSet,
+    poll_set: PollSet,
 }
 
 impl Feed {
     /// Nothing is read or listened to before the first [`Self::read`].
-    pub fn open(host: AggregatorConfig, agent_socket: PathBuf) -> Self {
-        let (answer, watch) = Default::default();
+    pub fn open(config: AggregatorConfig, agent_socket: PathBuf) -> Self {
+        let (answer, poll_set) = Default::default();
         Self {
-            host,
+            config,
             agent_socket,
             user_socket: paths::user_socket(),
             embedded: None,
             may_be_agent: false,
             is_agent: false,
             answer,
-            watch,
+            poll_set,
         }
     }
 
     /// Has its own aggregator listen to every user on the agent's socket, if it may. No agent can start then.
     #[must_use]
     pub fn standing_in(self) -> Self {
-        Self { may_be_agent: true, host: AggregatorConfig { most_mapped: MAPPED_BY_STAND_IN, ..self.host }, ..self }
+        Self {
+            may_be_agent: true,
+            config: AggregatorConfig { max_mapped: MAX_MAPPED_BY_STAND_IN, ..self.config },
+            ..self
+        }
     }
 
-    /// Whether it does so.
+    /// Whether its own aggregator has the agent's socket.
     pub fn is_standing_in(&self) -> bool {
         self.is_agent
     }
@@ -76,7 +81,7 @@ impl Feed {
 
     /// Why its own aggregator cannot hear from processes, if so.
     pub fn socket_error(&self) -> Option<&anyhow::Error> {
-        self.user_socket.as_ref().err().filter(|_| self.is_embedded() && !self.is_agent)
+        if self.is_embedded() && !self.is_agent { self.user_socket.as_ref().err() } else { None }
     }
 
     /// The first from its own aggregator takes most of a second, in which running processes find it.
@@ -87,7 +92,9 @@ impl Feed {
         };
         if let Some(answer) = answer {
             self.answer = answer;
-            self.embedded.take().into_iter().for_each(Aggregator::finish);
+            if let Some(aggregator) = self.embedded.take() {
+                aggregator.finish();
+            }
         }
         Ok(self.embedded.as_mut().map_or(&self.answer, |aggregator| aggregator.read(detail)))
     }
@@ -101,12 +108,12 @@ impl Feed {
             return self.embed(Some(listener));
         }
         let Ok(socket) = &self.user_socket else { return self.embed(None) };
-        for _ in 0..ATTEMPTS {
+        for _ in 0..MAX_ATTEMPTS {
             if let Some(snapshot) = client::ask(socket, detail)? {
                 return Ok(Some(snapshot));
             }
             match Listener::bind(socket, Access::Owner) {
-                Err(error) if error.is::<InUse>() => thread::sleep(BETWEEN_ATTEMPTS),
+                Err(error) if error.is::<InUse>() => thread::sleep(RETRY_INTERVAL),
                 bound => return self.embed(Some(bound?)),
             }
         }
@@ -114,16 +121,16 @@ impl Feed {
     }
 
     fn embed(&mut self, listener: Option<Listener>) -> Result<Option<Snapshot>> {
-        self.embedded.insert(Aggregator::start(listener, &self.host)?).warm_up(LISTEN_FOR);
+        self.embedded.insert(Aggregator::start(listener, &self.config)?).warm_up(WARM_UP_TIME);
         Ok(None)
     }
 
     /// Returns when `deadline` has come or one of `wake` is readable. Its own aggregator works only in here.
     pub fn wait(&mut self, deadline: Instant, wake: &[BorrowedFd<'_>]) {
         let Some(aggregator) = &mut self.embedded else {
-            self.watch.clear();
-            wake.iter().for_each(|wake| self.watch.readable(wake));
-            return self.watch.wait(deadline.saturating_duration_since(Instant::now()));
+            self.poll_set.clear();
+            wake.iter().for_each(|wake| self.poll_set.readable(wake));
+            return self.poll_set.wait(deadline.saturating_duration_since(Instant::now()));
         };
         aggregator.end_rows();
         aggregator.forget_ended(KEEP_ENDED);
@@ -146,14 +153,18 @@ impl Feed {
         }
     }
 
-    /// That of its own aggregator. An agent keeps its own.
+    /// Changes the interval of its own aggregator. An agent's is not changed.
     pub fn set_interval(&mut self, interval: Duration) {
-        self.host.interval = interval;
-        self.embedded.iter_mut().for_each(|aggregator| aggregator.set_interval(interval));
+        self.config.interval = interval;
+        if let Some(aggregator) = &mut self.embedded {
+            aggregator.set_interval(interval);
+        }
     }
 
     /// Answers those who are waiting, and stops listening.
     pub fn finish(self) {
-        self.embedded.into_iter().for_each(Aggregator::finish);
+        if let Some(aggregator) = self.embedded {
+            aggregator.finish();
+        }
     }
 }

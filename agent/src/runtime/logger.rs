@@ -22,7 +22,8 @@ pub fn install() {
     }
 }
 
-/// Runs `work` without printing this thread's messages, as while `top` has the terminal. Returns the last, for [`print`].
+/// Runs `work` without printing this thread's messages, as while `top` has the terminal. Returns the last, for
+/// [`print`].
 pub fn hold_back(work: impl FnOnce()) -> String {
     HELD.set(Some(String::new()));
     work();

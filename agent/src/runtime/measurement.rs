@@ -4,20 +4,20 @@ use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result, ensure};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::feed::Feed;
 use crate::analysis::report::{Interval, Report};
 use crate::model::snapshot::{Detail, Snapshot};
+use crate::os::poll;
 
 /// Often enough to see a process before an agent forgets it, and to find the devices' peaks.
-const BETWEEN_READINGS: Duration = Duration::from_secs(1);
+const READING_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The report on the next `duration`, for all processes or only for `pids`. It ends early when one of `stop` is
 /// readable, or when all of `pids` have ended.
 pub fn measure(feed: &mut Feed, duration: Duration, pids: &[u32], stop: &[BorrowedFd<'_>]) -> Result<Report> {
-    let (report, trouble) = Measurement::start(feed, pids)?.finish(feed, duration, stop);
-    trouble.map_or(Ok(report), Err)
+    let (report, error) = Measurement::start(feed, pids)?.finish(feed, duration, stop);
+    error.map_or(Ok(report), Err)
 }
 
 /// [`measure`] in two steps.
@@ -43,19 +43,19 @@ impl Measurement {
 
     /// If the last reading failed, the report ends with the last that did not, and the error comes with it.
     pub fn finish(mut self, feed: &mut Feed, duration: Duration, stop: &[BorrowedFd<'_>]) -> (Report, Option<Error>) {
-        let is_stopped = || {
-            let mut files: Vec<_> = stop.iter().map(|file| PollFd::from_borrowed_fd(*file, PollFlags::IN)).collect();
-            poll(&mut files, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
-        };
+        let is_stopped = || stop.iter().any(poll::is_readable);
         loop {
             let left = duration.saturating_sub(self.started.elapsed());
-            let next = Instant::now() + left.min(BETWEEN_READINGS);
+            let next = Instant::now() + left.min(READING_INTERVAL);
             while Instant::now() < next && !is_stopped() {
                 feed.wait(next, stop);
             }
             // What happened before the stop must be in the last reading.
-            let is_last = left <= BETWEEN_READINGS || is_stopped();
-            let snapshot = read(feed, &self.pids).inspect(|snapshot| self.interval.observe(snapshot));
+            let is_last = left <= READING_INTERVAL || is_stopped();
+            let snapshot = read(feed, &self.pids);
+            if let Ok(snapshot) = &snapshot {
+                self.interval.observe(snapshot);
+            }
             let have_ended =
                 |it: &Snapshot| it.unmeasured_processes.is_empty() && !it.processes.iter().any(|p| p.running);
             if is_last || (!self.pids.is_empty() && snapshot.as_ref().is_ok_and(have_ended)) {

@@ -15,7 +15,7 @@ pub const OUTPUT_WORDS: usize = 5 * THREADS as usize;
 /// The words that they read.
 pub const INPUT: std::ops::Range<usize> = 1 << 22..(1 << 22) + 8 * THREADS as usize;
 /// A block of 1024 threads can have no more registers than this for each.
-const MOST_REGISTERS: u32 = 64;
+const MAX_REGISTERS: u32 = 64;
 
 pub struct Case {
     name: &'static str,
@@ -247,7 +247,7 @@ impl Variant {
 .visible .entry {name}(.param .u64 buffer, .param .u32 rounds) {limits}
 {{
     .reg .pred %p;
-    .reg .b32 %rounds, %block, %thread, %lane, %i, %x, %a, %b, %c, %d, %slots, %slot, %kept<{MOST_REGISTERS}>;
+    .reg .b32 %rounds, %block, %thread, %lane, %i, %x, %a, %b, %c, %d, %slots, %slot, %kept<{MAX_REGISTERS}>;
     .reg .u64 %base, %in, %own, %out, %at, %w;
     .reg .f64 %real;
     ld.param.u64 %base, [buffer];
@@ -284,10 +284,10 @@ fn crowding() -> [String; 3] {
     mad.lo.u32 %b, %b, 4, %a;",
     );
     let mut after = String::new();
-    for n in 0..MOST_REGISTERS {
+    for n in 0..MAX_REGISTERS {
         let _ = write!(before, "\n    ld.volatile.shared.u32 %kept{n}, [%b + {}];", 4 * n);
         let _ = write!(after, "\n    mad.lo.u32 %x, %x, 33, %kept{n};\n    xor.b32 %x, %x, %i;");
     }
     // Used on both sides, the values cannot be loaded after the body.
-    [format!(".maxnreg {MOST_REGISTERS}"), before + &after, after]
+    [format!(".maxnreg {MAX_REGISTERS}"), before + &after, after]
 }

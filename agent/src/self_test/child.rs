@@ -59,8 +59,10 @@ impl Running {
 
     fn failure_reason(&self, status: ExitStatus) -> Result<String> {
         let stderr = text(&self.stderr)?;
-        let why = stderr.lines().find_map(|line| line.strip_prefix("warpmeter: ")).filter(|_| status.code().is_some());
-        Ok(why.map_or_else(|| format!("it ended with {status}"), str::to_owned))
+        Ok(match stderr.lines().find_map(|line| line.strip_prefix("warpmeter: ")) {
+            Some(why) if status.code().is_some() => why.to_owned(),
+            _ => format!("it ended with {status}"),
+        })
     }
 }
 

@@ -1,7 +1,8 @@
 //! On most architectures, twins stay off until a self-test has passed on that model of GPU and driver.
 //!
-//! [`twins`] is the test: it runs the [`program`] of known [`cases`] under each twin. [`verdicts`] runs it for each model of
-//! GPU, and a [`Record`] keeps each outcome. An aggregator's [`Runner`] starts all that in a child, when a GPU needs it.
+//! [`twins`] is the test: it runs the [`program`] of known [`cases`] under each twin. [`verdicts`] runs it for each
+//! model of GPU, and a [`Record`] keeps each outcome. An aggregator's [`Runner`] starts all that in a child, when a GPU
+//! needs it.
 
 pub mod cases;
 pub mod child;
@@ -12,7 +13,7 @@ mod runner;
 pub mod twins;
 pub mod verdicts;
 
-pub use record::{Outcome, Record, remember, remembered, take_turn, verdicts};
+pub use record::{Outcome, Record, lock_tests, remember, remembered, verdicts};
 pub use runner::{Runner, SWITCH};
 use warpmeter_sass::Arch;
 

@@ -1,4 +1,5 @@
-//! The things that `doctor` and the self-test do in a child process, because a sick driver can hang or crash its caller.
+//! The things that `doctor` and the self-test do in a child process, because a sick driver can hang or crash its
+//! caller.
 
 use anyhow::Result;
 use clap::ValueEnum;

@@ -9,7 +9,7 @@ use super::cases::{self, INPUT, OUTPUT_WORDS, ROUNDS, THREADS};
 use crate::cuda::{Driver, Gpu, Grid, Kernel};
 use crate::os::stdout;
 
-/// The kernel of kernels.ptx whose output is worked out here. The cases' is held against their originals'.
+/// The kernel of kernels.ptx whose output is worked out here. The cases' outputs are compared with their originals'.
 pub const KNOWN: &str = "known_counts";
 /// Of each kernel.
 pub const LAUNCHES: u64 = 3;
@@ -18,9 +18,9 @@ const GRID: Grid = Grid { blocks: THREADS / 128, threads: 128, shared_bytes: 0 }
 const SEED: u32 = 7;
 /// The competitor's launches grow until they take about as long as a GPU lets one process run.
 const TURN: Duration = Duration::from_millis(2);
-const MOST_ROUNDS: u32 = 1 << 14;
+const MAX_ROUNDS: u32 = 1 << 14;
 /// It ends by itself, should nobody be left to end it.
-const LONGEST_COMPETITION: Duration = Duration::from_secs(300);
+const MAX_COMPETITION: Duration = Duration::from_secs(300);
 
 fn gpu(driver: &Driver, ordinal: i32) -> Result<Gpu> {
     driver.gpus()?.into_iter().find(|gpu| gpu.ordinal == ordinal).context("there is no such GPU")
@@ -68,12 +68,12 @@ pub fn compete(ordinal: i32) -> Result<()> {
     let kernel = driver.kernel(&gpu(driver, ordinal)?, "scattered", SEED)?;
     stdout::print(b"started\n")?;
     let (started, mut rounds) = (Instant::now(), 1);
-    while started.elapsed() < LONGEST_COMPETITION {
+    while started.elapsed() < MAX_COMPETITION {
         let launched = Instant::now();
         kernel.launch(GRID, rounds)?;
         kernel.wait()?;
         let left = TURN.saturating_sub(launched.elapsed());
-        if rounds >= MOST_ROUNDS {
+        if rounds >= MAX_ROUNDS {
             std::thread::sleep(left);
         } else if !left.is_zero() {
             rounds *= 2;

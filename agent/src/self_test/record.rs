@@ -15,15 +15,15 @@ use warpmeter_proto::{DriverFile, Subject, Verdicts};
 use crate::os::{paths, small_file};
 use crate::preload::library;
 
-/// How long another's test is waited for. For one model, its children's time limits add up to less.
-const PATIENCE: Duration = Duration::from_secs(480);
+/// How long another process's test is waited for. For one model of GPU, the time limits of its steps add up to less.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(480);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     Passed,
     Failed,
-    /// It has twins without one, or has none at all.
+    /// The GPU runs twins without a test, or has no twins.
     NotNeeded,
 }
 
@@ -53,7 +53,7 @@ impl Record {
         self.model == Subject::model(gpu) && self.capability == capability
     }
 
-    /// An upgrade of the driver or of warpmeter ends that.
+    /// Whether the library and the driver are still those that were tested.
     pub(super) fn is_current(&self) -> bool {
         self.library == library::HASH && fs::metadata(&self.driver).is_ok_and(|found| found.len() == self.driver_bytes)
     }
@@ -98,14 +98,14 @@ pub fn remember(new: &[Record]) -> Result<()> {
 }
 
 /// Waits while another of this user's commands tests, as when all ranks of a job start at once.
-/// The turn lasts until the file is dropped.
-pub fn take_turn() -> Option<File> {
+/// The lock is held until the file is dropped.
+pub fn lock_tests() -> Option<File> {
     let lock = paths::first_usable(folders(), |folder| {
         Ok(File::create(paths::trusted_folder(folder, paths::READABLE)?.join(file_name()).with_extension("lock"))?)
     });
     let (lock, started) = (lock.ok()?, Instant::now());
     while flock(&lock, FlockOperation::NonBlockingLockExclusive) == Err(Errno::WOULDBLOCK)
-        && started.elapsed() < PATIENCE
+        && started.elapsed() < LOCK_TIMEOUT
     {
         std::thread::sleep(Duration::from_millis(50));
     }

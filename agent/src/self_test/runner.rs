@@ -18,7 +18,7 @@ use crate::preload::{library, variables};
 /// Set to `0`, it leaves the self-test to `doctor`.
 pub const SWITCH: &str = "WARPMETER_SELF_TEST";
 /// The time between tests that came to no verdict, as on a GPU that was full.
-const RETRY: Duration = Duration::from_secs(600);
+const RETRY_INTERVAL: Duration = Duration::from_secs(600);
 /// Words of the names of GPUs that need no test. Knowing them only saves asking the driver.
 const HOPPERS: [&str; 5] = ["H100", "H200", "H800", "H20", "GH200"];
 
@@ -32,17 +32,17 @@ pub struct Runner {
     /// The test under way, and its output.
     running: Option<(Child, File)>,
     started: Option<Instant>,
-    /// Whether `records` has changed since [`Self::news`] last gave them.
+    /// Whether `records` has changed since [`Self::take_verdicts`] last gave them.
     changed: bool,
 }
 
 impl Runner {
-    pub fn new(host: &AggregatorConfig) -> Self {
+    pub fn new(config: &AggregatorConfig) -> Self {
         let is_off = std::env::var_os(SWITCH).is_some_and(|value| value == "0") || variables::is_disabled();
         Self {
-            command: host.command.clone().filter(|_| library::EXISTS && !is_off),
-            procfs: host.procfs.clone(),
-            sysfs: host.sysfs.clone(),
+            command: if library::EXISTS && !is_off { config.command.clone() } else { None },
+            procfs: config.procfs.clone(),
+            sysfs: config.sysfs.clone(),
             records: record::remembered(),
             running: None,
             started: None,
@@ -53,7 +53,7 @@ impl Runner {
     /// Starts the test before any program has, if this host was never looked at and may need it.
     /// Says whether it did.
     pub fn start_if_new(&mut self) -> bool {
-        self.records.is_empty() && self.may_have_other_gpus() && self.start()
+        if self.records.is_empty() && self.may_have_other_gpus() { self.start() } else { false }
     }
 
     fn may_have_other_gpus(&self) -> bool {
@@ -67,7 +67,7 @@ impl Runner {
     }
 
     /// A process has begun to use this GPU.
-    pub fn meet(&mut self, gpu: &Device) {
+    pub fn on_new_gpu(&mut self, gpu: &Device) {
         if !super::is_needed(gpu.capability) {
             return;
         }
@@ -80,8 +80,11 @@ impl Runner {
 
     /// The test outlives a command that ends first, and remembers its own verdicts.
     fn start(&mut self) -> bool {
-        let is_due = self.running.is_none() && self.started.is_none_or(|at| at.elapsed() >= RETRY);
-        let Some(command) = self.command.as_ref().filter(|_| is_due) else { return false };
+        let is_due = self.running.is_none() && self.started.is_none_or(|at| at.elapsed() >= RETRY_INTERVAL);
+        let Some(command) = &self.command else { return false };
+        if !is_due {
+            return false;
+        }
         let spawn = || -> Result<_> {
             let output = File::from(memfd_create("verdicts", MemfdFlags::CLOEXEC)?);
             let mut test = Command::new(command);
@@ -94,17 +97,23 @@ impl Runner {
 
     /// Waits for the test under way. Each of its steps has a time limit.
     pub fn wait(&mut self) {
-        self.running.iter_mut().for_each(|(child, _)| _ = child.wait());
+        if let Some((child, _)) = &mut self.running {
+            let _ = child.wait();
+        }
     }
 
     /// All verdicts, at first and then whenever they may have changed.
-    pub fn news(&mut self) -> Option<Verdicts> {
+    pub fn take_verdicts(&mut self) -> Option<Verdicts> {
         if let Some((_, mut output)) = self.running.take_if(|(child, _)| !matches!(child.try_wait(), Ok(None))) {
             // It prints them too, since there may be no folder to remember them in.
             let printed = output.rewind().ok().and_then(|()| serde_json::from_reader(output).ok());
             self.take(printed.unwrap_or_default());
         }
-        std::mem::take(&mut self.changed).then(|| record::verdicts(&self.records))
+        if !self.changed {
+            return None;
+        }
+        self.changed = false;
+        Some(record::verdicts(&self.records))
     }
 
     fn take(&mut self, newer: Vec<Record>) {

@@ -1,5 +1,5 @@
-//! The self-test: runs its kernels under each twin while another process competes for the GPU, and
-//! holds their outputs against the originals' and their counts against those worked by hand.
+//! The self-test, a differential test: runs its kernels under each twin while another process competes for the GPU.
+//! Their outputs must equal the originals', and their counts those that follow from their source.
 
 use std::path::Path;
 use std::process::Command;
@@ -44,19 +44,19 @@ impl Twin {
 pub struct Test<'a> {
     pub gpu: &'a Gpu,
     pub library: &'a Path,
-    /// What its own processes are told has passed.
+    /// The test's own processes are told that this has passed, since they would otherwise run no twins.
     pub subject: Option<Subject>,
 }
 
 impl Test<'_> {
-    /// What was found of each twin. It fails if the test could not be held, which says nothing of twins.
+    /// The result for each of [`Twin::ALL`]. The outer error is for a test that could not be run, which is no verdict.
     pub fn run(&self) -> Result<[Result<String>; 3]> {
         let is_allowed = std::env::var_os("WARPMETER_MPS").is_some_and(|value| !value.is_empty() && value != "0");
         ensure!(!self.gpu.under_mps || is_allowed, "under MPS, twins need WARPMETER_MPS=1");
         // Where no second process can use the GPU, none competes with a program either.
         let mut competitor =
-            (!self.gpu.is_exclusive).then(|| Running::start(&mut self.unmeasured(Probe::Compete)?)).transpose()?;
-        for competitor in competitor.iter_mut() {
+            if self.gpu.is_exclusive { None } else { Some(Running::start(&mut self.unmeasured(Probe::Compete)?)?) };
+        if let Some(competitor) = &mut competitor {
             competitor.until(|bytes| bytes > 0).context("the competing load did not start")?;
         }
         let originals =
@@ -97,7 +97,7 @@ impl Test<'_> {
         command.args(["run", if twin == Twin::Timing { "--exact=timing" } else { "--exact" }]);
         command.arg("--json").arg(&file).arg("--library").arg(self.library);
         command.arg("--").arg(std::env::current_exe()?).args(self.probe(Probe::Kernels));
-        // The other checks speak of these, and a test's figures are for no receiver.
+        // The user's settings must not change the test, and its figures must reach no receiver.
         for variable in
             [env::DISABLE, env::BUDGET, env::HARDWARE_COUNTERS, env::PARTIAL, "WARPMETER_OTLP", "WARPMETER_CONFIG"]
         {
@@ -107,7 +107,9 @@ impl Test<'_> {
         command.envs([env::SOCKET, env::USER_SOCKET].map(|variable| (variable, &no_agent)));
         command.env("XDG_STATE_HOME", folder.path()).env(super::SWITCH, "0");
         command.env(env::VERDICTS, Verdicts::from_iter(self.subject.map(|subject| (subject, true))).to_string());
-        command.envs((twin == Twin::Partial).then_some((env::PARTIAL, SHARE)));
+        if twin == Twin::Partial {
+            command.env(env::PARTIAL, SHARE);
+        }
 
         let output = child::output(&mut command)?;
         let processes = file::read(&file)?.snapshot.processes;
@@ -207,7 +209,7 @@ fn known_timing(kernel: &Kernel) -> Result<String> {
     // No clock is fast enough for a thousand dependent rounds in less. Other programs' turns can make it long.
     ensure!((1e-6..10.0).contains(&each), "it gave {} for a launch of some microseconds", duration(each));
     // On a small GPU the launch is large, and its occupancy comes from a sample of its warps.
-    let most = kernel.theoretical_occupancy.unwrap_or(1.0) * 1.1;
-    ensure!(occupancy > 0.0 && occupancy <= most, "it gave an occupancy of {}", percent(occupancy));
+    let max = kernel.theoretical_occupancy.unwrap_or(1.0) * 1.1;
+    ensure!(occupancy > 0.0 && occupancy <= max, "it gave an occupancy of {}", percent(occupancy));
     Ok(format!("The first kernel took {}, at an occupancy of {}.", duration(each), percent(occupancy)))
 }

@@ -34,7 +34,7 @@ pub fn outcome(found: &[Result<String>]) -> Outcome {
 pub fn test_the_untested(library: impl Fn() -> Result<PathBuf>) -> Result<()> {
     signals::unblock_all();
     signals::keep_statuses();
-    let _turn = super::take_turn();
+    let _lock = super::lock_tests();
     let ((_, gpus), mut records) = (probe::ask_the_driver()?, super::remembered());
     for gpu in models(&gpus) {
         let Some(subject) = subject(gpu).filter(|it| records.iter().all(|known| known.subject() != *it)) else {

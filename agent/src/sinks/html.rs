@@ -35,8 +35,8 @@ pub fn render(report: &Report) -> String {
     page.render().expect("a string takes any text")
 }
 
-/// What askama.toml applies to every value. Unlike askama's own, it also spells out the characters that a terminal would
-/// obey or that change the direction of text.
+/// What askama.toml applies to every value. Unlike askama's own, it also spells out the characters that a terminal
+/// would obey or that change the direction of text.
 #[derive(Clone, Copy)]
 struct Escaper;
 

@@ -1,7 +1,7 @@
 //! Where snapshots go.
 //!
-//! A [`Sink`] takes snapshots for as long as an agent runs. To add one, write a file with an `open` function, put that in
-//! [`SINKS`], and give [`SinkConfig`] a field if it has settings. [`text`] and [`html`] render a single report.
+//! A [`Sink`] takes snapshots for as long as an agent runs. To add one, write a file with an `open` function, put that
+//! in [`SINKS`], and give [`SinkConfig`] a field if it has settings. [`text`] and [`html`] render a single report.
 
 pub mod anomaly;
 pub mod compat;
@@ -37,7 +37,8 @@ pub(crate) const SINKS: &[Open] =
 pub(crate) type Open = fn(&mut SinkConfig) -> Opened;
 type Opened = Result<Option<Box<dyn Sink>>>;
 
-/// Which sinks to open. The network's are set up by the caller, so that a port in use is found before any file is touched.
+/// Which sinks to open. The network's are set up by the caller, so that a port in use is found before any file is
+/// touched.
 #[derive(Debug, Default)]
 pub struct SinkConfig {
     pub csv: Option<(PathBuf, csv::Mode)>,
@@ -68,8 +69,8 @@ pub(crate) trait Sink: Debug + Send {
         None
     }
 
-    /// `Some` for a sink that exports the cumulative counters: how long ago a process must have ended for its last counts
-    /// to have been exported.
+    /// `Some` for a sink that exports the cumulative counters: how long ago a process must have ended for its last
+    /// counts to have been exported.
     fn export_lag(&self) -> Option<Duration> {
         None
     }
@@ -82,8 +83,8 @@ pub(crate) trait Sink: Debug + Send {
     /// Called once at the end, for it to take a last snapshot.
     fn flush(&mut self, _context: &mut Context<'_>) {}
 
-    /// Releases its files and ports, which the next agent may be waiting for. Any other slow work, such as waiting for a
-    /// receiver, is returned, and is done once the aggregator's socket has been released too.
+    /// Releases its files and ports, which the next agent may be waiting for. Any other slow work, such as waiting for
+    /// a receiver, is returned, and is done once the aggregator's socket has been released too.
     fn close(self: Box<Self>, _context: &mut Context<'_>) -> Option<Box<dyn FnOnce()>> {
         None
     }
@@ -112,7 +113,7 @@ pub(crate) struct Context<'a> {
 }
 
 impl Context<'_> {
-    /// Logs a file's trouble, and shows its status in later snapshots.
+    /// Logs a file's failure, and shows its status in later snapshots.
     fn report_file<T>(&mut self, spool: &Spool<T>) {
         if let Some(warning) = spool.take_warning() {
             warn!("{warning}");

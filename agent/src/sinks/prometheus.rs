@@ -36,7 +36,7 @@ impl fmt::Display for Escaped<'_> {
     }
 }
 
-/// Line breaks have been spelled out already.
+/// Escapes backslashes and quotes. [`Label`] has spelled out line breaks already.
 struct Quoting<W>(W);
 
 impl<W: Write> Write for Quoting<W> {
@@ -98,7 +98,9 @@ impl Visitor for Renderer {
             let _ = write!(Quoting(&mut self.labels), "{value}");
             self.labels.push('"');
         }
-        self.labels.extend((!self.labels.is_empty()).then_some('}'));
+        if !self.labels.is_empty() {
+            self.labels.push('}');
+        }
     }
 
     fn point(&mut self, metric: &'static Metric, value: f64) {
@@ -112,11 +114,4 @@ impl Visitor for Renderer {
         let Family { name, lines, .. } = &mut self.families[at];
         let _ = writeln!(lines, "{name}{} {value}", self.labels);
     }
-}
-
-/// Every group, once.
-pub fn render(snapshot: &Snapshot) -> String {
-    let mut text = String::new();
-    Renderer::default().render(snapshot, Groups::ALL, 0, &mut text);
-    text
 }

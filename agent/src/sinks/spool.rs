@@ -1,4 +1,7 @@
-//! A thread and a short queue for each file that is written, because a call into a file system may never return.
+//! A thread and a bounded queue for each file that is written, because a call into a file system may never return.
+//!
+//! The aggregator never waits: when the queue is full, the item is dropped and counted. Written items go to a free
+//! list, and their buffers are used again.
 
 use std::collections::VecDeque;
 use std::fmt::Display;
@@ -13,27 +16,27 @@ use crate::model::snapshot::{FileStatus, Text};
 use crate::os::lock::lock;
 
 /// A file that takes longer to open, or to take one item, is hung. Neither the start nor the end waits for it then.
-const PATIENCE: Duration = Duration::from_secs(10);
-const BETWEEN_TIDYINGS: Duration = Duration::from_secs(3600);
+const HANG_TIMEOUT: Duration = Duration::from_secs(10);
+const MAINTENANCE_INTERVAL: Duration = Duration::from_secs(3600);
 
 /// What writes a file. It is made, used and dropped on the spool's thread.
 pub trait FileSink {
     /// Its name in metrics.
     const NAME: &str;
     /// The items that may wait for it. Further ones are lost.
-    const ROOM: usize;
+    const QUEUE_CAPACITY: usize;
     type Item: Default + Send + 'static;
 
     /// After a failure a later item may succeed. The item's buffers are used again.
     fn write(&mut self, item: &mut Self::Item) -> Result<()>;
 
     /// Called once it is open, and after each hour without an item.
-    fn tidy(&mut self) {}
+    fn maintain(&mut self) {}
 }
 
 #[derive(Debug)]
 struct State<T> {
-    /// How each complaint begins.
+    /// How each warning begins.
     subject: String,
     waiting: VecDeque<T>,
     spare: Vec<T>,
@@ -41,21 +44,22 @@ struct State<T> {
     busy: Option<Instant>,
     closing: bool,
     lost: u64,
-    /// It lasts until all that waited has been written.
-    in_trouble: bool,
-    complaint: Option<String>,
+    /// Set at a failure, and cleared once the queue has been written out. Each such period gives one warning.
+    is_failing: bool,
+    warning: Option<String>,
 }
 
 impl<T> State<T> {
-    fn complain(&mut self, why: impl Display) {
-        if !std::mem::replace(&mut self.in_trouble, true) {
-            self.complaint = Some(format!("{}: {why:#}", self.subject));
+    fn warn(&mut self, why: impl Display) {
+        if !self.is_failing {
+            self.is_failing = true;
+            self.warning = Some(format!("{}: {why:#}", self.subject));
         }
     }
 
     fn notice_hang(&mut self) {
-        if self.busy.is_some_and(|since| since.elapsed() >= PATIENCE) {
-            self.complain("it does not answer, and what cannot wait is left out");
+        if self.busy.is_some_and(|since| since.elapsed() >= HANG_TIMEOUT) {
+            self.warn("it does not answer, and what cannot wait is left out");
         }
     }
 }
@@ -70,34 +74,35 @@ struct Shared<T> {
 #[derive(Debug)]
 pub struct Spool<T> {
     name: Text,
-    room: usize,
+    capacity: usize,
     shared: Arc<Shared<T>>,
     /// Gives the outcome of the first opening, and is closed when the thread has finished.
     thread: Option<Receiver<Result<()>>>,
 }
 
 impl<T: Default + Send + 'static> Spool<T> {
-    /// Fails if `open` does. One that hangs is left to it, and tried again for each item should it fail in the end.
+    /// Fails if `open` does. If `open` hangs, this succeeds after a timeout. Should `open` fail later, it is tried
+    /// again for each item.
     pub fn start<S: FileSink<Item = T>>(
         subject: String,
         open: impl Fn() -> Result<S> + Send + 'static,
     ) -> Result<Self> {
         let state = State {
             subject: subject.clone(),
-            waiting: VecDeque::with_capacity(S::ROOM),
-            spare: Vec::with_capacity(S::ROOM + 1),
+            waiting: VecDeque::with_capacity(S::QUEUE_CAPACITY),
+            spare: Vec::with_capacity(S::QUEUE_CAPACITY + 1),
             busy: Some(Instant::now()),
             closing: false,
             lost: 0,
-            in_trouble: false,
-            complaint: None,
+            is_failing: false,
+            warning: None,
         };
         let (shared, (tell, told)) = (Arc::new(Shared { state: state.into(), work: Condvar::new() }), mpsc::channel());
         let theirs = shared.clone();
         let builder = thread::Builder::new().name(S::NAME.into());
         builder.spawn(move || work(&theirs, open, &tell)).context("cannot start a thread")?;
-        let opened = told.recv_timeout(PATIENCE).unwrap_or(Ok(()));
-        let spool = Self { name: S::NAME.into(), room: S::ROOM, shared, thread: Some(told) };
+        let opened = told.recv_timeout(HANG_TIMEOUT).unwrap_or(Ok(()));
+        let spool = Self { name: S::NAME.into(), capacity: S::QUEUE_CAPACITY, shared, thread: Some(told) };
         opened.map(|()| spool).context(subject)
     }
 
@@ -105,9 +110,9 @@ impl<T: Default + Send + 'static> Spool<T> {
     /// ever before needs a new item.
     pub fn send(&mut self, fill: impl FnOnce(&mut T)) -> bool {
         let mut state = lock(&self.shared.state);
-        if state.waiting.len() == self.room {
+        if state.waiting.len() == self.capacity {
             state.lost += 1;
-            state.complain("it is behind, and what cannot wait is left out");
+            state.warn("it is behind, and what cannot wait is left out");
             return false;
         }
         let mut item = state.spare.pop().unwrap_or_default();
@@ -122,14 +127,14 @@ impl<T: Default + Send + 'static> Spool<T> {
 impl<T> Spool<T> {
     pub fn status(&self) -> FileStatus {
         let state = lock(&self.shared.state);
-        FileStatus { name: self.name.clone(), up: !state.in_trouble, lost: state.lost }
+        FileStatus { name: self.name.clone(), up: !state.is_failing, lost: state.lost }
     }
 
-    /// What has gone wrong, once for each period of trouble.
+    /// What has gone wrong, once for each period of failures.
     pub fn take_warning(&self) -> Option<String> {
         let mut state = lock(&self.shared.state);
         state.notice_hang();
-        state.complaint.take()
+        state.warning.take()
     }
 
     /// Waits for what is queued, unless the file is hung.
@@ -137,13 +142,13 @@ impl<T> Spool<T> {
         let Some(thread) = self.thread.take() else { return };
         let mut state = lock(&self.shared.state);
         state.closing = true;
-        let deadline = state.busy.unwrap_or_else(Instant::now) + PATIENCE;
+        let deadline = state.busy.unwrap_or_else(Instant::now) + HANG_TIMEOUT;
         drop(state);
         self.shared.work.notify_one();
         // The outcome of a late opening may come first.
         let wait = || thread.recv_timeout(deadline.saturating_duration_since(Instant::now())).err();
         if wait().or_else(wait) == Some(RecvTimeoutError::Timeout) {
-            lock(&self.shared.state).complain("it does not answer, and its last part is left out");
+            lock(&self.shared.state).warn("it does not answer, and its last part is left out");
         }
     }
 }
@@ -157,29 +162,33 @@ impl<T> Drop for Spool<T> {
 fn work<S: FileSink>(shared: &Shared<S::Item>, open: impl Fn() -> Result<S>, tell: &Sender<Result<()>>) {
     let mut sink = None;
     let opened = open().map(|opened| sink = Some(opened));
-    // The start may have stopped waiting.
-    opened.as_ref().err().inspect(|error| lock(&shared.state).complain(error));
+    // `start` may have timed out, and then nobody receives the error.
+    if let Err(error) = &opened {
+        lock(&shared.state).warn(error);
+    }
     let _ = tell.send(opened);
 
     let mut next = None;
     loop {
         let outcome = match &mut next {
             Some(item) => sink.take().map_or_else(&open, Ok).and_then(|it| sink.insert(it).write(item)).map(Some),
-            None => Ok(sink.as_mut().map(S::tidy)),
+            None => Ok(sink.as_mut().map(S::maintain)),
         };
         let mut state = lock(&shared.state);
         state.spare.extend(next);
         state.busy = None;
         match outcome {
-            Ok(done) => state.in_trouble &= done.is_none() || !state.waiting.is_empty(),
+            Ok(done) => state.is_failing &= done.is_none() || !state.waiting.is_empty(),
             Err(error) => {
                 state.lost += 1;
-                state.complain(error);
+                state.warn(error);
             }
         }
         let is_idle = |state: &mut State<_>| state.waiting.is_empty() && !state.closing;
-        (state, _) =
-            shared.work.wait_timeout_while(state, BETWEEN_TIDYINGS, is_idle).unwrap_or_else(PoisonError::into_inner);
+        (state, _) = shared
+            .work
+            .wait_timeout_while(state, MAINTENANCE_INTERVAL, is_idle)
+            .unwrap_or_else(PoisonError::into_inner);
         (state.busy, next) = (Some(Instant::now()), state.waiting.pop_front());
         if next.is_none() && state.closing {
             return;

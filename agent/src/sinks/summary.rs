@@ -77,7 +77,7 @@ pub fn counter_words(counters: &HardwareCounters) -> CounterWords {
             )
         }
     };
-    let trouble = why.map_or(String::new(), |why| format!("; no new ones: {why}"));
+    let why_stopped = why.map_or(String::new(), |why| format!("; no new ones: {why}"));
     let error = counters.warp_instructions_error.and_then(|error| ratio(error, instructions));
     let figures = vec![
         ("instructions", metric(instructions)),
@@ -86,7 +86,7 @@ pub fn counter_words(counters: &HardwareCounters) -> CounterWords {
         ("occupancy", show(counters.occupancy, percent)),
         ("sectors", show(counters.sectors.map(|count| count as f64), metric)),
     ];
-    CounterWords { source: format!("All kernels, by hardware counters: {seen}{trouble}"), figures }
+    CounterWords { source: format!("All kernels, by hardware counters: {seen}{why_stopped}"), figures }
 }
 
 /// What the process's figures leave out.

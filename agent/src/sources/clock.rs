@@ -6,11 +6,12 @@ use std::time::{Duration, Instant};
 
 /// How long before the aggregator's own reading the workers start theirs.
 pub const LEAD: Duration = Duration::from_millis(100);
-/// What is slow to read is read at one interval in this many, but at least every `SLOWEST`.
+/// What is slow to read is read at one interval in this many, but at least every `MAX_SLOW_INTERVAL`.
 const SLOW_INTERVALS: u32 = 10;
-const SLOWEST: Duration = Duration::from_secs(30);
+const MAX_SLOW_INTERVAL: Duration = Duration::from_secs(30);
+/// Likewise for what costs the driver much, but changes fast enough to be watched.
 const COSTLY_INTERVALS: u32 = 5;
-const SLOWEST_COSTLY: Duration = Duration::from_secs(5);
+const MAX_COSTLY_INTERVAL: Duration = Duration::from_secs(5);
 
 /// The moments at which everything is read. They do not drift.
 #[derive(Clone, Debug)]
@@ -34,16 +35,17 @@ impl Clock {
         Duration::from_nanos(self.nanos.load(Relaxed))
     }
 
-    /// The time between readings that are costly, but are watched. It is less by half an interval, for a late round.
+    /// The time between costly readings. It is half an interval short, so that jitter cannot put one off by a whole
+    /// round.
     pub fn costly_interval(&self) -> Duration {
-        (self.interval() * COSTLY_INTERVALS).min(SLOWEST_COSTLY).saturating_sub(self.interval() / 2)
+        (self.interval() * COSTLY_INTERVALS).min(MAX_COSTLY_INTERVAL).saturating_sub(self.interval() / 2)
     }
 
     pub fn slow_interval(&self) -> Duration {
-        (self.interval() * SLOW_INTERVALS).min(SLOWEST).max(self.interval())
+        (self.interval() * SLOW_INTERVALS).min(MAX_SLOW_INTERVAL).max(self.interval())
     }
 
-    /// When the aggregator first reads. A shorter time would hold too few of the processors' ticks.
+    /// When the aggregator first reads. Any earlier, and too few jiffies would have passed to give a CPU's utilisation.
     pub fn first_tick(&self) -> Instant {
         let lead = LEAD.min(self.interval() / 2);
         self.origin + lead + if lead < LEAD { self.interval() } else { Duration::ZERO }

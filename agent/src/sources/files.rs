@@ -33,7 +33,8 @@ impl Files {
         Self { root: path.len(), path, bytes: Vec::new(), held: Vec::new() }
     }
 
-    /// Keeps open those of these files that the kernel writes anew for each reading. Opening one costs more than that.
+    /// Keeps these files open if they are in procfs, which generates them anew for each read. Opening costs more than
+    /// reading.
     pub fn hold(&mut self, names: &[&'static str]) {
         for &name in names {
             let file = File::open(self.path(name)).ok();
@@ -68,8 +69,8 @@ impl Files {
             } else if length == self.bytes.len() {
                 self.bytes.resize(FIRST_BYTES.max(length * 2), 0);
             }
-            let room = &mut self.bytes[length..];
-            match if held.is_some() { file.read_at(room, length as u64) } else { file.read(room) }? {
+            let unfilled = &mut self.bytes[length..];
+            match if held.is_some() { file.read_at(unfilled, length as u64) } else { file.read(unfilled) }? {
                 0 => return Ok(&self.bytes[..length]),
                 count => length += count,
             }
@@ -79,7 +80,7 @@ impl Files {
     /// Without the space around it.
     pub fn text(&mut self, name: impl Display) -> io::Result<Cow<'_, str>> {
         let bytes = self.bytes(name)?.trim_ascii();
-        // The strict check takes many bytes at a time, and the lossy one does not.
+        // `from_utf8` is much faster than `from_utf8_lossy` on valid text.
         Ok(str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed))
     }
 

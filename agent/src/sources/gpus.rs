@@ -17,8 +17,10 @@ use crate::model::snapshot::{
 };
 
 #[derive(Clone, Copy, Debug, Default)]
-struct Held {
+struct DeviceHolding {
+    /// NVML's latest poll had the process on this device.
     listed: bool,
+    /// Bytes of memory.
     last: Option<u64>,
     peak: Option<u64>,
     utilization: Option<f64>,
@@ -28,18 +30,22 @@ struct Held {
 /// What NVML has said of one process on each device.
 #[derive(Clone, Debug, Default)]
 pub struct Holdings {
-    devices: BTreeMap<Text, Held>,
-    pub cpu_cores: Option<f64>,
+    devices: BTreeMap<Text, DeviceHolding>,
+    cpu_cores: Option<f64>,
 }
 
 impl Holdings {
+    pub fn cpu_cores(&self, running: bool) -> Option<f64> {
+        if running { self.cpu_cores } else { None }
+    }
+
     pub fn on(&self, device: &Text, running: bool) -> DeviceUse {
         let held = self.devices.get(device).copied().unwrap_or_default();
         DeviceUse {
             device: device.clone(),
-            memory_bytes: held.last.filter(|_| held.listed || !running),
+            memory_bytes: if held.listed || !running { held.last } else { None },
             peak_memory_bytes: held.peak,
-            utilization: held.utilization.filter(|_| held.listed && running),
+            utilization: if held.listed && running { held.utilization } else { None },
             graphics: held.graphics,
             windows: None,
         }
@@ -58,9 +64,9 @@ impl Holdings {
         self.devices.values_mut().for_each(|held| held.listed = false);
     }
 
-    fn update(&mut self, device: &Text, newer: Held) {
+    fn update(&mut self, device: &Text, newer: DeviceHolding) {
         let held = self.devices.entry(device.clone()).or_default();
-        *held = Held { peak: held.peak.max(newer.peak), ..newer };
+        *held = DeviceHolding { peak: held.peak.max(newer.peak), ..newer };
     }
 
     fn is_listed(&self) -> bool {
@@ -84,6 +90,14 @@ impl Holder {
     }
 }
 
+#[derive(Debug, Default)]
+struct DeviceHistory {
+    utilization: SensorHistory,
+    memory: SensorHistory,
+    temperature: SensorHistory,
+    power: SensorHistory,
+}
+
 #[derive(Debug)]
 pub struct Gpus {
     worker: Worker<Poll>,
@@ -96,23 +110,22 @@ struct State {
     origin: Instant,
     /// Of the processes without a region, list only those that this one started, even after their end.
     only_descendants: bool,
-    /// Each device's utilisation, memory, temperature and power.
-    histories: HashMap<Text, [SensorHistory; 4]>,
+    histories: HashMap<Text, DeviceHistory>,
     holders: BTreeMap<u32, Holder>,
 }
 
 impl Gpus {
-    pub fn start(host: &AggregatorConfig, clock: &Clock) -> io::Result<Self> {
-        let probe = NvmlProbe::new(host, clock);
+    pub fn start(config: &AggregatorConfig, clock: &Clock) -> io::Result<Self> {
+        let probe = NvmlProbe::new(config, clock);
         let (started, worker) = (probe.started.clone(), Worker::start("NVML does not answer", clock, probe)?);
-        let only_descendants = host.scope == Scope::Job;
+        let only_descendants = config.scope == Scope::Job;
         let state =
             State { origin: clock.origin, only_descendants, histories: HashMap::new(), holders: BTreeMap::new() };
         Ok(Self { worker, started, state })
     }
 
-    pub fn nudge(&self) {
-        self.worker.nudge();
+    pub fn refresh_now(&self) {
+        self.worker.refresh_now();
     }
 
     /// When the first attempt to start NVML ended.
@@ -132,7 +145,8 @@ impl Gpus {
         }
     }
 
-    /// Brings what is known of a process with a region up to date.
+    /// Copies what NVML says of a process into its `holdings`, and notes that it has a region, and so is not
+    /// unmeasured.
     pub fn claim(&mut self, pid: u32, holdings: &mut Holdings) {
         holdings.unlist();
         if let Some(holder) = self.state.holders.get_mut(&pid).filter(|holder| holder.identity.is_some()) {
@@ -147,16 +161,15 @@ impl Gpus {
         let State { holders, only_descendants, .. } = &mut self.state;
         let shown = |holder: &Holder| !holder.claimed && (!*only_descendants || holder.is_descendant());
         list.resize_with(holders.values().filter(|holder| shown(holder)).count(), Unmeasured::default);
-        for (place, (&nvml_pid, holder)) in list.iter_mut().zip(holders.iter_mut().filter(|(_, holder)| shown(holder)))
-        {
+        for (slot, (&nvml_pid, holder)) in list.iter_mut().zip(holders.iter_mut().filter(|(_, holder)| shown(holder))) {
             let (identity, holdings) = (holder.identity.as_ref(), &holder.holdings);
             let workload =
                 identity.map(|id| holder.workload.get_or_insert_with(|| workloads.of(Some(nvml_pid), id.uid)));
-            let mut devices = std::mem::take(&mut place.devices);
+            let mut devices = std::mem::take(&mut slot.devices);
             devices.clear();
             let held = holdings.devices.iter().filter(|(_, held)| held.listed || *only_descendants);
             devices.extend(held.map(|(device, _)| holdings.on(device, true)));
-            *place = Unmeasured {
+            *slot = Unmeasured {
                 pid: identity.map(|_| nvml_pid),
                 nvml_pid,
                 name: identity.map(|identity| identity.name.clone()),
@@ -187,7 +200,8 @@ impl State {
     }
 
     fn absorb(&mut self, poll: &Poll, snapshot: &mut Snapshot) {
-        [snapshot.host.driver_version, snapshot.host.cuda_version] = poll.versions.clone();
+        snapshot.host.driver_version = poll.versions.driver.clone();
+        snapshot.host.cuda_version = poll.versions.cuda.clone();
         snapshot.devices.clear();
         snapshot.devices.extend(poll.devices.iter().map(|device| self.record(device, snapshot.host.memory)));
         if self.histories.len() > poll.devices.len() {
@@ -206,9 +220,10 @@ impl State {
                 (holder.identity, holder.holdings.cpu_cores) = (Some(identity.clone()), identity.cpu_cores);
             }
             let (bytes, utilization, graphics) = (listed.bytes, listed.utilization, listed.graphics);
-            holder
-                .holdings
-                .update(&listed.device, Held { listed: true, last: bytes, peak: bytes, utilization, graphics });
+            holder.holdings.update(
+                &listed.device,
+                DeviceHolding { listed: true, last: bytes, peak: bytes, utilization, graphics },
+            );
         }
         self.drop_unlisted();
     }
@@ -223,15 +238,16 @@ impl State {
         let (mut device, mut used) = (poll.device.clone(), poll.memory_bytes);
         if device.unified_memory {
             // Where NVML gives a figure at all, it counts the page cache as used.
-            let memory = memory.filter(|_| device.state == DeviceState::Ok);
+            let memory = if device.state == DeviceState::Ok { memory } else { None };
             device.memory_limit_bytes = memory.map(|memory| memory.total_bytes);
             device.sensors.memory_reserved_bytes = None;
             used = memory.map(|memory| memory.unavailable_bytes() as f64);
         }
         let (history, at) = (self.histories.entry(device.uuid.clone()).or_default(), self.origin.elapsed());
-        let values = [poll.utilization, used, poll.celsius, poll.watts];
-        [device.utilization, device.memory_bytes, device.temperature_celsius, device.power_watts] =
-            std::array::from_fn(|sensor| history[sensor].record(values[sensor], at));
+        device.utilization = history.utilization.record(poll.utilization, at);
+        device.memory_bytes = history.memory.record(used, at);
+        device.temperature_celsius = history.temperature.record(poll.celsius, at);
+        device.power_watts = history.power.record(poll.watts, at);
         device
     }
 }

@@ -56,7 +56,7 @@ impl SourceHealth {
 
     /// The value of a file that must exist.
     pub fn needed<T>(&mut self, what: impl Display, result: io::Result<T>) -> Option<T> {
-        // An error of the system allocates when it is displayed, and its kind does not.
+        // Displaying an OS error allocates, and displaying its kind does not.
         result.map_err(|error| self.fail(format_args!("{what}: {}", error.kind()))).ok()
     }
 

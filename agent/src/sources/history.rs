@@ -1,4 +1,4 @@
-//! A sensor's mean and peaks.
+//! A sensor's mean and peaks. The peak of the last 30 minutes is a sliding-window maximum, kept in a monotonic queue.
 
 use std::time::Duration;
 
@@ -9,7 +9,8 @@ const WINDOW_SECONDS: u64 = 30 * 60;
 #[derive(Debug, Default)]
 pub struct SensorHistory {
     reading: Option<Reading>,
-    /// Each value that may yet be the window's highest, with its second. They fall, and no second has two.
+    /// Each value that may yet be the window's highest, with its second. Values fall from front to back, and
+    /// there is at most one for each second.
     candidates: Vec<(u64, f64)>,
 }
 

@@ -52,7 +52,7 @@ struct Resource {
     device_ids: Vec<String>,
 }
 
-/// Each device's id, as its plugin gives it, with a holder.
+/// Each device's id, as its device plugin gives it, with a container that holds it.
 type Grants = Vec<(String, Allocation)>;
 
 struct Lister {
@@ -99,8 +99,8 @@ fn list(socket: &Path) -> Result<Grants> {
     Ok(grants)
 }
 
-/// NVIDIA's plugin gives a UUID, and adds `::N` to each share of one. GKE's gives `nvidiaN`, with `/giN` for a
-/// MIG instance and `/vgpuN` for a share.
+/// Whether `id` names the device. NVIDIA's plugin gives a UUID, and adds `::N` to each share of one. GKE's gives
+/// `nvidiaN`, with `/giN` for a MIG instance and `/vgpuN` for a share.
 fn names(id: &str, device: &Device) -> bool {
     let id = ["::", "/vgpu"].into_iter().fold(id, |id, share| id.split(share).next().unwrap_or(id));
     let (gpu, instance) = id.split_once("/gi").map_or((id, None), |(gpu, instance)| (gpu, instance.parse().ok()));

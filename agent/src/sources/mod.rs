@@ -1,7 +1,7 @@
 //! Where readings come from.
 //!
-//! A [`Source`] writes its part of the snapshot in place. To add one, write a file with a `start` function, and put that
-//! in [`SOURCES`]. Anything that can block, such as a call into a driver, belongs on a [`worker`]'s thread.
+//! A [`Source`] writes its part of the snapshot in place. To add one, write a file with a `start` function, and put
+//! that in [`SOURCES`]. Anything that can block, such as a call into a driver, belongs on a [`worker`]'s thread.
 //!
 //! Three parts are not in that list, because the aggregator joins them by PID: [`processes`] reads the regions of
 //! preloaded processes, [`gpus`] keeps what NVML says of devices and their users, and [`workload`] finds a process's
@@ -77,7 +77,7 @@ trait Source: Debug + Send {
     }
 
     /// Asks its worker for a round now, as when the interval has changed.
-    fn nudge(&self) {}
+    fn refresh_now(&self) {}
 }
 
 /// NVML, and those of [`SOURCES`] that are wanted.
@@ -134,8 +134,8 @@ impl Sources {
         self.gpus.has_polled() && self.listed.iter().all(|source| source.has_answered())
     }
 
-    pub fn nudge(&self) {
-        self.gpus.nudge();
-        self.listed.iter().for_each(|source| source.nudge());
+    pub fn refresh_now(&self) {
+        self.gpus.refresh_now();
+        self.listed.iter().for_each(|source| source.refresh_now());
     }
 }

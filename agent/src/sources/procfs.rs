@@ -15,7 +15,7 @@ use crate::preload::library;
 const HOST_NAMESPACE: &str = "pid:[4026531836]";
 const MAX_ANCESTORS: usize = 256;
 /// Processor time is counted in hundredths of a second, so a shorter time would give a coarse share.
-const MIN_STRETCH: Duration = Duration::from_millis(400);
+const MIN_PERIOD: Duration = Duration::from_millis(400);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Identity {
@@ -32,11 +32,11 @@ pub struct Identity {
 }
 
 #[derive(Debug)]
-struct Known {
+struct CachedProcess {
     identity: Identity,
     /// The name, which may not be UTF-8.
     command: Vec<u8>,
-    /// Its processor time at the start of the stretch that is being measured.
+    /// Its processor time at the start of the period over which `cpu_cores` is being measured.
     ticks: (Instant, u64),
     round: u64,
 }
@@ -44,14 +44,14 @@ struct Known {
 #[derive(Debug)]
 pub struct Procfs {
     files: Files,
-    /// Reading a process's mappings makes it wait, so it is done once.
-    known: HashMap<u32, Known>,
+    /// Reading a process's mappings takes its `mmap_lock`, and so stalls it. That is done once.
+    cached: HashMap<u32, CachedProcess>,
     round: u64,
 }
 
 impl Procfs {
     pub fn new(root: &Path) -> Self {
-        Self { files: Files::under(root), known: HashMap::new(), round: 0 }
+        Self { files: Files::under(root), cached: HashMap::new(), round: 0 }
     }
 
     /// Finds those of NVML's PIDs that are surely processes of our PID namespace.
@@ -60,34 +60,39 @@ impl Procfs {
     /// PID of another process in here. So there they count only if all use a GPU.
     pub fn identify(&mut self, pids: impl Iterator<Item = u32>, identities: &mut Vec<(u32, Identity)>) {
         self.round += 1;
-        let all_fit = pids.filter(|pid| self.read(*pid).is_none_or(|uses| uses == Some(false))).count() == 0;
-        self.known.retain(|_, known| known.round == self.round);
+        let mut all_fit = true;
+        for pid in pids {
+            let uses_gpu = self.read(pid);
+            all_fit &= uses_gpu.is_some_and(|uses| uses != Some(false));
+        }
+        self.cached.retain(|_, cached| cached.round == self.round);
         identities.clear();
-        // We have no entry in the /proc of a namespace above ours, which is mounted here to be the host's.
+        // If /proc has no `self`, it is that of an outer namespace: the host's, mounted into our container.
         if all_fit || self.files.link("self/ns/pid").map_or(true, |link| link == HOST_NAMESPACE) {
-            identities.extend(self.known.iter().map(|(pid, known)| (*pid, known.identity.clone())));
+            identities.extend(self.cached.iter().map(|(pid, cached)| (*pid, cached.identity.clone())));
             identities.sort_unstable_by_key(|(pid, _)| *pid);
         }
     }
 
-    /// Returns whether it uses a GPU, if it exists.
+    /// Returns whether it uses a GPU: `None` if there is no such process, and `Some(None)` if its mappings cannot be
+    /// read.
     fn read(&mut self, pid: u32) -> Option<Option<bool>> {
         let Stat { name, started, ticks, .. } = Stat::of(&mut self.files, pid)?;
         let now = Instant::now();
-        let is_same = |known: &&mut Known| known.identity.started == started && known.command == name;
-        if let Some(known) = self.known.get_mut(&pid).filter(is_same) {
-            let (then, before) = known.ticks;
-            if now - then >= MIN_STRETCH {
+        let is_same = |cached: &&mut CachedProcess| cached.identity.started == started && cached.command == name;
+        if let Some(cached) = self.cached.get_mut(&pid).filter(is_same) {
+            let (then, before) = cached.ticks;
+            if now - then >= MIN_PERIOD {
                 let seconds = ticks.saturating_sub(before) as f64 / TICKS_PER_SECOND;
-                (known.identity.cpu_cores, known.ticks) = (Some(seconds / (now - then).as_secs_f64()), (now, ticks));
+                (cached.identity.cpu_cores, cached.ticks) = (Some(seconds / (now - then).as_secs_f64()), (now, ticks));
             }
-            known.round = self.round;
-            return Some(known.identity.uses_gpu);
+            cached.round = self.round;
+            return Some(cached.identity.uses_gpu);
         }
         let command = name.to_vec();
         let identity = self.describe(pid, String::from_utf8_lossy(&command).into(), started)?;
         let uses_gpu = identity.uses_gpu;
-        self.known.insert(pid, Known { identity, command, ticks: (now, ticks), round: self.round });
+        self.cached.insert(pid, CachedProcess { identity, command, ticks: (now, ticks), round: self.round });
         Some(uses_gpu)
     }
 
@@ -95,7 +100,7 @@ impl Procfs {
         // A process that is ending has none left.
         let maps = fs::read(self.files.path(format_args!("{pid}/maps"))).ok().filter(|maps| !maps.is_empty());
         let maps = maps.map(|maps| String::from_utf8_lossy(&maps).into_owned());
-        // Its folder is root's while it forbids debugging.
+        // The owner of its folder is only a fallback: that is root while the process is not dumpable.
         let effective =
             |status: &str| numbers(status.lines().find_map(|line| line.strip_prefix("Uid:"))?).map(|[_, uid]| uid);
         let uid = self.files.parsed(format_args!("{pid}/status"), effective);

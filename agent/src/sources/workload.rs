@@ -1,7 +1,7 @@
 //! Whose a process is: its user, container, pod and Slurm job.
 //!
-//! The cgroup is the kernel's word. The offer and the environment are the process's own, and fill only what that leaves
-//! open.
+//! The cgroup comes from the kernel, and is trusted. The offer and the environment come from the process, and fill in
+//! only what the cgroup does not say.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -18,32 +18,39 @@ use crate::config::AggregatorConfig;
 use crate::model::snapshot::{SourceStatus, Text, Workload};
 use crate::os::users;
 
-/// A user's name can come from the network, and a process's environment waits for its memory's lock.
-const PATIENCE: Duration = Duration::from_millis(500);
+/// Look-ups can block: a user's name may come from LDAP, and reading a process's environment takes its `mmap_lock`.
+const LOOKUP_TIMEOUT: Duration = Duration::from_millis(500);
 
 type Question = (Option<u32>, u32);
 
 /// Asks a thread, and gives up on it for as long as it is stuck.
 #[derive(Debug)]
 pub struct Workloads {
-    host: AggregatorConfig,
+    config: AggregatorConfig,
     thread: Option<(Sender<Question>, Receiver<Workload>)>,
     stuck: bool,
     health: SourceHealth,
 }
 
 impl Workloads {
-    pub fn new(host: &AggregatorConfig) -> Self {
-        Self { host: host.clone(), thread: None, stuck: false, health: SourceHealth::up("workloads") }
+    pub fn new(config: &AggregatorConfig) -> Self {
+        Self { config: config.clone(), thread: None, stuck: false, health: SourceHealth::up("workloads") }
     }
 
     pub fn of(&mut self, pid: Option<u32>, uid: u32) -> Workload {
-        let (questions, answers) = self.thread.get_or_insert_with(|| start(&self.host));
+        let (questions, answers) = self.thread.get_or_insert_with(|| start(&self.config));
         self.health.measure(|health| {
-            let is_free = !self.stuck || answers.try_recv().is_ok();
-            let answer = (is_free && questions.send((pid, uid)).is_ok()).then(|| answers.recv_timeout(PATIENCE).ok());
-            self.stuck = !matches!(answer, Some(Some(_)));
-            answer.flatten().unwrap_or_else(|| {
+            if self.stuck {
+                // The late answer to an earlier question shows that the thread is free again.
+                self.stuck = answers.try_recv().is_err();
+            }
+            let ask = || {
+                questions.send((pid, uid)).ok()?;
+                answers.recv_timeout(LOOKUP_TIMEOUT).ok()
+            };
+            let answer = if self.stuck { None } else { ask() };
+            self.stuck = answer.is_none();
+            answer.unwrap_or_else(|| {
                 health.fail("a process's user or job was not found in time");
                 Workload { user: Some(uid.to_string().into()), ..Workload::default() }
             })
@@ -53,9 +60,9 @@ impl Workloads {
     /// The same for a process that has said what its job is.
     pub(crate) fn of_offering(&mut self, peer: Peer, job: &Job) -> Workload {
         let mut workload = self.of(peer.pid, peer.uid);
-        // A job's id would take the container's place as the workload's name.
-        let id = job.id.clone().filter(|_| workload.container_id.is_none() || workload.pod_uid.is_some());
-        add_own_word(Job { id, ..job.clone() }, &mut workload);
+        // Outside Kubernetes, a job's id would replace the container as the workload's name, so it is not taken there.
+        let id = if workload.container_id.is_none() || workload.pod_uid.is_some() { job.id.clone() } else { None };
+        merge_job(Job { id, ..job.clone() }, &mut workload);
         workload
     }
 
@@ -64,10 +71,10 @@ impl Workloads {
     }
 }
 
-fn start(host: &AggregatorConfig) -> (Sender<Question>, Receiver<Workload>) {
+fn start(config: &AggregatorConfig) -> (Sender<Question>, Receiver<Workload>) {
     let ((questions, asked), (answer, answers)) = (mpsc::channel::<Question>(), mpsc::channel());
     let mut finder =
-        Finder { proc: Files::under(&host.procfs), logs: host.container_logs.clone(), users: HashMap::new() };
+        Finder { proc: Files::under(&config.procfs), logs: config.container_logs.clone(), users: HashMap::new() };
     // Without a thread, every question fails at once.
     let _ = thread::Builder::new().name("workloads".into()).spawn(move || {
         let _ = asked.iter().try_for_each(|(pid, uid)| answer.send(finder.find(pid, uid)).ok());
@@ -95,7 +102,7 @@ impl Finder {
                 .split(|byte| *byte == 0)
                 .find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
         };
-        add_own_word(Job::from_variables(variable), &mut workload);
+        merge_job(Job::from_variables(variable), &mut workload);
         workload
     }
 
@@ -133,8 +140,8 @@ fn read_cgroups(text: &str, workload: &mut Workload) {
     }
 }
 
-/// The later word wins, since a program may set its rank after its start. A job that is known stays.
-fn add_own_word(job: Job, workload: &mut Workload) {
+/// Later values win, since a program may set its rank after its start. Only a job's id, once known, is kept.
+fn merge_job(job: Job, workload: &mut Workload) {
     workload.slurm_job = workload.slurm_job.take().or(job.id.map(Text::from));
     workload.slurm_account = job.account.map(Text::from).or(workload.slurm_account.take());
     workload.slurm_partition = job.partition.map(Text::from).or(workload.slurm_partition.take());

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use serde::{Deserialize, Serialize};
 use warpmeter_proto::{Reader, Windows};
 
 use super::{MAX_PHRASE, Region};
@@ -12,18 +13,35 @@ use crate::model::snapshot::{DeviceWindows, HardwareCounters, seconds};
 
 /// After this many seconds of GPU time without a window, as in a pause, the last rates no longer stand for the work.
 const STALE_SECONDS: f64 = 1800.0;
-/// Reading a note allocates, so exports take one that stands on trust for this long.
-const NOTE_LIFE: Duration = Duration::from_secs(60);
+/// Reading a note allocates, so one that was read is kept for this long, unless a new window arrives.
+const NOTE_LIFETIME: Duration = Duration::from_secs(60);
 
-/// The windows that are booked, and the nanoseconds that they saw.
-pub type Bookmark = [u64; 2];
+/// The windows that have been accumulated, and the GPU time that they saw.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(from = "[u64; 2]", into = "[u64; 2]")]
+pub struct WindowsCheckpoint {
+    count: u64,
+    seen_nanos: u64,
+}
 
-/// Those on one device.
+impl From<[u64; 2]> for WindowsCheckpoint {
+    fn from([count, seen_nanos]: [u64; 2]) -> Self {
+        Self { count, seen_nanos }
+    }
+}
+
+impl From<WindowsCheckpoint> for [u64; 2] {
+    fn from(it: WindowsCheckpoint) -> Self {
+        [it.count, it.seen_nanos]
+    }
+}
+
+/// The windows on one device.
 #[derive(Debug, Default)]
 pub(super) struct WindowsCopy {
     latest: Option<Windows>,
-    pub booked: Bookmark,
-    /// The GPU time since a window was last booked.
+    pub checkpoint: WindowsCheckpoint,
+    /// The GPU time since a window was last accumulated.
     unseen_seconds: f64,
 }
 
@@ -41,13 +59,15 @@ impl WindowsCopy {
         }
     }
 
-    /// Returns what to add to the counters for the GPU time in `booked`.
-    pub fn advance(&mut self, booked: &Sums) -> Sums {
+    /// Returns what to add to the counters for the GPU time in `added`.
+    pub fn advance(&mut self, added: &Sums) -> Sums {
         let mut sums = Sums::default();
         let Some(Windows { count, seen_nanos, recent, .. }) = self.latest else { return sums };
-        let (windows, seen) = (count.saturating_sub(self.booked[0]), seen_nanos.saturating_sub(self.booked[1]));
-        self.booked = [self.booked[0] + windows, self.booked[1] + seen];
-        let time = booked[Sum::Time].unwrap_or(0.0);
+        let windows = count.saturating_sub(self.checkpoint.count);
+        let seen = seen_nanos.saturating_sub(self.checkpoint.seen_nanos);
+        self.checkpoint.count += windows;
+        self.checkpoint.seen_nanos += seen;
+        let time = added[Sum::Time].unwrap_or(0.0);
         self.unseen_seconds = if windows > 0 { 0.0 } else { self.unseen_seconds + time };
         let time = if self.unseen_seconds > STALE_SECONDS { 0.0 } else { time };
         for (sum, amount) in [
@@ -72,7 +92,7 @@ impl Region {
             let Some((device, windows)) = device.as_mut().zip(reader.windows(index)) else { continue };
             has_news |= device.windows.latest.replace(windows) != Some(windows);
         }
-        if has_news || self.windows_note.as_ref().is_none_or(|(_, read)| read.elapsed() >= NOTE_LIFE) {
+        if has_news || self.windows_note.as_ref().is_none_or(|(_, read)| read.elapsed() >= NOTE_LIFETIME) {
             self.read_windows_note(reader);
         }
     }

@@ -1,4 +1,8 @@
-//! Our copy of one process's region, with its estimates and its counters.
+//! The aggregator's copy of one process's region, with the estimates and cumulative sums that follow from it.
+//!
+//! The process may write anything, or end at any time. So each record is copied and checked once, counts are never
+//! allowed to go down, and the copy's memory is limited. `report` gives the revised totals, and `rows` the exported
+//! sums.
 
 mod hw_counters;
 mod report;
@@ -10,9 +14,9 @@ use std::time::Instant;
 use ::warpmeter_proto as proto;
 use warpmeter_proto::{Counter, Exact, Origin, Reader, Samples, Tally};
 
-pub use self::hw_counters::Bookmark as WindowsBookmark;
+pub use self::hw_counters::WindowsCheckpoint;
 use self::hw_counters::WindowsCopy;
-pub use self::rows::Allowance;
+pub use self::rows::RowBudget;
 use super::accumulator::Accumulator;
 use super::estimate::{Estimate, ShapeSamples};
 use crate::format::names;
@@ -23,7 +27,7 @@ use crate::model::snapshot::{Device, KernelOrigin, Text};
 const MAX_PHRASE: usize = 256;
 /// Without `GPU-` or `MIG-`, which a Jetson's lacks.
 const UUID_LENGTH: usize = 36;
-/// A generous figure for the memory that a record takes, besides a kernel's names.
+/// A generous estimate of the memory that a record takes, besides a kernel's names.
 const RECORD_BYTES: usize = 1024;
 
 #[derive(Debug)]
@@ -41,15 +45,16 @@ struct KernelCopy {
     reason: Option<String>,
     shapes: Vec<ShapeSamples>,
     estimate: Estimate,
-    book: Accumulator,
-    /// A shape has changed since `estimate` was worked out, and since `book` was advanced.
+    accumulator: Accumulator,
+    /// A shape has changed since `estimate` was worked out.
     stale: bool,
-    unbooked: bool,
-    /// What it added while it had a row, if it ever had.
+    /// A shape has changed since `accumulator` was advanced.
+    has_new_launches: bool,
+    /// The sums that it added while it had a row of its own, if it ever had one.
     row: Option<Box<KernelRow>>,
     has_row: bool,
-    /// Its row is to end.
-    behind: bool,
+    /// It has fallen so far down the ranking that it loses its row after the next export.
+    is_evictable: bool,
 }
 
 #[derive(Debug)]
@@ -59,11 +64,11 @@ pub struct Region {
     /// Records are `None` where the region's were damaged, or did not fit.
     devices: Vec<Option<DeviceCopy>>,
     kernels: Vec<Option<Box<KernelCopy>>>,
-    /// Each shape's kernel, and its place among that kernel's shapes.
+    /// For each shape, the index of its kernel, and its own index among that kernel's shapes.
     shapes: Vec<Option<(usize, usize)>>,
     /// The kernels that were launched, by device and then the heaviest first.
     ranking: Vec<usize>,
-    /// The kernels that have a row.
+    /// How many kernels have a row.
     rows: usize,
     /// The memory that this copy takes.
     pub bytes: usize,
@@ -93,16 +98,17 @@ impl Region {
         }
     }
 
-    /// Reads what has changed, growing by about `room` bytes at most.
-    pub fn refresh(&mut self, reader: &Reader, room: usize) {
+    /// Reads what has changed, growing by about `max_growth` bytes at most.
+    pub fn refresh(&mut self, reader: &Reader, max_growth: usize) {
         let shapes = reader.shape_count();
-        self.read_records(reader, shapes, self.bytes + room);
+        self.read_records(reader, shapes, self.bytes + max_growth);
         self.read_windows(reader);
 
         let mut unlisted = reader.tally(Tally::UnlistedLaunches);
         for index in 0..shapes {
-            let place = self.shapes.get(index).copied().flatten();
-            let Some((kernel, at)) = place.and_then(|(kernel, at)| Some((self.kernels[kernel].as_mut()?, at))) else {
+            let position = self.shapes.get(index).copied().flatten();
+            let Some((kernel, at)) = position.and_then(|(kernel, at)| Some((self.kernels[kernel].as_mut()?, at)))
+            else {
                 unlisted = unlisted.saturating_add(reader.launches(index));
                 continue;
             };
@@ -113,7 +119,7 @@ impl Region {
             kernel.stale |= before != (observed.samples, observed.launches);
         }
         for kernel in self.kernels.iter_mut().flatten().filter(|kernel| kernel.stale) {
-            (kernel.estimate, kernel.stale, kernel.unbooked) = (Estimate::of(&kernel.shapes), false, true);
+            (kernel.estimate, kernel.stale, kernel.has_new_launches) = (Estimate::of(&kernel.shapes), false, true);
         }
         self.unlisted_launches = self.unlisted_launches.max(unlisted);
         self.overhead_nanos = self.overhead_nanos.max(reader.tally(Tally::OverheadNanos));
@@ -154,14 +160,14 @@ impl Region {
             self.kernels.push(kernel.map(Box::new));
         }
         while self.shapes.len() < shapes && self.bytes < limit {
-            let place = reader.shape(self.shapes.len()).and_then(|shape| {
+            let position = reader.shape(self.shapes.len()).and_then(|shape| {
                 let (index, kernel) = (shape.kernel, self.kernels.get_mut(shape.kernel)?.as_mut()?);
                 // Most kernels have one shape.
                 kernel.shapes.reserve_exact(usize::from(kernel.shapes.is_empty()));
                 kernel.shapes.push(ShapeSamples { shape, launches: 0, samples: Samples::default() });
                 Some((index, kernel.shapes.len() - 1))
             });
-            self.shapes.push(place);
+            self.shapes.push(position);
             self.bytes += RECORD_BYTES;
         }
     }
@@ -175,13 +181,13 @@ impl Region {
         self.kernels.iter().flatten().map(AsRef::as_ref).filter(|kernel| kernel.estimate.launches > 0)
     }
 
-    /// Under `--exact`, counted kernels are never timed, and the others' time alone would mislead.
+    /// Under `--exact=counts`, counted kernels are never timed, and the others' time alone would mislead.
     fn time_is_unknown(&self) -> bool {
         let only_counted = |k: &KernelCopy| k.estimate.has_counts() && k.estimate.nanos().is_none();
         self.process.exact == Some(Exact::Counts) && self.launched().any(only_counted)
     }
 
-    /// Only NVML knows whether a UUID is a MIG instance's.
+    /// Takes each device's prefix, `GPU-` or `MIG-`, from NVML's list. A region has only the UUID's bytes.
     pub fn name_devices(&mut self, listed: &[Device]) {
         for device in self.devices.iter_mut().flatten() {
             let digits = &device.name[device.name.len().saturating_sub(UUID_LENGTH)..];
@@ -206,12 +212,12 @@ impl KernelCopy {
             reason: None,
             shapes: Vec::new(),
             estimate: Estimate::default(),
-            book: Accumulator::default(),
+            accumulator: Accumulator::default(),
             stale: false,
-            unbooked: false,
+            has_new_launches: false,
             row: None,
             has_row: false,
-            behind: false,
+            is_evictable: false,
         }
     }
 

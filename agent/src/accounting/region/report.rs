@@ -8,7 +8,7 @@ use crate::model::ratios::{self, CounterRatios};
 use crate::model::snapshot::{Detail, DeviceUse, Kernel, KernelShape, Process, Text, seconds};
 
 impl Region {
-    /// The process's figures. `usage` says what it holds on a device.
+    /// The process's part of a report. `usage` says what it holds on a device.
     pub fn report(&self, detail: Detail, wall_seconds: f64, usage: impl Fn(&Text) -> DeviceUse) -> Process {
         let add = |keep: fn(&&KernelCopy) -> bool| {
             self.launched().filter(keep).map(KernelCopy::part).fold(Estimate::default(), Estimate::plus)
@@ -27,7 +27,7 @@ impl Region {
 
         let usage = |device: &DeviceCopy| DeviceUse { windows: device.windows.report(), ..usage(&device.name) };
         let devices: Vec<_> = self.devices.iter().map(|device| device.as_ref().map(usage)).collect();
-        let mut kernels: Vec<_> = self.launched().filter(|_| detail == Detail::Kernels).collect();
+        let mut kernels = if detail == Detail::Kernels { self.launched().collect() } else { Vec::new() };
         kernels.sort_by_key(|kernel| kernel.order(by_instructions));
         let kernel = |k: &KernelCopy| Some(k.report(&devices[k.record.device].as_ref()?.device, self.process.exact));
         Process {
@@ -35,8 +35,11 @@ impl Region {
             exact: self.process.exact.map(Into::into),
             wall_seconds,
             instructions_per_second: totals.per_second(Counter::WarpInstructions, wall_seconds),
-            coverage: ratios::coverage(nanos(covered), nanos(all), timed.launches as f64, totals.launches as f64)
-                .filter(|_| coverage_is_known),
+            coverage: if coverage_is_known {
+                ratios::coverage(nanos(covered), nanos(all), timed.launches as f64, totals.launches as f64)
+            } else {
+                None
+            },
             communication_seconds: totals
                 .gpu_time_seconds
                 .and(communication.nanos())
@@ -55,7 +58,7 @@ impl Region {
 }
 
 impl KernelCopy {
-    /// What it adds to its process.
+    /// Its part of its process's totals.
     fn part(&self) -> Estimate {
         let mut part = self.estimate;
         if !self.origin().adds_launches() {
@@ -84,7 +87,11 @@ impl KernelCopy {
             totals: self.estimate.totals(),
             theoretical_occupancy,
             occupancy_limiter: limiter.map(Into::into),
-            not_counted: (counted_launches == 0).then(|| self.reason.as_deref().unwrap_or(likely_reason).to_owned()),
+            not_counted: if counted_launches == 0 {
+                Some(self.reason.as_deref().unwrap_or(likely_reason).to_owned())
+            } else {
+                None
+            },
             shapes: self.shapes.iter().zip(Estimate::of_each(&self.shapes)).map(shape).collect(),
         }
     }

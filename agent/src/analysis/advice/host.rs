@@ -5,20 +5,20 @@ use crate::format::numbers::{duration, whole_percent};
 use crate::model::ratios::share;
 use crate::model::snapshot::{ClockState, Device, Pressure, Snapshot};
 
-/// A shorter spell is a program's start, or a spike.
-const LEAST_SECONDS: f64 = 5.0;
+/// A shorter period is a program's start, or a spike.
+const MIN_SECONDS: f64 = 5.0;
 
 pub fn starved(snapshot: &Snapshot, seconds: f64) -> Option<Finding> {
-    let stalled = |pressure: Option<Pressure>, least| pressure?.some_mean.filter(|share| *share >= least);
+    let stalled = |pressure: Option<Pressure>, threshold| pressure?.some_mean.filter(|share| *share >= threshold);
     let (memory, io) = (stalled(snapshot.host.memory_pressure, 0.05), stalled(snapshot.host.io_pressure, 0.2));
     // A server with no requests is not starved, whatever the disks do.
     let is_wanted = |device: &&Device| {
-        let working = snapshot.processes.iter().filter(|it| it.totals.launches > 0 && it.wall_seconds >= LEAST_SECONDS);
+        let working = snapshot.processes.iter().filter(|it| it.totals.launches > 0 && it.wall_seconds >= MIN_SECONDS);
         working.flat_map(|process| &process.devices).any(|usage| usage.device == device.uuid)
     };
     let loads = snapshot.devices.iter().filter(is_wanted).filter_map(|device| Some(device.utilization?.mean));
     let loads: Vec<_> = loads.filter(|load| *load < 0.6).collect();
-    if loads.is_empty() || seconds < LEAST_SECONDS {
+    if loads.is_empty() || seconds < MIN_SECONDS {
         return None;
     }
     let (title, stalls, suggestion) = match (memory.map(whole_percent), io.map(whole_percent)) {
@@ -75,13 +75,13 @@ pub fn throttled(snapshot: &Snapshot, gpu: &Device, seconds: f64) -> Option<Find
     let mut evidence = format!("Under load, its clocks were {state} for {} of {}.", duration(held), duration(seconds));
     // The clocks say how much is lost only while it lasts.
     let lasts = matches!(gpu.clock_state, Some(ClockState::Throttled | ClockState::Locked));
-    let clocks = gpu.sensors.graphics_clock_mhz.zip(gpu.sensors.max_graphics_clock_mhz).filter(|_| lasts);
-    if let Some((now, most)) = clocks {
+    let clocks = if lasts { gpu.sensors.graphics_clock_mhz.zip(gpu.sensors.max_graphics_clock_mhz) } else { None };
+    if let Some((now, max)) = clocks {
         let reasons: Vec<_> = gpu.sensors.clock_reasons.unwrap_or_default().names().collect();
         let reasons = if reasons.is_empty() { String::new() } else { format!(": {}", reasons.join(", ")) };
-        evidence += &format!(" It runs at {now:.0} of {most:.0} MHz{reasons}.");
+        evidence += &format!(" It runs at {now:.0} of {max:.0} MHz{reasons}.");
     }
-    let lost = held * (1.0 - clocks.and_then(|(now, most)| share(now, most)).unwrap_or(0.0));
+    let lost = held * (1.0 - clocks.and_then(|(now, max)| share(now, max)).unwrap_or(0.0));
     Some(Finding {
         kind: Kind::Throttled,
         title: format!("Clocks {state} on GPU {}", gpu.index),

@@ -1,4 +1,4 @@
-//! What is wrong inside a kernel. Each size of launch is judged by itself, since one may be fine and another not.
+//! What is wrong inside a kernel. Each size of launch is examined by itself, since one may be fine and another not.
 
 use warpmeter_proto::Counter;
 
@@ -8,8 +8,8 @@ use crate::model::ratios::{CounterRatios, ratio, share};
 use crate::model::snapshot::{Kernel, KernelOrigin, KernelShape, OccupancyLimiter, Process, Snapshot};
 
 /// A finding puts at least this share of its process's GPU time at stake, and this many seconds.
-const LEAST_SHARE: f64 = 0.15;
-const LEAST_SECONDS: f64 = 0.02;
+const MIN_SHARE: f64 = 0.15;
+const MIN_SECONDS: f64 = 0.02;
 const LANES: u32 = 32;
 /// On every GPU that has twins.
 const WARPS_PER_SM: f64 = 64.0;
@@ -27,7 +27,7 @@ struct Case<'a> {
 struct Fault {
     kind: Kind,
     title: &'static str,
-    /// The most that mending it could save of the case's time.
+    /// The most that fixing it could save of the case's time.
     waste: f64,
     evidence: String,
     suggestion: &'static str,
@@ -36,9 +36,9 @@ struct Fault {
 /// The kernel's costliest fault.
 pub fn examine(snapshot: &Snapshot, process: &Process, kernel: &Kernel) -> Option<Finding> {
     let whole = process.totals.gpu_time_seconds?;
-    let least = LEAST_SECONDS.max(LEAST_SHARE * whole);
+    let threshold = MIN_SECONDS.max(MIN_SHARE * whole);
     // A lone timed launch may have waited for its code to load. Communication uses few SMs on purpose.
-    if kernel.totals.gpu_time_seconds? < least
+    if kernel.totals.gpu_time_seconds? < threshold
         || kernel.timed_launches < 2
         || kernel.origin == KernelOrigin::Communication
     {
@@ -57,7 +57,7 @@ pub fn examine(snapshot: &Snapshot, process: &Process, kernel: &Kernel) -> Optio
         faults.into_iter().max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, fault)| (seconds, fault))
     };
     let faults = [scattered, small_grid, low_occupancy, divergent].into_iter().filter_map(apply);
-    let (seconds, fault) = faults.filter(|(seconds, _)| *seconds >= least).max_by(|a, b| a.0.total_cmp(&b.0))?;
+    let (seconds, fault) = faults.filter(|(seconds, _)| *seconds >= threshold).max_by(|a, b| a.0.total_cmp(&b.0))?;
     Some(Finding {
         kind: fault.kind,
         title: fault.title.to_owned(),
@@ -87,8 +87,12 @@ impl Case<'_> {
 
 fn scattered(case: &Case<'_>) -> Option<Fault> {
     let coalescence = case.shape.totals.coalescence?;
-    // With fewer sectors than this, arithmetic sets the pace however they lie.
-    (coalescence > 0.0 && coalescence < 0.4 && case.sectors_per_instruction()? >= 0.5).then(|| Fault {
+    // With fewer sectors for each instruction, the kernel is bound by arithmetic however they are laid out.
+    let applies = coalescence > 0.0 && coalescence < 0.4 && case.sectors_per_instruction()? >= 0.5;
+    if !applies {
+        return None;
+    }
+    Some(Fault {
         kind: Kind::ScatteredAccess,
         title: "Scattered memory access",
         waste: 1.0 - coalescence,
@@ -106,7 +110,11 @@ fn small_grid(case: &Case<'_>) -> Option<Fault> {
     let (blocks, multiprocessors) = (case.shape.blocks, u64::from(case.multiprocessors?));
     let each = ratio(case.seconds, case.shape.totals.launches as f64)?;
     // A shorter launch is mostly its own start, which more blocks would not shorten.
-    ((1..=multiprocessors / 2).contains(&blocks) && each >= 20e-6 && !case.overlaps).then(|| Fault {
+    let applies = (1..=multiprocessors / 2).contains(&blocks) && each >= 20e-6 && !case.overlaps;
+    if !applies {
+        return None;
+    }
+    Some(Fault {
         kind: Kind::SmallGrid,
         title: "Grid too small for the GPU",
         waste: 1.0 - blocks as f64 / multiprocessors as f64,
@@ -126,7 +134,7 @@ fn low_occupancy(case: &Case<'_>) -> Option<Fault> {
     // About a fifth of what a Hopper SM can issue, and of its share of the memory's bandwidth.
     const BUSY_INSTRUCTIONS: f64 = 1.5e9;
     const BUSY_BYTES: f64 = 7e9;
-    let (most, title, suggestion) = match case.shape.occupancy_limiter.as_ref()? {
+    let (max, title, suggestion) = match case.shape.occupancy_limiter.as_ref()? {
         OccupancyLimiter::Registers => (
             0.34,
             "Occupancy limited by registers",
@@ -149,10 +157,14 @@ fn low_occupancy(case: &Case<'_>) -> Option<Fault> {
     // Tensor cores fed by bulk copies are busy with few instructions and no sectors.
     let waits_for_loads = case.sectors_per_instruction()? >= 0.1;
     let multiprocessors = f64::from(case.multiprocessors?);
-    // If its blocks all fit at once, the limit turned none away.
+    // If all its blocks are resident at once, the limit on occupancy delayed none of them.
     let warps = case.shape.blocks as f64 * f64::from(case.shape.threads.div_ceil(LANES));
     let fills_the_gpu = warps > allowed * WARPS_PER_SM * multiprocessors;
-    (allowed <= most && used < 1.0 && waits_for_loads && fills_the_gpu).then(|| Fault {
+    let applies = allowed <= max && used < 1.0 && waits_for_loads && fills_the_gpu;
+    if !applies {
+        return None;
+    }
+    Some(Fault {
         kind: Kind::LowOccupancy,
         title,
         waste: 1.0 - allowed,
@@ -174,7 +186,11 @@ fn divergent(case: &Case<'_>) -> Option<Fault> {
     // The lanes that a block's size leaves empty are not the branches' doing.
     let launched = ratio(threads.into(), threads.div_ceil(LANES).into()).unwrap_or(LANES.into());
     let divergence = totals.branch_divergence?;
-    (active < 0.6 * launched && divergence >= 0.01).then(|| Fault {
+    let applies = active < 0.6 * launched && divergence >= 0.01;
+    if !applies {
+        return None;
+    }
+    Some(Fault {
         kind: Kind::Divergence,
         title: "Divergent branches",
         waste: 1.0 - active / launched,

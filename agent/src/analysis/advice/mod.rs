@@ -54,7 +54,7 @@ pub struct Finding {
     pub title: String,
     #[serde(flatten)]
     pub subject: Subject,
-    /// The most GPU time that mending it could win. `None` where something other than time is lost.
+    /// The most GPU time that fixing it could win. `None` where something other than time is lost.
     pub seconds_at_stake: Option<f64>,
     /// That time over the process's GPU time if it is about a kernel or communication, or else over wall time.
     pub share_at_stake: Option<f64>,

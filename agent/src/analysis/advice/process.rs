@@ -19,7 +19,11 @@ pub fn launch_bound(process: &Process) -> Option<Finding> {
     let busy = process.totals.gpu_time_seconds?;
     let (each, rate) = (ratio(busy, launches)?, launches / wall);
     let is_timed = process.launches_without_time as f64 <= 0.05 * launches;
-    (is_timed && busy < 0.5 * wall && rate >= 20_000.0).then(|| Finding {
+    let applies = is_timed && busy < 0.5 * wall && rate >= 20_000.0;
+    if !applies {
+        return None;
+    }
+    Some(Finding {
         kind: Kind::LaunchBound,
         title: "Launch-bound loop".to_owned(),
         subject: Subject::of(process),
@@ -41,7 +45,11 @@ pub fn communication(process: &Process) -> Option<Finding> {
     let (talking, busy) = (process.communication_seconds?, process.totals.gpu_time_seconds?);
     // What does not fit in the wall time beside the other kernels ran under them, and cost nothing.
     let exposed = talking.min(process.wall_seconds * process.devices.len().max(1) as f64 - (busy - talking));
-    (exposed >= 0.5 && exposed >= 0.25 * busy).then(|| Finding {
+    let applies = exposed >= 0.5 && exposed >= 0.25 * busy;
+    if !applies {
+        return None;
+    }
+    Some(Finding {
         kind: Kind::Communication,
         title: "Time lost in communication".to_owned(),
         subject: Subject::of(process),
@@ -82,13 +90,17 @@ pub fn idle_by_nvml(snapshot: &Snapshot, process: &Unmeasured, seconds: f64) -> 
 
 fn holding(subject: Subject, devices: &[DeviceUse], idleness: &str) -> Option<Finding> {
     let held: f64 = devices.iter().filter_map(|usage| usage.memory_bytes).map(|bytes| bytes as f64).sum();
-    (held >= MUCH_MEMORY).then(|| Finding {
-        kind: Kind::IdleMemory,
-        title: "Memory held by an idle process".to_owned(),
-        subject,
-        seconds_at_stake: None,
-        share_at_stake: None,
-        evidence: format!("It holds {} of GPU memory, and {idleness}.", bytes(held)),
-        suggestion: "End it if it is a forgotten notebook or a hung job, or have it free its cache.".to_owned(),
-    })
+    if held >= MUCH_MEMORY {
+        Some(Finding {
+            kind: Kind::IdleMemory,
+            title: "Memory held by an idle process".to_owned(),
+            subject,
+            seconds_at_stake: None,
+            share_at_stake: None,
+            evidence: format!("It holds {} of GPU memory, and {idleness}.", bytes(held)),
+            suggestion: "End it if it is a forgotten notebook or a hung job, or have it free its cache.".to_owned(),
+        })
+    } else {
+        None
+    }
 }

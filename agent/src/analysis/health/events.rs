@@ -19,10 +19,10 @@ fn describe(snapshot: &Snapshot, alarm: &Alarm, cleared: bool) -> String {
     let clocks = device.map_or(String::new(), |device| {
         let sensors = &device.sensors;
         let now = sensors.graphics_clock_mhz.map_or(String::new(), |mhz| format!(" at {mhz} MHz"));
-        let most = sensors.max_graphics_clock_mhz.map_or(String::new(), |mhz| format!(" of {mhz}"));
+        let max = sensors.max_graphics_clock_mhz.map_or(String::new(), |mhz| format!(" of {mhz}"));
         let reasons: String =
             sensors.clock_reasons.unwrap_or_default().names().map(|name| format!(", {name}")).collect();
-        now + &most + &reasons
+        now + &max + &reasons
     });
     let (level, number) = (alarm.level.unwrap_or_default().name(), alarm.number.unwrap_or_default());
     let (began, ended) = match alarm.kind {

@@ -1,4 +1,4 @@
-//! Whether a chip is too hot. One that hovers at its limit has one alarm, and not one for each time that it crosses it.
+//! Whether a chip is too hot. The alarm has hysteresis, so that a chip which hovers at its limit raises only one.
 
 use std::time::Duration;
 

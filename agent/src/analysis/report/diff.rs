@@ -1,4 +1,4 @@
-//! Two reports, kernel by kernel.
+//! Compares two reports, kernel by kernel. A change counts only if it exceeds a multiple of its standard error.
 
 use std::collections::BTreeMap;
 
@@ -13,9 +13,9 @@ use crate::model::totals::Totals;
 const TOP_KERNELS: usize = 20;
 const NAME_WIDTH: usize = 60;
 /// A kernel with less of the whole than this is no regression by itself.
-const LEAST_SHARE: f64 = 0.01;
+const MIN_SHARE: f64 = 0.01;
 /// A change counts if it exceeds this many standard errors.
-const ERRORS: f64 = 2.0;
+const SIGNIFICANT_ERRORS: f64 = 2.0;
 
 /// What is compared: time where both sides have it, and otherwise instructions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,7 +56,7 @@ impl Change {
         };
         [Measure::Time, Measure::Instructions].into_iter().find_map(|measure| {
             let ((from, a), (to, b)) = (scaled(measure, a)?, scaled(measure, b)?);
-            Some(Self { measure, from, to, is_sure: from == to || (to - from).abs() > ERRORS * a.hypot(b) })
+            Some(Self { measure, from, to, is_sure: from == to || (to - from).abs() > SIGNIFICANT_ERRORS * a.hypot(b) })
         })
     }
 
@@ -110,25 +110,25 @@ impl Diff {
     }
 
     /// The changes that can be regressions, each with the words for what changed.
-    fn judged(&self) -> impl Iterator<Item = (String, Change)> {
-        let whole = Change::between(&self.wholes, false).filter(|_| self.are_runs);
+    fn candidates(&self) -> impl Iterator<Item = (String, Change)> {
+        let whole = if self.are_runs { Change::between(&self.wholes, false) } else { None };
         let kernels = self.kernels.iter().filter_map(|(name, sides)| {
             let change = Change::between(sides, true)?;
-            let matters = share_of(change.measure, &sides[1], &self.wholes[1])? >= LEAST_SHARE;
-            matters.then(|| (format!("of a launch of {}", short(name, NAME_WIDTH)), change))
+            let matters = share_of(change.measure, &sides[1], &self.wholes[1])? >= MIN_SHARE;
+            if matters { Some((format!("of a launch of {}", short(name, NAME_WIDTH)), change)) } else { None }
         });
         whole.map(|change| ("in all".to_owned(), change)).into_iter().chain(kernels)
     }
 
     /// Whether the reports have any measure in common, without which no regression could be found.
     pub fn can_judge(&self) -> bool {
-        self.judged().next().is_some()
+        self.candidates().next().is_some()
     }
 
     /// A sentence for each growth beyond the limit: first those that are sure, then those that sampling could explain.
     pub fn regressions(&self, limit_percent: f64) -> [Vec<String>; 2] {
         [true, false].map(|is_sure| {
-            let over = self.judged().filter(|(_, it)| it.exceeds(limit_percent) && it.is_sure == is_sure);
+            let over = self.candidates().filter(|(_, it)| it.exceeds(limit_percent) && it.is_sure == is_sure);
             over.map(|(subject, change)| change.sentence(&subject)).collect()
         })
     }
@@ -155,7 +155,7 @@ impl Diff {
         let mut rows = vec![headings.map(str::to_owned).to_vec()];
         rows.extend(["A", "B"].into_iter().zip(&self.wholes).zip(self.coverages).map(row));
         let mut lines = table(&rows);
-        let whole = Change::between(&self.wholes, false).filter(|_| self.are_runs);
+        let whole = if self.are_runs { Change::between(&self.wholes, false) } else { None };
         lines.extend(whole.map(|change| format!("  {}", change.sentence("in all"))));
         lines
     }
@@ -209,7 +209,7 @@ fn coverage(report: &Report) -> Option<f64> {
     let busy = report.snapshot.processes.iter().filter(|process| process.totals.launches > 0);
     let mean =
         WeightedMean::of(busy.clone().map(|process| (process.coverage, process.totals.gpu_time_seconds))).value();
-    mean.filter(|_| busy.clone().all(|process| process.coverage.is_some()))
+    if busy.clone().all(|process| process.coverage.is_some()) { mean } else { None }
 }
 
 /// One kernel's totals. Launches that lack a measure, as in one process of several, take the others' mean.

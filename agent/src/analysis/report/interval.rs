@@ -1,4 +1,7 @@
 //! The report on an interval of jobs that started before it.
+//!
+//! Launch counts are exact, so they are subtracted. Estimates are not: each shape's launches in the interval are taken
+//! at its present mean.
 
 use std::collections::HashMap;
 
@@ -62,7 +65,7 @@ impl Interval {
         let first = without_processes(snapshot);
         let mut interval = Self { last: first.clone(), first, processes: Vec::new(), readings: HashMap::new() };
         interval.observe(snapshot);
-        // What little they did before is not the interval's either.
+        // Even a process that has only just started is taken from here on.
         interval.processes.iter_mut().for_each(|process| process.before = process.now.clone());
         interval
     }
@@ -143,7 +146,7 @@ impl Interval {
     }
 }
 
-/// Without a peak from before the interval.
+/// With its peak reset to its present memory, since the peak may be from before the interval.
 fn at_present(usage: &DeviceUse) -> DeviceUse {
     DeviceUse { peak_memory_bytes: usage.memory_bytes, ..usage.clone() }
 }
@@ -197,7 +200,7 @@ fn process_since(before: &Process, now: &Process) -> Process {
         exact: now.exact.clone(),
         devices: now.devices.clone(),
         instructions_per_second: totals.per_second(Counter::WarpInstructions, wall_seconds),
-        coverage: coverage.filter(|_| opaque_graph_launches == 0 && now.exact != Some(ExactMode::Timing)),
+        coverage: if opaque_graph_launches == 0 && now.exact != Some(ExactMode::Timing) { coverage } else { None },
         communication_seconds: now
             .communication_seconds
             .map(|_| time(&add(|it| it.origin == KernelOrigin::Communication))),
@@ -219,13 +222,13 @@ fn counters_since(before: &Process, now: &Process, kernels: &[Kernel], wall_seco
     if before.totals.launches == 0 || now.totals.gpu_time_seconds.is_none() {
         return Some(whole_life.clone());
     }
-    let stretch = |usage: &DeviceUse| {
+    let period = |usage: &DeviceUse| {
         let earlier = before.devices.iter().find(|it| it.device == usage.device).and_then(|it| it.windows);
         let times = kernels.iter().filter(|it| *it.device == *usage.device).filter_map(|it| it.totals.gpu_time_seconds);
         Period::between(earlier, usage.windows, times.sum())
     };
     hw_counters::estimate(
-        &Vec::from_iter(now.devices.iter().map(stretch)),
+        &Vec::from_iter(now.devices.iter().map(period)),
         wall_seconds,
         whole_life.not_counted.as_deref(),
     )

@@ -1,4 +1,4 @@
-//! A report: a snapshot whose figures cover one stretch of time, and the advice that follows from them.
+//! A report: a snapshot whose figures cover one period, and the advice that follows from them.
 
 pub mod diff;
 pub mod file;

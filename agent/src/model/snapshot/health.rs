@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Text;
 
-/// How hard a resource is pressed.
+/// The level of pressure on memory or IO.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum Level {
@@ -19,7 +19,12 @@ pub enum Level {
 
 impl Level {
     pub fn name(self) -> &'static str {
-        ["LOW", "MOD", "HIGH", "CRITICAL"][self as usize]
+        match self {
+            Self::Low => "LOW",
+            Self::Mod => "MOD",
+            Self::High => "HIGH",
+            Self::Critical => "CRITICAL",
+        }
     }
 }
 
@@ -38,7 +43,12 @@ impl ClockState {
     pub const ALL: [Self; 4] = [Self::Idle, Self::Pass, Self::Locked, Self::Throttled];
 
     pub fn name(self) -> &'static str {
-        ["IDLE", "PASS", "LOCKED", "THROTTLED"][self as usize]
+        match self {
+            Self::Idle => "IDLE",
+            Self::Pass => "PASS",
+            Self::Locked => "LOCKED",
+            Self::Throttled => "THROTTLED",
+        }
     }
 }
 

@@ -29,8 +29,8 @@ pub struct Machine {
     pub network: Option<Traffic>,
     /// The physical ones, or all but the loopback where there are none.
     pub interfaces: Vec<Interface>,
-    /// The driver, state and speed of each physical interface. They are read less often than its traffic, and copied into
-    /// `interfaces`.
+    /// The driver, state and speed of each physical interface. They are read less often than its traffic, and copied
+    /// into `interfaces`.
     #[serde(skip)]
     pub physical_interfaces: Vec<Interface>,
     pub rdma_ports: Vec<RdmaPort>,

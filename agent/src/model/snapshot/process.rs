@@ -70,7 +70,7 @@ pub struct Kernel {
     pub occupancy_limiter: Option<OccupancyLimiter>,
     /// Why it has no counts. `None` exactly when it has.
     pub not_counted: Option<String>,
-    /// In the order first launched, so a later snapshot has the same ones in the same places.
+    /// In the order first launched, so a later snapshot has the same ones at the same indices.
     pub shapes: Vec<KernelShape>,
 }
 
@@ -136,6 +136,6 @@ pub struct Workload {
     pub slurm_job: Option<Text>,
     pub slurm_account: Option<Text>,
     pub slurm_partition: Option<Text>,
-    /// Its place in a distributed job.
+    /// Its rank in a distributed job.
     pub rank: Option<u32>,
 }

@@ -51,9 +51,9 @@ impl Entry {
 }
 
 /// A value, or a dash where it is unknown.
-pub struct Known<T>(pub Option<T>);
+pub struct OrDash<T>(pub Option<T>);
 
-impl<T: Display> Display for Known<T> {
+impl<T: Display> Display for OrDash<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
             Some(value) => value.fmt(f),
@@ -63,24 +63,26 @@ impl<T: Display> Display for Known<T> {
 }
 
 /// Text that cannot start a line or command a terminal.
-pub struct Shown<'a>(&'a str);
+pub struct Printable<'a>(&'a str);
 
-pub fn shown(text: Option<&str>) -> Known<Shown<'_>> {
-    Known(text.map(Shown))
+pub fn shown(text: Option<&str>) -> OrDash<Printable<'_>> {
+    OrDash(text.map(Printable))
 }
 
-impl Display for Shown<'_> {
+impl Display for Printable<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.chars().try_for_each(|c| if names::is_command(c) { c.escape_default().fmt(f) } else { f.write_char(c) })
+        self.0
+            .chars()
+            .try_for_each(|c| if names::is_control_code(c) { c.escape_default().fmt(f) } else { f.write_char(c) })
     }
 }
 
-fn percent(share: Option<f64>) -> Known<f64> {
-    Known(share.map(|share| share * 100.0))
+fn percent(share: Option<f64>) -> OrDash<f64> {
+    OrDash(share.map(|share| share * 100.0))
 }
 
-fn gib(bytes: Option<u64>) -> Known<f64> {
-    Known(bytes.map(|bytes| bytes as f64 / GIB))
+fn gib(bytes: Option<u64>) -> OrDash<f64> {
+    OrDash(bytes.map(|bytes| bytes as f64 / GIB))
 }
 
 /// Allocates only if `text` has no room.
@@ -92,7 +94,7 @@ fn rows(snapshot: &Snapshot, out: &mut String) -> fmt::Result {
     writeln!(out, "--- {} ---", LocalTime::of(snapshot.unix_nanos))?;
     for alarm in &snapshot.alarms {
         write!(out, "ALARM: {alarm}")?;
-        alarm.device.iter().try_for_each(|device| write!(out, " on {}", Shown(device)))?;
+        alarm.device.iter().try_for_each(|device| write!(out, " on {}", Printable(device)))?;
         out.push('\n');
     }
     snapshot.gpus().try_for_each(|device| gpu(device, out))?;
@@ -113,9 +115,9 @@ fn gpu(gpu: &Device, out: &mut String) -> fmt::Result {
             out,
             " util {:.0}%  {:.0}C (peak {:.0}C)  {:.1}W  mem {:.1}/{:.1}Gi",
             percent(latest(gpu.utilization)),
-            Known(latest(gpu.temperature_celsius)),
-            Known(gpu.temperature_celsius.map(|reading| reading.peak)),
-            Known(latest(gpu.power_watts)),
+            OrDash(latest(gpu.temperature_celsius)),
+            OrDash(gpu.temperature_celsius.map(|reading| reading.peak)),
+            OrDash(latest(gpu.power_watts)),
             gib(latest(gpu.memory_bytes).map(|bytes| bytes as u64)),
             gib(gpu.memory_limit_bytes),
         ),
@@ -124,8 +126,8 @@ fn gpu(gpu: &Device, out: &mut String) -> fmt::Result {
 
 fn clock(gpu: &Device, out: &mut String) -> fmt::Result {
     let (Some(state), sensors) = (gpu.clock_state, gpu.sensors) else { return Ok(()) };
-    let (now, most) = (Known(sensors.graphics_clock_mhz), Known(sensors.max_graphics_clock_mhz));
-    write!(out, "CLOCK: {} {} {now:.0}/{most:.0}MHz  P{}", gpu.index, state.name(), Known(sensors.performance_state))?;
+    let (now, max) = (OrDash(sensors.graphics_clock_mhz), OrDash(sensors.max_graphics_clock_mhz));
+    write!(out, "CLOCK: {} {} {now:.0}/{max:.0}MHz  P{}", gpu.index, state.name(), OrDash(sensors.performance_state))?;
     sensors.clock_reasons.unwrap_or_default().names().try_for_each(|reason| write!(out, " {reason}"))?;
     writeln!(out)
 }
@@ -148,9 +150,9 @@ fn memory_and_cpu(host: &Machine, out: &mut String) -> fmt::Result {
         "CPU:   mean {:.1}%  busiest {:.1}%  active {}/{}  {:.0}C",
         percent(latest(host.cpu_utilization)),
         percent(busiest),
-        Known(busiest.map(|_| cores().filter(|share| *share > 0.0).count())),
+        OrDash(busiest.map(|_| cores().filter(|share| *share > 0.0).count())),
         host.cores.len(),
-        Known(latest(host.cpu_temperature_celsius)),
+        OrDash(latest(host.cpu_temperature_celsius)),
     )
 }
 
@@ -164,10 +166,10 @@ fn pressure_and_power(host: &Machine, out: &mut String) -> fmt::Result {
     writeln!(
         out,
         "PWR:   gpu {:.1}W  input {:.1}W  system {:.1}/{:.1}W{}",
-        Known(latest(rails.gpu_watts)),
-        Known(rails.input_watts),
-        Known(rails.system_watts),
-        Known(rails.system_limit_watts),
+        OrDash(latest(rails.gpu_watts)),
+        OrDash(rails.input_watts),
+        OrDash(rails.system_watts),
+        OrDash(rails.system_limit_watts),
         if rails.prochot == Some(true) { "  PROCHOT" } else { "" },
     )
 }
@@ -202,13 +204,13 @@ fn processes(snapshot: &Snapshot, out: &mut String) -> fmt::Result {
     });
     let mut largest = [None::<Row>; PROCESSES];
     for row in measured.chain(others) {
-        if let Some(place) = largest.iter().position(|other| other.is_none_or(|other| other.bytes < row.bytes)) {
-            largest[place..].rotate_right(1);
-            largest[place] = Some(row);
+        if let Some(index) = largest.iter().position(|other| other.is_none_or(|other| other.bytes < row.bytes)) {
+            largest[index..].rotate_right(1);
+            largest[index] = Some(row);
         }
     }
     largest.into_iter().flatten().try_for_each(|row| {
-        let (pid, user, name) = (Known(row.pid), shown(row.user), shown(row.name));
+        let (pid, user, name) = (OrDash(row.pid), shown(row.user), shown(row.name));
         writeln!(out, "PROC:  {pid} {user}  {:.1}Gi  cpu {:.1}%  {name}", gib(row.bytes), percent(row.cpu_cores))
     })
 }

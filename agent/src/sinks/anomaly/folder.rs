@@ -30,7 +30,7 @@ pub struct Folder {
 
 impl FileSink for Folder {
     const NAME: &str = "anomalies";
-    const ROOM: usize = 512;
+    const QUEUE_CAPACITY: usize = 512;
     type Item = Entry;
 
     fn write(&mut self, entry: &mut Entry) -> Result<()> {
@@ -40,7 +40,7 @@ impl FileSink for Folder {
         added
     }
 
-    fn tidy(&mut self) {
+    fn maintain(&mut self) {
         // A file system without locks cannot tell ours from an abandoned one.
         if self.incident.is_none() {
             retention::close_abandoned(&self.path);

@@ -12,7 +12,7 @@ use rustix::fs::{FlockOperation, flock};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
-use super::entry::{Entry, Known, shown};
+use super::entry::{Entry, OrDash, shown};
 use super::{FOLDER_MODE, apart};
 use crate::model::snapshot::Text;
 use crate::os::local_time::LocalTime;
@@ -98,7 +98,7 @@ impl Incident {
             "=== warpmeter anomaly log ===\nStarted: {started}\nTrigger: {}\n\
              Driver: {driver} | CUDA: {cuda} | Kernel: {kernel} | Uptime: {:.0}s\n\n",
             summary.trigger,
-            Known(first.uptime_seconds),
+            OrDash(first.uptime_seconds),
         );
         let folder = new_folder(parent, started)?;
         let begin = || -> Result<Self> {
@@ -116,7 +116,10 @@ impl Incident {
     pub fn abandoned(folder: &Path) -> Option<Self> {
         let log = File::options().read(true).append(true).open(folder.join(LOG)).ok()?;
         let is_free = flock(&log, FlockOperation::NonBlockingLockExclusive) != Err(Errno::WOULDBLOCK);
-        Some(Self { folder: folder.to_owned(), log, summary: Summary::read(folder).filter(|_| is_free)? })
+        if !is_free {
+            return None;
+        }
+        Some(Self { folder: folder.to_owned(), log, summary: Summary::read(folder)? })
     }
 
     pub fn add(&mut self, entry: &Entry) -> Result<()> {

@@ -1,4 +1,4 @@
-//! Anomaly logs: a folder for each spell in which a snapshot has alarms.
+//! Anomaly logs: a folder for each incident, which is a period in which snapshots have alarms.
 //!
 //! A thread of its own writes them, since the disk may be what is wrong.
 
@@ -24,9 +24,9 @@ use crate::model::snapshot::{AnomalyLog, Detail, Snapshot, Text, unix_nanos};
 use crate::os::lock::lock;
 
 /// The time from one entry to the next.
-const BEAT: Duration = Duration::from_secs(2);
-/// A little less, so that readings which come a moment early still get every other entry.
-const BETWEEN_ENTRIES: Duration = Duration::from_millis(1950);
+const ENTRY_INTERVAL: Duration = Duration::from_secs(2);
+/// A little less than that, so that a reading which comes a moment early still gets its entry.
+const MIN_ENTRY_GAP: Duration = Duration::from_millis(1950);
 /// How far before an incident its log begins.
 const HISTORY: Duration = Duration::from_secs(60);
 /// The logs name every user's processes.
@@ -40,7 +40,7 @@ pub struct Limits {
     pub max_size: u64,
     #[serde(deserialize_with = "units::time")]
     pub max_age: Duration,
-    /// How long nothing must be wrong for an incident to close, so that an alarm which flickers makes only one.
+    /// How long nothing must be wrong for an incident to close, so that an alarm which flaps makes only one.
     #[serde(deserialize_with = "units::time")]
     pub close_after: Duration,
 }
@@ -86,7 +86,7 @@ impl Logger {
     /// Whether [`Self::observe`] would write down this snapshot's processes.
     fn needs_processes(&self, snapshot: &Snapshot) -> bool {
         let starts = self.last_alarm.is_none() && !snapshot.alarms.is_empty();
-        starts || self.clears(snapshot) || apart(snapshot.unix_nanos, self.last_entry) >= BETWEEN_ENTRIES
+        starts || self.clears(snapshot) || apart(snapshot.unix_nanos, self.last_entry) >= MIN_ENTRY_GAP
     }
 
     fn clears(&self, snapshot: &Snapshot) -> bool {
@@ -104,17 +104,18 @@ impl Logger {
             return;
         }
         self.last_entry = now;
-        let is_full = self.history.len() as u128 > HISTORY.as_millis() / BETWEEN_ENTRIES.as_millis();
-        let mut text = is_full.then(|| self.history.pop_front()).flatten().unwrap_or_default().1;
+        let is_full = self.history.len() as u128 > HISTORY.as_millis() / MIN_ENTRY_GAP.as_millis();
+        let (_, mut text) = if is_full { self.history.pop_front().unwrap_or_default() } else { Default::default() };
         text.clear();
         entry::describe(snapshot, &mut text);
         if self.last_alarm.is_none() {
             return self.history.push_back((now, text));
         }
-        let recent = self.history.drain(..).filter(|(then, _)| apart(now, *then) <= HISTORY + BETWEEN_ENTRIES);
+        let recent = self.history.drain(..).filter(|(then, _)| apart(now, *then) <= HISTORY + MIN_ENTRY_GAP);
         let entry = Entry::new(snapshot, recent.map(|(_, text)| text).chain([text]).collect(), clears);
-        // The entry that closes an incident is tried again.
-        if self.entries.send(|place| *place = entry) && clears {
+        let was_queued = self.entries.send(|slot| *slot = entry);
+        // If the entry that closes an incident found no room, the next one closes it.
+        if was_queued && clears {
             self.last_alarm = None;
         }
     }
@@ -124,7 +125,7 @@ impl Logger {
         AnomalyLog { folder: self.folder.clone(), incident }
     }
 
-    /// What has gone wrong, once for each period of trouble.
+    /// What has gone wrong, once for each period of failures.
     pub fn take_warning(&self) -> Option<String> {
         self.entries.take_warning()
     }
@@ -145,12 +146,12 @@ impl Sink for Logger {
     }
 
     fn deadline(&self) -> Option<Instant> {
-        Some(Instant::now() + BEAT.saturating_sub(apart(unix_nanos(), self.last_entry)))
+        Some(Instant::now() + ENTRY_INTERVAL.saturating_sub(apart(unix_nanos(), self.last_entry)))
     }
 
     /// Enough for each entry to have a new one.
     fn readings_in(&self, interval: Duration) -> u32 {
-        interval.as_nanos().div_ceil(BEAT.as_nanos()) as u32
+        interval.as_nanos().div_ceil(ENTRY_INTERVAL.as_nanos()) as u32
     }
 
     fn close(mut self: Box<Self>, context: &mut Context<'_>) -> Option<Box<dyn FnOnce()>> {

@@ -1,4 +1,4 @@
-//! Looks after past incidents. It touches only what warpmeter wrote.
+//! Closes abandoned incidents, and removes old ones. It touches only what warpmeter wrote.
 
 use std::cmp::Reverse;
 use std::fs;
@@ -37,7 +37,7 @@ pub fn prune(parent: &Path, max_bytes: u64, max_age: Duration) {
         bytes += BLOCK + sizes.sum::<u64>();
         if bytes > max_bytes || ended.elapsed().is_ok_and(|age| age > max_age) {
             files.iter().for_each(|file| _ = fs::remove_file(file));
-            // Someone's notes keep their folder.
+            // This fails, as it should, if a user has put files of their own there.
             let _ = fs::remove_dir(folder);
         }
     }

@@ -75,7 +75,7 @@ type Holder = [Option<Text>; HOLDER_LABELS.len()];
 /// A device under one of its holders.
 #[derive(Debug)]
 struct Series {
-    /// Places among the snapshot's devices.
+    /// Indices into the snapshot's devices.
     device: usize,
     gpu: usize,
     labels: Range<usize>,
@@ -127,7 +127,9 @@ impl Renderer {
             family.for_each(|device| add_holders(snapshot, device, &mut self.holders));
             self.holders.sort_unstable();
             self.holders.dedup();
-            self.holders.extend(self.holders.is_empty().then(Holder::default));
+            if self.holders.is_empty() {
+                self.holders.push(Holder::default());
+            }
             for holder in &self.holders {
                 let start = self.labels.len();
                 write_labels(snapshot, &devices[gpu], device, holder, &mut self.labels);
@@ -155,14 +157,18 @@ fn add_holders(snapshot: &Snapshot, device: &Device, holders: &mut Vec<Holder>) 
 
 fn write_labels(snapshot: &Snapshot, gpu: &Device, device: &Device, holder: &Holder, out: &mut String) {
     let text = |out: &mut String, key: &str, value: &Option<Text>| {
-        value.iter().for_each(|value| _ = write!(out, r#",{key}="{}""#, Escaped(value)));
+        if let Some(value) = value {
+            let _ = write!(out, r#",{key}="{}""#, Escaped(value));
+        }
     };
     let _ = write!(out, r#"gpu="{}",UUID="{}""#, gpu.index, Escaped(&gpu.uuid));
     text(out, "pci_bus_id", &gpu.pci_bus_id);
     let _ = write!(out, r#",device="nvidia{}""#, gpu.minor.unwrap_or(gpu.index));
     text(out, "modelName", &gpu.name);
     text(out, "GPU_I_PROFILE", &device.mig_profile);
-    device.mig_id.iter().for_each(|id| _ = write!(out, r#",GPU_I_ID="{id}""#));
+    if let Some(id) = device.mig_id {
+        let _ = write!(out, r#",GPU_I_ID="{id}""#);
+    }
     // dcgm-exporter has changed the spelling, and dashboards use both.
     text(out, "Hostname", &snapshot.host.name);
     text(out, "hostname", &snapshot.host.name);

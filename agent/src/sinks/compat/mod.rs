@@ -41,7 +41,7 @@ pub struct Renderer {
 
 impl Renderer {
     pub fn new(wanted: &[Compat]) -> Self {
-        let dcgm = wanted.contains(&Compat::Dcgm).then(dcgm::Renderer::default);
+        let dcgm = if wanted.contains(&Compat::Dcgm) { Some(dcgm::Renderer::default()) } else { None };
         Self { nv_monitor: wanted.contains(&Compat::NvMonitor), dcgm }
     }
 

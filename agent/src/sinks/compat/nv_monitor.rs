@@ -55,7 +55,7 @@ const GPU_BEFORE_CLOCKS: [Row<Device>; 3] = [
 
 #[rustfmt::skip]
 const GPU_AFTER_CLOCKS: [Row<Device>; 8] = [
-    ("nv_gpu_memory_total_bytes", GAUGE, 0, "The GPU's own memory.", |g| Some(g.memory_limit_bytes.filter(|_| !g.unified_memory)? as f64)),
+    ("nv_gpu_memory_total_bytes", GAUGE, 0, "The GPU's own memory.", |g| if g.unified_memory { None } else { Some(g.memory_limit_bytes? as f64) }),
     ("nv_gpu_memory_used_bytes", GAUGE, 0, "That memory in use, with what the driver reserves.", used_with_reserved),
     ("nv_gpu_fan_speed_percent", GAUGE, 0, "Fan speed.", |g| percent(g.sensors.fan_speed)),
     ("nv_gpu_encoder_utilization_percent", GAUGE, 0, "Use of the video encoder.", |g| percent(g.sensors.encoder_utilization)),
@@ -78,7 +78,10 @@ const RDMA: [Row<RdmaPort>; 7] = [
 
 /// As NVML's first call for memory gives it, which is the one that nv-monitor makes.
 fn used_with_reserved(gpu: &Device) -> Option<f64> {
-    let used = latest(gpu.memory_bytes).filter(|_| !gpu.unified_memory)?;
+    if gpu.unified_memory {
+        return None;
+    }
+    let used = latest(gpu.memory_bytes)?;
     Some(used + gpu.sensors.memory_reserved_bytes.unwrap_or(0.0))
 }
 
@@ -89,7 +92,10 @@ fn table<'a, T: 'a>(
     things: impl Iterator<Item = &'a T> + Clone,
     add: fn(&mut Family, &T, Option<f64>),
 ) {
-    for (name, kind, decimals, help, read) in rows.iter().filter(|_| things.clone().next().is_some()) {
+    if things.clone().next().is_none() {
+        return;
+    }
+    for (name, kind, decimals, help, read) in rows {
         let mut family = Family::new(out, name, kind, *decimals, help);
         things.clone().for_each(|thing| add(&mut family, thing, read(thing)));
     }

@@ -31,7 +31,7 @@ pub struct CsvFile {
 
 impl FileSink for CsvFile {
     const NAME: &str = "csv";
-    const ROOM: usize = 128;
+    const QUEUE_CAPACITY: usize = 128;
     type Item = Row;
 
     fn write(&mut self, row: &mut Row) -> Result<()> {

@@ -85,8 +85,8 @@ fn listen(address: SocketAddr) -> Result<TcpListener, Errno> {
 mod tests {
     use super::*;
 
-    fn places(text: &str, port: Option<u16>) -> Result<String> {
-        let address = (!text.is_empty()).then(|| text.parse()).transpose()?;
+    fn bound_addresses(text: &str, port: Option<u16>) -> Result<String> {
+        let address = if text.is_empty() { None } else { Some(text.parse()?) };
         let address =
             port.map_or_else(|| address.clone().context("none"), |port| Address::with_port(port, address.clone()))?;
         Ok(Vec::from_iter(address.resolve()?.iter().map(ToString::to_string)).join(" "))
@@ -105,11 +105,11 @@ mod tests {
             ("[::1]", Some(80), "[::1]:80"),
         ];
         for (text, port, wanted) in cases {
-            assert_eq!(places(text, port).unwrap(), wanted);
+            assert_eq!(bound_addresses(text, port).unwrap(), wanted);
         }
         for bad in ["80", " ", ":", "127.0.0.1", "127.0.0.1:99999", "http://127.0.0.1:80", "::1"] {
-            assert!(places(bad, None).is_err(), "{bad}");
+            assert!(bound_addresses(bad, None).is_err(), "{bad}");
         }
-        assert!(places("127.0.0.1:81", Some(80)).is_err() && places("0", Some(80)).is_err());
+        assert!(bound_addresses("127.0.0.1:81", Some(80)).is_err() && bound_addresses("0", Some(80)).is_err());
     }
 }

@@ -15,7 +15,7 @@ pub struct Client {
     pub socket: TcpStream,
     pub tls: Option<Box<ServerConnection>>,
     pub peer: IpAddr,
-    /// When it last got further.
+    /// When it last made progress.
     pub active: Instant,
     pub request: Vec<u8>,
     pub reply: Option<Reply>,
@@ -25,7 +25,7 @@ pub struct Client {
 pub struct Reply {
     pub text: String,
     sent: usize,
-    /// Who gets a snapshot by it, and that snapshot's time.
+    /// For a scrape: who gets the snapshot, and that snapshot's time.
     pub scrape: Option<(Scraper, u64)>,
 }
 
@@ -37,7 +37,7 @@ impl Reply {
         let _ =
             write!(text, "HTTP/1.1 {status}\r\n{headers}Content-Length: {}\r\nConnection: close\r\n\r\n", body.len());
         text.push_str(if only_head { "" } else { body });
-        Self { text, sent: 0, scrape: scrape.filter(|_| !only_head) }
+        Self { text, sent: 0, scrape: if only_head { None } else { scrape } }
     }
 }
 

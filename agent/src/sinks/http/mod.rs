@@ -1,4 +1,4 @@
-//! The server that Prometheus scrapes. It runs in its caller's loop, and never waits for a client.
+//! The server that Prometheus scrapes. It is an epoll loop that runs inside its caller's, and never waits for a client.
 //!
 //! Without TLS it allocates nothing once its buffers have grown.
 
@@ -32,10 +32,10 @@ use crate::net::tls;
 const MAX_CLIENTS: usize = 128;
 const MAX_SCRAPES: usize = 8;
 /// How long a client has for its request, and how long it may then take nothing of the answer.
-const PATIENCE: Duration = Duration::from_secs(30);
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(30);
 /// Buffers kept for later clients, of each kind.
-const SPARES: usize = 4;
-/// The event of any listener. A client's is its place.
+const MAX_SPARE_BUFFERS: usize = 4;
+/// The epoll token of every listener. A client's is the index of its slot.
 const LISTENER: u64 = u64::MAX;
 
 #[derive(Debug)]
@@ -49,7 +49,7 @@ pub struct Server {
     metrics: String,
     spare_requests: Vec<Vec<u8>>,
     spare_replies: Vec<String>,
-    /// Some connections wait to be accepted, and will not be announced again.
+    /// When to accept again. Listeners are edge-triggered, so connections that were left waiting give no new event.
     backlog: Option<Instant>,
 }
 
@@ -69,8 +69,8 @@ impl Server {
             clients: Vec::new(),
             scrapers: Scrapers::new(),
             metrics: String::new(),
-            spare_requests: Vec::with_capacity(SPARES),
-            spare_replies: Vec::with_capacity(SPARES),
+            spare_requests: Vec::with_capacity(MAX_SPARE_BUFFERS),
+            spare_replies: Vec::with_capacity(MAX_SPARE_BUFFERS),
             backlog: None,
         })
     }
@@ -87,7 +87,7 @@ impl Server {
 
     /// When there will be work in any case.
     pub fn due(&self) -> Option<Instant> {
-        self.clients.iter().flatten().map(|client| client.active + PATIENCE).chain(self.backlog).min()
+        self.clients.iter().flatten().map(|client| client.active + CLIENT_TIMEOUT).chain(self.backlog).min()
     }
 
     /// How long ago a process must have ended for no scraper to be waiting for its last counts.
@@ -103,15 +103,16 @@ impl Server {
         for event in ready.iter().flat_map(|(ready, _)| ready.iter()) {
             match event.data.u64() {
                 LISTENER => self.backlog = Some(Instant::now()),
-                place => self.advance(place as usize, &mut render),
+                slot => self.advance(slot as usize, &mut render),
             }
         }
-        if self.backlog.take_if(|at| *at <= Instant::now()).is_some() {
+        if self.backlog.is_some_and(|at| at <= Instant::now()) {
+            self.backlog = None;
             (0..self.listeners.len()).for_each(|listener| self.accept(listener));
         }
-        for place in 0..self.clients.len() {
-            if self.clients[place].as_ref().is_some_and(|client| client.active.elapsed() >= PATIENCE) {
-                self.end(place);
+        for slot in 0..self.clients.len() {
+            if self.clients[slot].as_ref().is_some_and(|client| client.active.elapsed() >= CLIENT_TIMEOUT) {
+                self.end(slot);
             }
         }
     }
@@ -131,34 +132,34 @@ impl Server {
     }
 
     fn admit(&mut self, socket: TcpStream, peer: IpAddr) -> Result<()> {
-        let (place, interest) = (self.free_place(), EventFlags::IN | EventFlags::OUT | EventFlags::ET);
+        let (slot, interest) = (self.free_slot(), EventFlags::IN | EventFlags::OUT | EventFlags::ET);
         let tls = self.tls.clone().map(ServerConnection::new).transpose()?.map(Box::new);
         socket.set_nonblocking(true)?;
-        epoll::add(&self.events, &socket, EventData::new_u64(place as u64), interest)?;
+        epoll::add(&self.events, &socket, EventData::new_u64(slot as u64), interest)?;
         let request = self.spare_requests.pop().unwrap_or_default();
-        self.clients[place] = Some(Client { socket, tls, peer, active: Instant::now(), request, reply: None });
+        self.clients[slot] = Some(Client { socket, tls, peer, active: Instant::now(), request, reply: None });
         Ok(())
     }
 
-    fn free_place(&mut self) -> usize {
+    fn free_slot(&mut self) -> usize {
         if self.clients.len() < MAX_CLIENTS && self.clients.iter().all(Option::is_some) {
             self.clients.push(None);
         }
-        let worth = |place: &usize| self.clients[*place].as_ref().map(|client| (client.reply.is_some(), client.active));
-        let place = (0..self.clients.len()).min_by_key(worth).unwrap_or_default();
-        self.end(place);
-        place
+        let worth = |slot: &usize| self.clients[*slot].as_ref().map(|client| (client.reply.is_some(), client.active));
+        let slot = (0..self.clients.len()).min_by_key(worth).unwrap_or_default();
+        self.end(slot);
+        slot
     }
 
-    fn advance(&mut self, place: usize, render: &mut impl FnMut(u64, &mut String) -> u64) {
-        let Some(mut client) = self.clients[place].take() else { return };
+    fn advance(&mut self, slot: usize, render: &mut impl FnMut(u64, &mut String) -> u64) {
+        let Some(mut client) = self.clients[slot].take() else { return };
         let outcome = self.converse(&mut client, render);
         if let (Ok(()), Some(Reply { scrape: Some((scraper, unix_nanos)), .. })) = (&outcome, &client.reply) {
             self.scrapers.served(*scraper, *unix_nanos);
         }
-        self.clients[place] = Some(client);
+        self.clients[slot] = Some(client);
         if !outcome.is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
-            self.end(place);
+            self.end(slot);
         }
     }
 
@@ -186,19 +187,27 @@ impl Server {
     fn limit_scrapes(&mut self) {
         let is_scraping = |client: &&Client| client.reply.as_ref().is_some_and(|reply| reply.scrape.is_some());
         let scrapes = self.clients.iter().enumerate();
-        let scrapes = scrapes.filter_map(|(place, client)| Some((client.as_ref().filter(is_scraping)?.active, place)));
-        if let Some((_, slowest)) = scrapes.clone().min().filter(|_| scrapes.count() >= MAX_SCRAPES) {
+        let scrapes = scrapes.filter_map(|(slot, client)| Some((client.as_ref().filter(is_scraping)?.active, slot)));
+        if let Some((_, slowest)) = scrapes.clone().min()
+            && scrapes.count() >= MAX_SCRAPES
+        {
             self.end(slowest);
         }
     }
 
-    fn end(&mut self, place: usize) {
-        let Some(Client { socket, mut request, reply, .. }) = self.clients[place].take() else { return };
+    fn end(&mut self, slot: usize) {
+        let Some(Client { socket, mut request, reply, .. }) = self.clients[slot].take() else { return };
         // Closing is not enough while a forked child still has the socket.
         let _ = epoll::delete(&self.events, socket);
         request.clear();
-        self.spare_requests.extend((self.spare_requests.len() < SPARES).then_some(request));
-        self.spare_replies.extend(reply.map(|reply| reply.text).filter(|_| self.spare_replies.len() < SPARES));
+        if self.spare_requests.len() < MAX_SPARE_BUFFERS {
+            self.spare_requests.push(request);
+        }
+        if let Some(reply) = reply
+            && self.spare_replies.len() < MAX_SPARE_BUFFERS
+        {
+            self.spare_replies.push(reply.text);
+        }
     }
 }
 

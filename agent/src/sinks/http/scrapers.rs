@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 /// How long an ended process waits for a scraper. Prometheus takes a target that is this late for gone.
-const PATIENCE: Duration = Duration::from_secs(300);
+const SCRAPER_TIMEOUT: Duration = Duration::from_secs(300);
 const MAX_SCRAPERS: usize = 32;
 
 /// An address and a hash of `User-Agent`, so that a look with curl takes nothing from Prometheus.
@@ -36,6 +36,6 @@ impl Scrapers {
     /// How long ago a process must have ended for no scraper to be waiting for it.
     pub fn lag(&self, now: u64) -> Duration {
         let lags = self.0.iter().map(|(_, last)| Duration::from_nanos(now.saturating_sub(*last)));
-        lags.filter(|lag| *lag < PATIENCE).max().unwrap_or(PATIENCE)
+        lags.filter(|lag| *lag < SCRAPER_TIMEOUT).max().unwrap_or(SCRAPER_TIMEOUT)
     }
 }

@@ -1,6 +1,6 @@
 //! The points that wait for the receiver.
 //!
-//! When too many wait, each series is folded into one point. That loses when things happened, and no count.
+//! When too many wait, the points of each series are merged into one. That loses time resolution, but no count.
 
 use std::collections::VecDeque;
 use std::collections::hash_map::{Entry, HashMap};
@@ -29,17 +29,17 @@ pub struct Backlog {
 
 impl Backlog {
     fn fold(&mut self) {
-        let (mut places, mut folded) = (HashMap::new(), Vec::<Sample>::new());
-        // From the newest, so that each series keeps its latest time and place.
+        let (mut indices, mut folded) = (HashMap::new(), Vec::<Sample>::new());
+        // From the newest, so that each series keeps its latest time and position.
         for older in std::mem::take(&mut self.samples).into_iter().rev() {
             let life = matches!(older.aggregation, Aggregation::Cumulative).then_some(older.start_unix_nanos);
-            match places.entry((older.key(), life)) {
-                Entry::Vacant(place) => {
-                    place.insert(folded.len());
+            match indices.entry((older.key(), life)) {
+                Entry::Vacant(index) => {
+                    index.insert(folded.len());
                     folded.push(older);
                 }
-                Entry::Occupied(place) if older.aggregation == Aggregation::Delta => {
-                    let newer = &mut folded[*place.get()];
+                Entry::Occupied(index) if older.aggregation == Aggregation::Delta => {
+                    let newer = &mut folded[*index.get()];
                     newer.value += older.value;
                     newer.start_unix_nanos = older.start_unix_nanos.min(newer.start_unix_nanos);
                 }
@@ -122,9 +122,9 @@ mod tests {
         for round in 0..1000 {
             let mut samples = Vec::new();
             for process in round..round + 100 {
-                let gain = f64::from(random.u32(..1000));
-                samples.push(sample(&catalogue::OVERHEAD_TIME, Aggregation::Delta, process, round.into(), gain));
-                *wanted.entry(samples.last().unwrap().key()).or_insert(0.0) += gain;
+                let delta = f64::from(random.u32(..1000));
+                samples.push(sample(&catalogue::OVERHEAD_TIME, Aggregation::Delta, process, round.into(), delta));
+                *wanted.entry(samples.last().unwrap().key()).or_insert(0.0) += delta;
                 samples.push(sample(&catalogue::OVERHEAD, Aggregation::Level, process, round.into(), 0.5));
             }
             assert_eq!(backlog.add(samples), 0);

@@ -53,7 +53,8 @@ impl Config {
     pub fn new(flags: &Settings, file: &Settings) -> Result<Option<Self>> {
         let (flags, file) = (flags.expanded(), file.expanded());
         let is_on = |exporter| !says("OTEL_SDK_DISABLED", "true") && !says(exporter, "none");
-        let endpoint = |signal, wanted: bool| wanted.then(|| Endpoint::new(signal, &flags, &file)).transpose();
+        let endpoint =
+            |signal, wanted: bool| if wanted { Endpoint::new(signal, &flags, &file).map(Some) } else { Ok(None) };
         let metrics = endpoint(Signal::Metrics, is_on("OTEL_METRICS_EXPORTER"))?;
         let logs = endpoint(Signal::Logs, is_on("OTEL_LOGS_EXPORTER") && flags.events.or(file.events) == Some(true))?;
         if metrics.is_none() && logs.is_none() {
@@ -108,8 +109,10 @@ impl Endpoint {
         let protocol = protocol.or(file.protocol).unwrap_or(Protocol::Http);
         let compression =
             first(flags.compression, signal.variable("COMPRESSION"), Variable::choice)?.or(file.compression);
-        let limits =
-            [signal.variable("TIMEOUT"), variable("OTEL_METRIC_EXPORT_TIMEOUT").filter(|_| signal == Signal::Metrics)];
+        let limits = [
+            signal.variable("TIMEOUT"),
+            if signal == Signal::Metrics { variable("OTEL_METRIC_EXPORT_TIMEOUT") } else { None },
+        ];
         let limits: Vec<_> = limits.into_iter().flatten().map(Variable::milliseconds).collect::<Result<_>>()?;
         let timeout = limits.into_iter().min().or(file.timeout).unwrap_or(Duration::from_secs(10));
         ensure!(!timeout.is_zero(), "the timeout of OTLP cannot be 0");
@@ -166,7 +169,7 @@ fn origin(url: &Uri) -> String {
 
 fn url(signal: Signal, protocol: Protocol, flags: &Settings, file: &Settings) -> Result<Uri> {
     // The flag's URL is for metrics first of all, so a variable can still send the logs elsewhere.
-    let whole = signal.own_variable("ENDPOINT").filter(|_| flags.url.is_none() || signal == Signal::Logs);
+    let whole = if flags.url.is_none() || signal == Signal::Logs { signal.own_variable("ENDPOINT") } else { None };
     let base = flags.url.clone().or(variable("OTEL_EXPORTER_OTLP_ENDPOINT").map(|base| base.value));
     let base = base.or(file.url.clone()).or(Signal::Metrics.own_variable("ENDPOINT").map(|whole| whole.value));
     let text = whole.as_ref().map(|whole| &whole.value).or(base.as_ref());

@@ -9,14 +9,14 @@ use super::settings::Temporality;
 use crate::model::catalogue;
 
 /// How long a series is remembered after it was last seen, in nanoseconds.
-const MEMORY: u64 = 3600 * 1_000_000_000;
+const RETENTION_NANOS: u64 = 3600 * 1_000_000_000;
 
 #[derive(Clone, Copy, Debug)]
 struct Last {
     start_unix_nanos: u64,
     unix_nanos: u64,
     value: f64,
-    /// It would count from 0 again if it were forgotten.
+    /// The aggregator's own counter, whose baseline is 0. If it were forgotten, its whole value would be sent again.
     is_ours: bool,
 }
 
@@ -60,18 +60,18 @@ impl Counters {
         }
     }
 
-    /// What to send for the gain of a process, or of several together.
-    pub fn of_gain(&mut self, gain: Sample) -> Sample {
+    /// What to send for the delta of a process, or of several together.
+    pub fn of_delta(&mut self, delta: Sample) -> Sample {
         if self.temporality == Temporality::Delta {
-            return Sample { aggregation: Aggregation::Delta, ..gain };
+            return Sample { aggregation: Aggregation::Delta, ..delta };
         }
-        let fresh = Last { start_unix_nanos: gain.start_unix_nanos, unix_nanos: 0, value: 0.0, is_ours: false };
-        let kept = self.series.entry(gain.key()).or_insert(fresh);
-        *kept = Last { unix_nanos: gain.unix_nanos, value: kept.value + gain.value, ..*kept };
-        Sample { start_unix_nanos: kept.start_unix_nanos, value: kept.value, ..gain }
+        let fresh = Last { start_unix_nanos: delta.start_unix_nanos, unix_nanos: 0, value: 0.0, is_ours: false };
+        let kept = self.series.entry(delta.key()).or_insert(fresh);
+        *kept = Last { unix_nanos: delta.unix_nanos, value: kept.value + delta.value, ..*kept };
+        Sample { start_unix_nanos: kept.start_unix_nanos, value: kept.value, ..delta }
     }
 
     pub fn forget_absent(&mut self, now: u64) {
-        self.series.retain(|_, last| last.is_ours || now.saturating_sub(last.unix_nanos) < MEMORY);
+        self.series.retain(|_, last| last.is_ours || now.saturating_sub(last.unix_nanos) < RETENTION_NANOS);
     }
 }

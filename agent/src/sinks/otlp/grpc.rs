@@ -49,7 +49,7 @@ impl Client {
             config.alpn_protocols = vec![b"h2".to_vec()];
             Arc::new(config).into()
         };
-        Ok(Self(endpoint.is_secure().then(|| transport::tls_config(endpoint)).transpose()?.map(connector)))
+        Ok(Self(if endpoint.is_secure() { Some(connector(transport::tls_config(endpoint)?)) } else { None }))
     }
 
     pub fn call(&self, endpoint: &Endpoint, message: &[u8]) -> Result<Vec<u8>, Failure> {

@@ -1,8 +1,8 @@
 //! OTLP over HTTP or gRPC: metrics, and health events as logs.
 //!
-//! A snapshot becomes samples ([`collect`]), which wait in a [`backlog`] for a [`sender`] to [`encode`] them for its
-//! [`transport`]. The messages are built by hand: the SDK cannot give each series its own start time, nor tell
-//! its caller that a receiver refused points.
+//! A snapshot becomes samples (`collect`), which wait in a `backlog` for a `sender` to `encode` them for its
+//! `transport`. The messages are built here, and not by `opentelemetry-otlp`: the SDK's data types have no public
+//! constructors, so its exporter cannot be given points with start times of their own.
 
 mod backlog;
 mod body;
@@ -26,7 +26,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use self::backlog::Backlog;
-use self::collect::Readings;
+use self::collect::Collector;
 pub use self::config::Config;
 use self::events::Events;
 use self::sender::Sender;
@@ -39,7 +39,7 @@ use crate::model::snapshot::{DeliveryCounts, Event, Snapshot};
 pub struct Exporter {
     interval: Duration,
     due: Instant,
-    readings: Readings,
+    collector: Collector,
     metrics: Option<Sender<Backlog>>,
     events: Option<Sender<Events>>,
     /// The time of the last event that was queued.
@@ -52,7 +52,7 @@ impl Exporter {
         Ok(Self {
             interval: config.interval,
             due: Instant::now() + config.interval,
-            readings: Readings::new(&config, groups),
+            collector: Collector::new(&config, groups),
             metrics: config.metrics.map(|endpoint| Sender::start(endpoint, resource.clone())).transpose()?,
             events: config.logs.map(|endpoint| Sender::start(endpoint, resource)).transpose()?,
             last_event: 0,
@@ -66,14 +66,14 @@ impl Exporter {
 
     /// Notes where the counters that began before us stand. Without it, their deltas begin at their first export.
     pub fn baseline(&mut self, snapshot: &Snapshot) {
-        self.readings.baseline(snapshot);
+        self.collector.baseline(snapshot);
     }
 
     /// Queues a snapshot. A process is left out once its last counts have been queued.
     pub fn export(&mut self, snapshot: Snapshot) {
         self.announce(&snapshot.events);
         if let Some(metrics) = &self.metrics {
-            metrics.send(self.readings.take(snapshot, metrics.tally()));
+            metrics.send(self.collector.take(snapshot, metrics.deliveries()));
         }
         // Dynatrace adds up deltas by the minute, so exports must not drift.
         let now = Instant::now();
@@ -90,18 +90,18 @@ impl Exporter {
     }
 
     /// What has become of the points so far.
-    pub fn tally(&self) -> Option<DeliveryCounts> {
-        self.metrics.as_ref().map(Sender::tally)
+    pub fn deliveries(&self) -> Option<DeliveryCounts> {
+        self.metrics.as_ref().map(Sender::deliveries)
     }
 
-    /// What has gone wrong, once for each spell of trouble.
+    /// What has gone wrong, once for each period of failures.
     pub fn take_warning(&mut self) -> Option<String> {
         self.metrics.as_mut().and_then(Sender::take_warning).or_else(|| self.events.as_mut()?.take_warning())
     }
 
-    /// Waits for what is queued to be sent, but no longer than the timeouts. Returns a last complaint.
+    /// Waits for what is queued to be sent, but no longer than the timeouts. Returns a last warning.
     pub fn finish(self) -> Option<String> {
-        let complaints = [self.metrics.and_then(Sender::finish), self.events.and_then(Sender::finish)];
-        complaints.into_iter().flatten().reduce(|first, second| format!("{first}; {second}"))
+        let warnings = [self.metrics.and_then(Sender::finish), self.events.and_then(Sender::finish)];
+        warnings.into_iter().flatten().reduce(|first, second| format!("{first}; {second}"))
     }
 }

@@ -1,4 +1,5 @@
-//! A thread that sends a queue in order, and tries again where OTLP's specification allows it.
+//! A thread that sends a queue in order. Where OTLP's specification allows a retry, it uses exponential backoff with
+//! jitter.
 
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::sync::{Arc, Mutex};
@@ -38,18 +39,18 @@ pub trait Queue: Default + Send + 'static {
 #[derive(Debug, Default)]
 struct Shared<Q> {
     queue: Q,
-    tally: DeliveryCounts,
+    deliveries: DeliveryCounts,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Trouble {
+enum Problem {
     Warning,
     Refusal,
     Outage,
 }
 
 /// How a round of sending went.
-type Outcome = Option<(Trouble, String)>;
+type Outcome = Option<(Problem, String)>;
 
 #[derive(Debug)]
 pub struct Sender<Q> {
@@ -60,7 +61,7 @@ pub struct Sender<Q> {
     /// Closed when the thread has finished.
     outcomes: Receiver<Outcome>,
     /// What the user has been told of since all was well.
-    told: Vec<Trouble>,
+    reported: Vec<Problem>,
 }
 
 impl<Q: Queue> Sender<Q> {
@@ -81,34 +82,34 @@ impl<Q: Queue> Sender<Q> {
             .name("otlp".into())
             .spawn(move || worker.work(&woken))
             .context("cannot start a thread")?;
-        Ok(Self { endpoint, shared, wake, outcomes, told: Vec::new() })
+        Ok(Self { endpoint, shared, wake, outcomes, reported: Vec::new() })
     }
 
     pub fn send(&self, items: Vec<Q::Item>) {
         let mut shared = lock(&self.shared);
-        shared.tally.dropped += shared.queue.add(items) as u64;
+        shared.deliveries.dropped += shared.queue.add(items) as u64;
         let _ = self.wake.try_send(());
     }
 
-    pub fn tally(&self) -> DeliveryCounts {
-        lock(&self.shared).tally
+    pub fn deliveries(&self) -> DeliveryCounts {
+        lock(&self.shared).deliveries
     }
 
-    /// What has gone wrong, once for each kind in each spell of trouble.
+    /// What has gone wrong, once for each kind in each period of failures.
     pub fn take_warning(&mut self) -> Option<String> {
         loop {
             match self.outcomes.try_recv().ok()? {
-                None => self.told.clear(),
-                Some((trouble, _)) if self.told.contains(&trouble) => {}
-                Some((trouble, why)) => {
-                    self.told.push(trouble);
-                    return Some(describe(&self.endpoint, trouble, &why));
+                None => self.reported.clear(),
+                Some((problem, _)) if self.reported.contains(&problem) => {}
+                Some((problem, why)) => {
+                    self.reported.push(problem);
+                    return Some(describe(&self.endpoint, problem, &why));
                 }
             }
         }
     }
 
-    /// Waits for what is queued to be sent, but no longer than the timeout. Returns a last complaint.
+    /// Waits for what is queued to be sent, but no longer than the timeout. Returns a last warning.
     pub fn finish(self) -> Option<String> {
         drop(self.wake);
         // The request's own timeout, which gives the better message, should come first.
@@ -119,19 +120,19 @@ impl<Q: Queue> Sender<Q> {
                 Ok(outcome) => last = outcome,
                 Err(RecvTimeoutError::Disconnected) => break,
                 Err(RecvTimeoutError::Timeout) => {
-                    last.get_or_insert_with(|| (Trouble::Outage, TOO_SLOW.to_owned()));
+                    last.get_or_insert_with(|| (Problem::Outage, TOO_SLOW.to_owned()));
                     break;
                 }
             }
         }
-        let news = last.filter(|(trouble, _)| !self.told.contains(trouble));
-        news.map(|(trouble, why)| describe(&self.endpoint, trouble, &why))
+        let unreported = last.filter(|(problem, _)| !self.reported.contains(problem));
+        unreported.map(|(problem, why)| describe(&self.endpoint, problem, &why))
     }
 }
 
-fn describe(endpoint: &Endpoint, trouble: Trouble, why: &str) -> String {
+fn describe(endpoint: &Endpoint, problem: Problem, why: &str) -> String {
     let what = if endpoint.signal == Signal::Metrics { "metrics" } else { "events" };
-    let fate = if trouble == Trouble::Warning { "reached" } else { "did not reach" };
+    let fate = if problem == Problem::Warning { "reached" } else { "did not reach" };
     names::printable(&format!("{what} {fate} {}: {why}", endpoint.name()))
 }
 
@@ -141,7 +142,7 @@ struct Worker<Q: Queue> {
     resource: Resource,
     shared: Arc<Mutex<Shared<Q>>>,
     report: mpsc::Sender<Outcome>,
-    /// The items of the one being tried. It never changes, so a receiver that did get it can tell.
+    /// The items of the request that is being tried. A retry has the same bytes, so a receiver can drop duplicates.
     request: Option<Vec<Q::Item>>,
     backoff: Duration,
     /// The receiver has asked for no request before this.
@@ -175,34 +176,35 @@ impl<Q: Queue> Worker<Q> {
             tried = true;
             let items = request.len() as u64;
             let answer = self.transport.send(&self.endpoint, Q::encode(&request, &self.resource));
-            let (rejected, trouble) = match answer {
+            let (rejected, problem) = match answer {
                 Ok(answer) => {
                     match (answer.rejected_data_points.clamp(0, items as i64) as u64, quote(&answer.error_message)) {
-                        (0, words) => {
-                            (0, (!words.is_empty()).then(|| (Trouble::Warning, format!("it gave a warning{words}"))))
-                        }
+                        (0, words) if words.is_empty() => (0, None),
+                        (0, words) => (0, Some((Problem::Warning, format!("it gave a warning{words}")))),
                         (count, words) => {
                             let noun = if self.endpoint.signal == Signal::Metrics { "points" } else { "events" };
-                            (count, Some((Trouble::Refusal, format!("it refused {count} {noun}{words}"))))
+                            (count, Some((Problem::Refusal, format!("it refused {count} {noun}{words}"))))
                         }
                     }
                 }
-                Err(Failure::Refused(why)) => (items, Some((Trouble::Refusal, why))),
+                Err(Failure::Refused(why)) => (items, Some((Problem::Refusal, why))),
                 Err(Failure::Unavailable(why, after)) => {
-                    outcome = Some((Trouble::Outage, why));
+                    outcome = Some((Problem::Outage, why));
                     self.not_before = Instant::now() + after.unwrap_or_default().min(MAX_RETRY_AFTER);
                     self.request = Some(request);
                     // A certificate that has expired may have been replaced.
-                    let _ = Transport::new(&self.endpoint).map(|fresh| self.transport = fresh);
+                    if let Ok(fresh) = Transport::new(&self.endpoint) {
+                        self.transport = fresh;
+                    }
                     break;
                 }
             };
-            outcome = trouble.or(outcome);
-            let tally = &mut lock(&self.shared).tally;
-            tally.accepted += items - rejected;
-            tally.rejected += rejected;
+            outcome = problem.or(outcome);
+            let deliveries = &mut lock(&self.shared).deliveries;
+            deliveries.accepted += items - rejected;
+            deliveries.rejected += rejected;
         }
-        let wait = self.request.is_some().then(|| self.wait());
+        let wait = if self.request.is_some() { Some(self.wait()) } else { None };
         self.backoff = if wait.is_some() { MAX_BACKOFF.min(self.backoff * 2) } else { FIRST_BACKOFF };
         if tried {
             let _ = self.report.send(outcome);

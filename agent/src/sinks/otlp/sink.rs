@@ -9,8 +9,8 @@ use super::Exporter;
 use crate::model::snapshot::Detail;
 use crate::sinks::{Context, Opened, Sink, SinkConfig};
 
-/// The times after the loop's start at which to note where older counters stand. Processes that ran before the agent find
-/// it in a quarter of a second, and NVML may take longer.
+/// The times after the loop's start at which to note where older counters stand. Processes that ran before the agent
+/// find it in a quarter of a second, and NVML may take longer.
 const BASELINES: &[Duration] =
     &[Duration::ZERO, Duration::from_millis(500), Duration::from_millis(1500), Duration::from_secs(5)];
 
@@ -54,7 +54,7 @@ impl Sink for OtlpSink {
         if is_due {
             self.export(context);
         }
-        context.deliveries = self.exporter.tally();
+        context.deliveries = self.exporter.deliveries();
         if let Some(warning) = self.exporter.take_warning() {
             warn!("{warning}");
         }

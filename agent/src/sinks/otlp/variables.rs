@@ -16,7 +16,7 @@ pub struct Variable {
 
 pub fn variable(name: &str) -> Option<Variable> {
     let value = std::env::var_os(name)?.to_string_lossy().trim().to_owned();
-    (!value.is_empty()).then(|| Variable { name: name.to_owned(), value })
+    if !value.is_empty() { Some(Variable { name: name.to_owned(), value }) } else { None }
 }
 
 /// Whether a variable has this value, in any case.

@@ -76,7 +76,7 @@ pub struct Writer {
 impl FileSink for Writer {
     const NAME: &str = "record";
     /// A snapshot has every kernel of every process.
-    const ROOM: usize = 4;
+    const QUEUE_CAPACITY: usize = 4;
     type Item = Snapshot;
 
     fn write(&mut self, snapshot: &mut Snapshot) -> Result<()> {

@@ -16,10 +16,10 @@ use crate::sources::{Setup, Source, Started, Tick};
 pub const MAX_CORES: usize = 8192;
 /// The unit of times in /proc, on x86-64 and ARM alike.
 pub const TICKS_PER_SECOND: f64 = 100.0;
-/// A shorter stretch holds too few ticks to give a share.
-const MIN_STRETCH: Duration = Duration::from_millis(40);
+/// A shorter period holds too few jiffies to give a utilisation.
+const MIN_PERIOD: Duration = Duration::from_millis(40);
 
-/// A line's ticks at the start of the stretch that is being measured.
+/// One line of /proc/stat: its busy and idle jiffies when last read, and the utilisation that they gave.
 #[derive(Clone, Copy, Debug, Default)]
 struct Ticks {
     start: Option<(u64, u64)>,
@@ -27,11 +27,12 @@ struct Ticks {
 }
 
 impl Ticks {
-    /// Where no tick has passed, the stretch goes on and the last result stands.
+    /// If no jiffy has passed, the last result is kept.
     fn advance(&mut self, [user, nice, system, idle, iowait, irq, softirq, steal]: [u64; 8]) -> Option<f64> {
         let busy = [user, nice, system, irq, softirq, steal].into_iter().fold(0, u64::saturating_add);
         let idle = idle.saturating_add(iowait);
-        if let Some((was_busy, was_idle)) = self.start.replace((busy, idle)) {
+        let before = self.start.replace((busy, idle));
+        if let Some((was_busy, was_idle)) = before {
             // The kernel lets iowait go down.
             let (busy, idle) = (busy.saturating_sub(was_busy) as f64, idle.saturating_sub(was_idle) as f64);
             self.utilization = share(busy, busy + idle).or(self.utilization);
@@ -86,13 +87,13 @@ struct Cpu {
     kinds: Vec<Option<Text>>,
     cores: Vec<Ticks>,
     all: Ticks,
-    tracked: SensorHistory,
+    history: SensorHistory,
     read: Option<Duration>,
 }
 
 impl Cpu {
     fn read(&mut self, proc: &mut Files, at: Duration, machine: &mut Machine) -> io::Result<()> {
-        if self.read.is_some_and(|read| at < read + MIN_STRETCH) {
+        if self.read.is_some_and(|read| at < read + MIN_PERIOD) {
             return Ok(());
         }
         self.read = Some(at);
@@ -112,19 +113,19 @@ impl Cpu {
             }
         }
         machine.cores.truncate(online);
-        machine.cpu_utilization = self.tracked.record(utilization, at);
+        machine.cpu_utilization = self.history.record(utilization, at);
         text.and(machine.cpu_seconds.map(drop).ok_or(ErrorKind::InvalidData.into()))
     }
 
-    fn core(&mut self, index: usize, ticks: [u64; 8], place: usize, cores: &mut Vec<Core>) {
+    fn core(&mut self, index: usize, ticks: [u64; 8], slot: usize, cores: &mut Vec<Core>) {
         if self.cores.len() <= index {
             self.cores.resize(index + 1, Ticks::default());
         }
-        if cores.get(place).is_none_or(|core| core.index as usize != index) {
-            cores.truncate(place);
+        if cores.get(slot).is_none_or(|core| core.index as usize != index) {
+            cores.truncate(slot);
             cores.push(Core { index: index as u32, kind: self.kinds.get(index).cloned().flatten(), ..Core::default() });
         }
-        cores[place].utilization = self.cores[index].advance(ticks);
+        cores[slot].utilization = self.cores[index].advance(ticks);
     }
 }
 

@@ -98,13 +98,13 @@ impl Probe for InventoryProbe {
 }
 
 impl InventoryProbe {
-    fn new(host: &AggregatorConfig, clock: &Clock) -> Self {
+    fn new(config: &AggregatorConfig, clock: &Clock) -> Self {
         Self {
-            proc: Files::under(&host.procfs),
-            sys: Files::under(&host.sysfs),
+            proc: Files::under(&config.procfs),
+            sys: Files::under(&config.sysfs),
             clock: clock.clone(),
             filesystems: SourceHealth::new("filesystems"),
-            links: (host.scope == Scope::Full).then(|| SourceHealth::new("links")),
+            links: if config.scope == Scope::Full { Some(SourceHealth::new("links")) } else { None },
             table: String::new(),
             mounts: Vec::new(),
             interfaces: Vec::new(),
@@ -143,12 +143,16 @@ fn usage(mount: &Filesystem, health: &mut SourceHealth) -> Option<Filesystem> {
         found => health.optional(&mount.mountpoint, found.map_err(Into::into)),
     }?;
     let bytes = |blocks: u64| blocks.saturating_mul(found.f_frsize);
-    (found.f_blocks > 0).then(|| Filesystem {
-        total_bytes: bytes(found.f_blocks),
-        used_bytes: bytes(found.f_blocks.saturating_sub(found.f_bfree)),
-        available_bytes: bytes(found.f_bavail),
-        ..mount.clone()
-    })
+    if found.f_blocks > 0 {
+        Some(Filesystem {
+            total_bytes: bytes(found.f_blocks),
+            used_bytes: bytes(found.f_blocks.saturating_sub(found.f_bfree)),
+            available_bytes: bytes(found.f_bavail),
+            ..mount.clone()
+        })
+    } else {
+        None
+    }
 }
 
 fn interfaces(sys: &mut Files, interfaces: &mut Vec<Interface>) -> std::io::Result<()> {

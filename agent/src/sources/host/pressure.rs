@@ -11,7 +11,7 @@ const MEMORY: &str = "pressure/memory";
 const IO: &str = "pressure/io";
 
 pub(in crate::sources) fn start(setup: &mut Setup<'_>) -> Started {
-    if !setup.config.scope.judges() {
+    if !setup.config.scope.evaluates_health() {
         return Ok(None);
     }
     setup.proc.hold(&[MEMORY, IO]);

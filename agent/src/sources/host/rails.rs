@@ -5,14 +5,15 @@ use crate::model::snapshot::PowerRails;
 use crate::sources::files::Files;
 use crate::sources::health::SourceHealth;
 
-const LABELS: [&str; 3] = ["gpu", "dc_input", "syspl1"];
 const PLATFORM: &str = "bus/platform/devices/NVDA8800:00";
 
 #[derive(Debug, Default)]
 pub struct Rails {
     chip: Option<u32>,
-    /// That of each label.
-    channels: [Option<u32>; LABELS.len()],
+    /// The hwmon channel of each rail.
+    gpu: Option<u32>,
+    input: Option<u32>,
+    system: Option<u32>,
 }
 
 impl Rails {
@@ -20,19 +21,20 @@ impl Rails {
     pub fn read(
         &mut self,
         sys: &mut Files,
-        survey: bool,
+        rescan: bool,
         health: &mut SourceHealth,
     ) -> (Option<PowerRails>, Option<f64>) {
-        if survey {
-            self.survey(sys);
+        if rescan {
+            self.rescan(sys);
         }
         let Some(chip) = self.chip else { return (None, None) };
         let mut watts = |channel: Option<u32>, file: &str| {
             let read = sys.number::<u64>(format_args!("class/hwmon/hwmon{chip}/power{}_{file}", channel?));
             health.optional("a rail", read).map(|microwatts| microwatts as f64 / 1e6)
         };
-        let [gpu_watts, input_watts, system_watts] = self.channels.map(|channel| watts(channel, "input"));
-        let system_limit_watts = watts(self.channels[2], "cap").filter(|limit| *limit > 0.0);
+        let [gpu_watts, input_watts, system_watts] =
+            [self.gpu, self.input, self.system].map(|channel| watts(channel, "input"));
+        let system_limit_watts = watts(self.system, "cap").filter(|limit| *limit > 0.0);
         let [prochot, level, rise] = ["prochot", "pl_level", "tj_max_c"]
             .map(|name| health.optional(name, sys.number::<i32>(format_args!("{PLATFORM}/{name}"))));
         let rails = PowerRails {
@@ -47,7 +49,7 @@ impl Rails {
         (Some(rails), gpu_watts)
     }
 
-    fn survey(&mut self, sys: &mut Files) {
+    fn rescan(&mut self, sys: &mut Files) {
         *self = Self::default();
         each_chip(
             sys,
@@ -56,9 +58,11 @@ impl Rails {
                 self.chip = Some(chip);
                 let _ = sys.list(format_args!("class/hwmon/hwmon{chip}"), |sys, name| {
                     let Some(channel) = numbered(name, "power", "_label") else { return };
-                    let place = |label: &str| LABELS.iter().position(|wanted| *wanted == label);
-                    if let Ok(place) = sys.parsed(format_args!("class/hwmon/hwmon{chip}/{name}"), place) {
-                        self.channels[place] = Some(channel);
+                    match sys.text(format_args!("class/hwmon/hwmon{chip}/{name}")).as_deref() {
+                        Ok("gpu") => self.gpu = Some(channel),
+                        Ok("dc_input") => self.input = Some(channel),
+                        Ok("syspl1") => self.system = Some(channel),
+                        _ => {}
                     }
                 });
             },

@@ -27,10 +27,10 @@ pub struct Rdma {
 }
 
 impl Rdma {
-    /// Ports and their errors are looked for only in a `survey`.
-    pub fn read(&mut self, sys: &mut Files, survey: bool, health: &mut SourceHealth) {
-        if survey {
-            self.survey(sys);
+    /// Ports and their errors are looked for only in a `rescan`.
+    pub fn read(&mut self, sys: &mut Files, rescan: bool, health: &mut SourceHealth) {
+        if rescan {
+            self.rescan(sys);
         }
         let now = Instant::now();
         let elapsed = now - self.read.replace(now).unwrap_or(now);
@@ -40,7 +40,7 @@ impl Rdma {
                 return false;
             };
             keep(&mut port.state, state.rsplit(": ").next());
-            if survey {
+            if rescan {
                 let rate = sys.text(format_args!("class/infiniband/{device}/ports/{number}/rate")).ok();
                 keep(&mut port.rate, rate.as_deref());
             }
@@ -52,17 +52,19 @@ impl Rdma {
             let bytes = words.map(|(received, sent)| [received, sent].map(|words| words.saturating_mul(WORD_BYTES)));
             port.traffic = bytes.map(|bytes| traffic(bytes, port.traffic, elapsed));
             (port.receive_packets, port.transmit_packets) = (counter("port_rcv_packets"), counter("port_xmit_packets"));
-            if survey {
+            if rescan {
                 port.errors = ERRORS.into_iter().filter_map(counter).reduce(u64::saturating_add);
             }
             true
         });
     }
 
-    fn survey(&mut self, sys: &mut Files) {
+    fn rescan(&mut self, sys: &mut Files) {
         let _ = sys.list("class/infiniband", |sys, device| {
             let _ = sys.list(format_args!("class/infiniband/{device}/ports"), |_, port| {
-                if let Some(port) = port.parse().ok().filter(|_| self.ports.len() < MAX_PORTS) {
+                if let Ok(port) = port.parse()
+                    && self.ports.len() < MAX_PORTS
+                {
                     let new = || RdmaPort { device: device.into(), port, ..RdmaPort::default() };
                     find_or_add(&mut self.ports, |known| *known.device == *device && known.port == port, new);
                 }

@@ -62,8 +62,8 @@ impl Source for SensorSource {
         self.worker.has_answered()
     }
 
-    fn nudge(&self) {
-        self.worker.nudge();
+    fn refresh_now(&self) {
+        self.worker.refresh_now();
     }
 }
 
@@ -83,11 +83,12 @@ struct SensorProbe {
     clock: Clock,
     scope: Scope,
     /// When to look again for which sensors there are.
-    next_survey: Instant,
+    next_rescan: Instant,
     thermal: (SourceHealth, Thermal),
     frequency: SourceHealth,
-    /// The cores whose frequency may be read, and those for which it can.
-    most_cores: usize,
+    /// Frequencies are read only for cores with lower numbers.
+    max_cores: usize,
+    /// Those of them that have cpufreq.
     scaled_cores: Vec<usize>,
     rdma: (SourceHealth, Rdma),
     rails: Option<(SourceHealth, Rails)>,
@@ -101,24 +102,24 @@ impl Probe for SensorProbe {
     }
 
     fn read(&mut self, readings: &mut SensorReadings, sources: &mut Vec<SourceStatus>) -> Duration {
-        let (sys, survey) = (&mut self.sys, self.next_survey <= Instant::now());
-        if survey {
-            self.next_survey = Instant::now() + self.clock.slow_interval() - self.clock.interval() / 2;
+        let (sys, rescan) = (&mut self.sys, self.next_rescan <= Instant::now());
+        if rescan {
+            self.next_rescan = Instant::now() + self.clock.slow_interval() - self.clock.interval() / 2;
         }
         let (health, thermal) = &mut self.thermal;
-        readings.celsius = health.measure(|health| thermal.read(sys, survey, health));
+        readings.celsius = health.measure(|health| thermal.read(sys, rescan, health));
         self.frequency.measure(|health| {
-            if survey {
-                find_scaled_cores(sys, self.most_cores, &mut self.scaled_cores);
+            if rescan {
+                find_scaled_cores(sys, self.max_cores, &mut self.scaled_cores);
             }
             frequencies(sys, &self.scaled_cores, health, &mut readings.megahertz);
         });
         let (health, rdma) = &mut self.rdma;
-        health.measure(|health| rdma.read(sys, survey, health));
+        health.measure(|health| rdma.read(sys, rescan, health));
         readings.rdma_ports.clone_from(&rdma.ports);
         sources.extend([&self.thermal.0, &self.frequency, &self.rdma.0].map(SourceHealth::status));
         if let Some((health, rails)) = &mut self.rails {
-            (readings.rails, readings.gpu_watts) = health.measure(|health| rails.read(sys, survey, health));
+            (readings.rails, readings.gpu_watts) = health.measure(|health| rails.read(sys, rescan, health));
             sources.push(health.status());
         }
 
@@ -126,34 +127,38 @@ impl Probe for SensorProbe {
         if has_any || readings.rails.is_some() {
             self.clock.interval()
         } else {
-            self.scope.between_searches(self.clock.slow_interval())
+            self.scope.search_interval(self.clock.slow_interval())
         }
     }
 }
 
 impl SensorProbe {
-    fn new(host: &AggregatorConfig, clock: &Clock) -> Self {
-        let full = host.scope == Scope::Full;
+    fn new(config: &AggregatorConfig, clock: &Clock) -> Self {
+        let full = config.scope == Scope::Full;
         Self {
-            sys: Files::under(&host.sysfs),
+            sys: Files::under(&config.sysfs),
             clock: clock.clone(),
-            scope: host.scope,
-            next_survey: clock.origin,
+            scope: config.scope,
+            next_rescan: clock.origin,
             thermal: (SourceHealth::new("thermal"), Thermal::default()),
             frequency: SourceHealth::new("frequency"),
-            most_cores: if full { MAX_CORES } else { 1 },
+            max_cores: if full { MAX_CORES } else { 1 },
             scaled_cores: Vec::new(),
             rdma: (SourceHealth::new("rdma"), Rdma::default()),
-            rails: full.then(|| (SourceHealth::new("power_rails"), Rails::default())),
+            rails: if full { Some((SourceHealth::new("power_rails"), Rails::default())) } else { None },
         }
     }
 }
 
-fn find_scaled_cores(sys: &mut Files, most: usize, cores: &mut Vec<usize>) {
+fn find_scaled_cores(sys: &mut Files, max: usize, cores: &mut Vec<usize>) {
     cores.clear();
     let _ = sys.list("devices/system/cpu", |sys, name| {
-        let core = name.strip_prefix("cpu").and_then(|number| number.parse::<usize>().ok()).filter(|core| *core < most);
-        cores.extend(core.filter(|_| sys.exists(format_args!("devices/system/cpu/{name}/cpufreq"))));
+        let core = name.strip_prefix("cpu").and_then(|number| number.parse::<usize>().ok()).filter(|core| *core < max);
+        if let Some(core) = core
+            && sys.exists(format_args!("devices/system/cpu/{name}/cpufreq"))
+        {
+            cores.push(core);
+        }
     });
 }
 

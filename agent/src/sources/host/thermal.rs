@@ -1,4 +1,4 @@
-//! The processor's temperature: the hottest of the sensors that are most surely its own.
+//! The processor's temperature: the hottest of the sensors that are most likely to be its own.
 
 use std::fmt;
 use std::io;
@@ -50,14 +50,14 @@ impl Thermal {
         !self.sensors.is_empty()
     }
 
-    pub fn read(&mut self, sys: &mut Files, survey: bool, health: &mut SourceHealth) -> Option<f64> {
-        if survey {
-            self.survey(sys);
+    pub fn read(&mut self, sys: &mut Files, rescan: bool, health: &mut SourceHealth) -> Option<f64> {
+        if rescan {
+            self.rescan(sys);
         }
         self.sensors.iter().filter_map(|(_, sensor)| sensor.celsius(sys, health)).reduce(f64::max)
     }
 
-    fn survey(&mut self, sys: &mut Files) {
+    fn rescan(&mut self, sys: &mut Files) {
         self.sensors.clear();
         each_chip(
             sys,
@@ -73,8 +73,11 @@ impl Thermal {
             },
         );
         each_zone(sys, |zone, kind| {
-            let rank = ZONES.iter().position(|start| begins_with(kind, start)).filter(|_| !is_gpu_zone(kind));
-            self.sensors.extend(rank.map(|rank| (2 * DRIVERS.len() + rank, zone)));
+            if !is_gpu_zone(kind)
+                && let Some(rank) = ZONES.iter().position(|start| begins_with(kind, start))
+            {
+                self.sensors.push((2 * DRIVERS.len() + rank, zone));
+            }
         });
         let best = self.sensors.iter().map(|(rank, _)| *rank).min();
         self.sensors.retain(|(rank, _)| Some(*rank) == best);
@@ -94,7 +97,7 @@ pub fn each_zone(sys: &mut Files, mut visit: impl FnMut(Sensor, &str)) {
     });
 }
 
-/// Visits each hwmon chip of whose name `pick` makes something.
+/// Visits each hwmon chip for whose name `pick` returns a value.
 pub fn each_chip<T>(sys: &mut Files, pick: impl Fn(&str) -> Option<T>, mut visit: impl FnMut(&mut Files, u32, T)) {
     let _ = sys.list("class/hwmon", |sys, name| {
         let picked = sys.parsed(format_args!("class/hwmon/{name}/name"), &pick).ok();

@@ -1,4 +1,5 @@
-//! NVML's calls, made safe. The wrapper crate's own allocate, and it lacks some.
+//! NVML's calls, made safe. nvml-wrapper loads the library, but lacks some calls, and those for names and lists
+//! allocate.
 
 use std::ffi::{CStr, c_char};
 use std::mem::{ManuallyDrop, zeroed};
@@ -127,7 +128,7 @@ pub struct Handle {
 unsafe impl Send for Handle {}
 
 #[derive(Clone, Copy, Debug)]
-pub enum Users {
+pub enum ProcessKind {
     Compute,
     /// The clients of an MPS server.
     Shared,
@@ -197,7 +198,7 @@ impl Handle {
         Ok((major, minor))
     }
 
-    pub fn is_sliced(self) -> bool {
+    pub fn is_in_mig_mode(self) -> bool {
         let mut current = 0;
         get!(self.library, nvmlDeviceGetMigMode(self.handle, &mut current)).is_ok_and(|_pending: u32| current != 0)
     }
@@ -251,18 +252,20 @@ impl Handle {
     }
 
     /// Returns how many entries are in `words`, which has room for the widest kind.
-    pub fn processes(self, users: Users, words: &mut Vec<[u64; WIDEST_PROCESS]>) -> Result<usize> {
+    pub fn processes(self, processes: ProcessKind, words: &mut Vec<[u64; WIDEST_PROCESS]>) -> Result<usize> {
         let Self { library, handle } = self;
         list(words, |count, words| {
             let entries = words.cast();
-            match users {
-                Users::Compute => call!(
+            match processes {
+                ProcessKind::Compute => call!(
                     library,
                     nvmlDeviceGetComputeRunningProcesses_v3
                         | nvmlDeviceGetComputeRunningProcesses_v2(handle, count, entries)
                 ),
-                Users::Shared => call!(library, nvmlDeviceGetMPSComputeRunningProcesses_v3(handle, count, entries)),
-                Users::Graphics => call!(
+                ProcessKind::Shared => {
+                    call!(library, nvmlDeviceGetMPSComputeRunningProcesses_v3(handle, count, entries))
+                }
+                ProcessKind::Graphics => call!(
                     library,
                     nvmlDeviceGetGraphicsRunningProcesses_v3
                         | nvmlDeviceGetGraphicsRunningProcesses_v2(handle, count, entries)

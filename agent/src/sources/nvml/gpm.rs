@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 use nvml_wrapper_sys::bindings::*;
 
 use super::calls::{Code, GpmSample, Handle, Result};
-use super::checked::Checked;
+use super::validator::Validator;
 use crate::model::snapshot::Activity;
 
 /// NVML asks for more than 100 ms between samples.
 const MIN_GAP: Duration = Duration::from_millis(200);
 /// Counters are not read at one instant, so a saturated unit can show a little over 100%.
-const MOST_PERCENT: f64 = 101.0;
+const MAX_PERCENT: f64 = 101.0;
 const METRICS: [u32; 7] = [
     nvmlGpmMetricId_t_NVML_GPM_METRIC_GRAPHICS_UTIL,
     nvmlGpmMetricId_t_NVML_GPM_METRIC_SM_UTIL,
@@ -37,26 +37,32 @@ impl Monitor {
 
     /// With a `mig_id`, that instance's share of the GPU is read. The first figures come soon, and later ones
     /// after each `period`, since working them out takes the driver milliseconds.
-    pub fn read(&mut self, gpu: Handle, mig_id: Option<u32>, period: Duration, checked: &mut Checked<'_>) -> Activity {
+    pub fn read(
+        &mut self,
+        gpu: Handle,
+        mig_id: Option<u32>,
+        period: Duration,
+        validator: &mut Validator<'_>,
+    ) -> Activity {
         let gap = if self.activity.sm_activity.is_some() { period.max(MIN_GAP) } else { MIN_GAP };
         if self.sampled.is_none_or(|sampled| sampled.elapsed() >= gap) {
             self.samples.swap(0, 1);
-            let taken = checked.permitted("sample", self.samples[1].take(gpu, mig_id));
+            let taken = validator.permitted("sample", self.samples[1].take(gpu, mig_id));
             let earlier = std::mem::replace(&mut self.sampled, taken.map(|()| Instant::now()));
-            self.activity = taken.and(earlier).and_then(|_| self.compare(checked)).unwrap_or_default();
+            self.activity = taken.and(earlier).and_then(|_| self.compare(validator)).unwrap_or_default();
         }
         self.activity
     }
 
-    fn compare(&self, checked: &mut Checked<'_>) -> Option<Activity> {
-        let values = checked.permitted("metrics", self.samples[1].since(&self.samples[0], METRICS))?;
+    fn compare(&self, validator: &mut Validator<'_>) -> Option<Activity> {
+        let values = validator.permitted("metrics", self.samples[1].since(&self.samples[0], METRICS))?;
         // With no cycle counted, a share is not a number.
         let [percents @ .., transmitted, received] =
             values.map(|value| if value.is_ok_and(f64::is_nan) { Err(Code::NOT_SUPPORTED) } else { value });
         let [engine_activity, sm_activity, sm_occupancy, tensor_activity, dram_activity] =
-            percents.map(|percent| Some(checked.within("activity", percent, MOST_PERCENT)?.min(100.0) / 100.0));
-        let [pcie_transmit_bytes_per_second, pcie_receive_bytes_per_second] =
-            [transmitted, received].map(|mebibytes| Some(checked.within("PCIe", mebibytes, 1e7)? * f64::from(1 << 20)));
+            percents.map(|percent| Some(validator.within("activity", percent, MAX_PERCENT)?.min(100.0) / 100.0));
+        let [pcie_transmit_bytes_per_second, pcie_receive_bytes_per_second] = [transmitted, received]
+            .map(|mebibytes| Some(validator.within("PCIe", mebibytes, 1e7)? * f64::from(1 << 20)));
         Some(Activity {
             engine_activity,
             sm_activity,

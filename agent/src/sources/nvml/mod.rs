@@ -1,14 +1,15 @@
-//! One round over all GPUs, on a worker's thread.
+//! Polls NVML for all GPUs, on a worker's thread.
 
 mod cached;
 mod calls;
-mod checked;
 mod devices;
 mod gpm;
 mod processes;
 mod readings;
+mod slow;
 mod suspend;
 mod tegra;
+mod validator;
 mod xids;
 
 use std::error::Error;
@@ -20,7 +21,7 @@ use nvml_wrapper::error::NvmlError;
 
 use self::calls::Library;
 use self::devices::Devices;
-use self::processes::Listed;
+use self::processes::ListedProcess;
 use self::tegra::Tegra;
 use self::xids::Xids;
 use super::clock::Clock;
@@ -32,14 +33,19 @@ use crate::config::{AggregatorConfig, Scope};
 use crate::model::snapshot::{Device, SourceStatus, Text};
 
 /// How long to wait before trying again to start NVML.
-const RETRY: Duration = Duration::from_secs(5);
+const RETRY_INTERVAL: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug, Default)]
+pub struct Versions {
+    pub driver: Option<Text>,
+    pub cuda: Option<Text>,
+}
 
 #[derive(Debug, Default)]
 pub struct Poll {
-    /// The driver's and CUDA's.
-    pub versions: [Option<Text>; 2],
+    pub versions: Versions,
     pub devices: Vec<DevicePoll>,
-    pub listed: Vec<Listed>,
+    pub listed: Vec<ListedProcess>,
     /// The listed PIDs that are those of our own PID namespace, in order.
     pub identities: Vec<(u32, Identity)>,
 }
@@ -62,10 +68,11 @@ pub struct NvmlProbe {
     proc: Files,
     sys: Files,
     procfs: Procfs,
-    /// Or why it did not start, and when that was.
+    /// `None` before an attempt to start it. After a failed one, the reason and the time.
     library: Option<Result<Library, (String, Instant)>>,
     pub started: Arc<OnceLock<Instant>>,
-    versions: [Option<Text>; 2],
+    versions: Versions,
+    /// Placeholders for the GPUs while all are suspended, since starting NVML would wake them.
     sleepers: Vec<Device>,
     devices: Devices,
     health: SourceHealth,
@@ -76,21 +83,21 @@ pub struct NvmlProbe {
 }
 
 impl NvmlProbe {
-    pub fn new(host: &AggregatorConfig, clock: &Clock) -> Self {
-        let mut sys = Files::under(&host.sysfs);
+    pub fn new(config: &AggregatorConfig, clock: &Clock) -> Self {
+        let mut sys = Files::under(&config.sysfs);
         Self {
-            path: host.nvml.clone(),
-            scope: host.scope,
+            path: config.nvml.clone(),
+            scope: config.scope,
             clock: clock.clone(),
-            proc: Files::under(&host.procfs),
+            proc: Files::under(&config.procfs),
             tegra: Tegra::find(&mut sys).map(|tegra| (SourceHealth::new("tegra"), tegra)),
             sys,
-            procfs: Procfs::new(&host.procfs),
+            procfs: Procfs::new(&config.procfs),
             library: None,
             started: Arc::default(),
             versions: Default::default(),
             sleepers: Vec::new(),
-            devices: Devices::new(host.scope),
+            devices: Devices::new(config.scope),
             health: SourceHealth::new(SourceStatus::NVML),
             monitor: SourceHealth::new("nvml_gpm"),
             slow: SourceHealth::new("nvml_slow"),
@@ -99,18 +106,23 @@ impl NvmlProbe {
     }
 
     fn start(&mut self) {
-        let is_due =
-            |started: &Result<_, (_, Instant)>| started.as_ref().is_err_and(|(_, at)| at.elapsed() >= RETRY / 2);
+        let is_due = |started: &Result<_, (_, Instant)>| {
+            started.as_ref().is_err_and(|(_, at)| at.elapsed() >= RETRY_INTERVAL / 2)
+        };
         if !self.library.as_ref().is_none_or(is_due) {
             return;
         }
         suspend::find_all_asleep(&mut self.sys, &mut self.sleepers);
-        self.library =
-            self.sleepers.is_empty().then(|| Library::start(&self.path).map_err(|e| (explain(e), Instant::now())));
+        self.library = if self.sleepers.is_empty() {
+            Some(Library::start(&self.path).map_err(|e| (explain(e), Instant::now())))
+        } else {
+            None
+        };
         if let Some(Ok(library)) = self.library {
             let cuda =
                 library.cuda_version().map(|version| format!("{}.{}", version / 1000, version % 1000 / 10).into());
-            self.versions = [library.driver_version().ok().map(|name| name.with(|text| text.into())), cuda.ok()];
+            let driver = library.driver_version().map(|name| name.with(|text| text.into()));
+            self.versions = Versions { driver: driver.ok(), cuda: cuda.ok() };
         }
     }
 
@@ -118,9 +130,9 @@ impl NvmlProbe {
     fn read_more(&mut self, library: Library, sources: &mut Vec<SourceStatus>) {
         self.monitor.measure(|health| self.devices.read_monitors(self.clock.costly_interval(), health));
         let (interval, (health, xids)) = (self.clock.interval(), &mut self.xids);
-        health.measure(|health| xids.read(library, &mut self.devices.known, health));
+        health.measure(|health| xids.read(library, &mut self.devices.tracked, health));
         let period = self.clock.slow_interval() - interval / 2;
-        if self.devices.is_slow_due(period) || self.devices.known.is_empty() {
+        if self.devices.is_slow_due(period) || self.devices.tracked.is_empty() {
             self.slow.measure(|health| self.devices.read_slow(period, interval / 4, health));
         }
         sources.extend([&self.monitor, &self.xids.0, &self.slow].map(SourceHealth::status));
@@ -153,14 +165,18 @@ impl Probe for NvmlProbe {
         self.devices.report(&mut poll.devices);
         poll.devices.extend(self.sleepers.iter().cloned().map(|device| DevicePoll { device, ..DevicePoll::default() }));
         if let Some((health, tegra)) = &mut self.tegra {
-            let proc = self.scope.judges().then(|| (&mut self.proc, self.clock.slow_interval() / 2));
+            let proc = if self.scope.evaluates_health() {
+                Some((&mut self.proc, self.clock.slow_interval() / 2))
+            } else {
+                None
+            };
             health.measure(|health| tegra.read(&mut self.sys, proc, health, poll));
             sources.push(health.status());
         }
         self.procfs.identify(poll.listed.iter().map(|listed| listed.pid), &mut poll.identities);
 
         let is_idle = matches!(self.library, Some(Err(_))) && self.tegra.is_none();
-        if is_idle { self.scope.between_searches(RETRY) } else { self.clock.interval() }
+        if is_idle { self.scope.search_interval(RETRY_INTERVAL) } else { self.clock.interval() }
     }
 }
 

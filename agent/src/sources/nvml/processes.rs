@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use nvml_wrapper_sys::bindings::nvmlProcessUtilizationSample_t;
 
 use super::cached::CachedReading;
-use super::calls::{Code, Handle, Users, WIDEST_PROCESS};
-use super::checked::Checked;
+use super::calls::{Code, Handle, ProcessKind, WIDEST_PROCESS};
+use super::validator::Validator;
 use crate::config::Scope;
 use crate::model::snapshot::{Text, unix_nanos};
 
@@ -18,7 +18,7 @@ const MIN_SAMPLING: Duration = Duration::from_millis(900);
 
 /// A process on a device.
 #[derive(Clone, Debug)]
-pub struct Listed {
+pub struct ListedProcess {
     pub device: Text,
     pub pid: u32,
     pub bytes: Option<u64>,
@@ -27,11 +27,12 @@ pub struct Listed {
 }
 
 #[derive(Debug, Default)]
-pub struct UserList {
+pub struct ProcessList {
     words: Vec<[u64; WIDEST_PROCESS]>,
-    /// The latest samples, by PID, and how many they are. `None` if there is no telling who is busy.
+    /// The latest samples of utilisation, sorted by PID.
     samples: Vec<nvmlProcessUtilizationSample_t>,
-    believable: Option<usize>,
+    /// How many of those are valid. `None` if the driver does not say who is busy.
+    valid_samples: Option<usize>,
     sampled: Option<Instant>,
     /// Those that were listed then, in order.
     sampled_pids: Vec<u32>,
@@ -40,34 +41,33 @@ pub struct UserList {
     has_others: CachedReading<bool>,
 }
 
-impl UserList {
-    /// Adds the device's processes to `all`. None can hold more than `most_bytes`.
+impl ProcessList {
+    /// Adds the device's processes to `all`. None can hold more than `max_bytes`.
     pub fn read(
         &mut self,
         (handle, device): (Handle, &Text),
         (scope, period): (Scope, Duration),
-        most_bytes: Option<u64>,
-        checked: &mut Checked<'_>,
-        all: &mut Vec<Listed>,
+        max_bytes: Option<u64>,
+        validator: &mut Validator<'_>,
+        all: &mut Vec<ListedProcess>,
     ) {
         let first = all.len();
-        let mut list = |users| {
-            let listed = handle.processes(users, &mut self.words);
-            let count = match users {
-                Users::Compute => checked.known("processes", listed),
+        let mut list = |processes| {
+            let listed = handle.processes(processes, &mut self.words);
+            let count = match processes {
+                ProcessKind::Compute => validator.supported("processes", listed),
                 _ => listed.ok(),
             };
-            let graphics = matches!(users, Users::Graphics);
+            let graphics = matches!(processes, ProcessKind::Graphics);
             all.extend(entries(self.words.as_flattened(), count.unwrap_or(0)).map(|(pid, bytes)| {
-                let bytes =
-                    Some(bytes).filter(|bytes| *bytes < 1 << 60 && most_bytes.is_none_or(|most| *bytes <= most));
-                Listed { device: device.clone(), pid, bytes, utilization: None, graphics }
+                let bytes = Some(bytes).filter(|bytes| *bytes < 1 << 60 && max_bytes.is_none_or(|max| *bytes <= max));
+                ListedProcess { device: device.clone(), pid, bytes, utilization: None, graphics }
             }));
             count.is_some_and(|count| count > 0)
         };
-        list(Users::Compute);
+        list(ProcessKind::Compute);
         if scope == Scope::Full {
-            self.has_others.get(period, |any| any, || list(Users::Shared) | list(Users::Graphics));
+            self.has_others.get(period, |any| any, || list(ProcessKind::Shared) | list(ProcessKind::Graphics));
         }
         // A process in two lists is a compute process.
         all[first..].sort_unstable_by_key(|listed| (listed.pid, listed.graphics));
@@ -79,19 +79,19 @@ impl UserList {
             if self.sampled.is_none_or(|sampled| sampled.elapsed() >= gap) {
                 self.sampled_pids.clear();
                 self.sampled_pids.extend(all[first..].iter().map(|listed| listed.pid));
-                self.sample(handle, checked);
+                self.sample(handle, validator);
             }
             all[first..].iter_mut().for_each(|listed| listed.utilization = self.utilization(listed.pid));
         }
     }
 
-    fn sample(&mut self, handle: Handle, checked: &mut Checked<'_>) {
+    fn sample(&mut self, handle: Handle, validator: &mut Validator<'_>) {
         // The clock may have been set back.
         let since = self.last_micros.min(unix_nanos() / 1000);
         self.sampled = Some(Instant::now());
         let count = match handle.process_samples(since, &mut self.samples) {
             Err(Code::NOT_FOUND) => Some(0),
-            count => checked.permitted("process utilisation", count),
+            count => validator.permitted("process utilisation", count),
         };
         let (mut kept, latest) = (0, unix_nanos() / 1000 + 1_000_000);
         for index in 0..count.unwrap_or(0) {
@@ -100,28 +100,29 @@ impl UserList {
                 continue;
             } else if (since + 1..=latest).contains(&sample.timeStamp) {
                 self.last_micros = self.last_micros.max(sample.timeStamp);
-                checked.ratio("process utilisation", Ok(sample.smUtil));
+                validator.ratio("process utilisation", Ok(sample.smUtil));
             } else {
-                // Its process was listed, and so cannot be taken for idle.
+                // The time is impossible. Dropping the sample would show its process as idle, so it is marked unknown.
                 sample.smUtil = u32::MAX;
             }
             self.samples[kept] = sample;
             kept += 1;
         }
         self.samples[..kept].sort_unstable_by_key(|sample| sample.pid);
-        self.believable = count.map(|_| kept);
+        self.valid_samples = count.map(|_| kept);
     }
 
     /// The driver lists only processes that were busy.
     fn utilization(&self, pid: u32) -> Option<f64> {
-        let all = &self.samples[..self.believable?];
+        let all = &self.samples[..self.valid_samples?];
         let own = &all[all.partition_point(|sample| sample.pid < pid)..all.partition_point(|sample| sample.pid <= pid)];
         let percents = own.iter().map(|sample| (sample.smUtil <= 100).then_some(sample.smUtil));
         Some(f64::from(percents.sum::<Option<u32>>()?) / 100.0 / own.len().max(1) as f64)
     }
 }
 
-/// Each entry's PID and bytes. The width of an entry is the one at which all PIDs are possible.
+/// Each entry's PID and bytes. Drivers differ in the size of an entry, so it takes the one at which all PIDs are
+/// possible.
 fn entries(words: &[u64], count: usize) -> impl Iterator<Item = (u32, u64)> {
     let at = move |width: usize| words.chunks_exact(width).take(count).map(|entry| (entry[0] as u32, entry[1]));
     let fits = |width: &usize| at(*width).all(|(pid, _)| PIDS.contains(&pid));

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::devices::nameless;
+use super::devices::placeholder_uuid;
 use crate::model::snapshot::{Device, DeviceState};
 use crate::sources::files::Files;
 
@@ -37,8 +37,14 @@ pub fn find_all_asleep(sys: &mut Files, sleepers: &mut Vec<Device>) {
             count += 1;
         }
     });
-    sleepers.truncate(if all { count } else { 0 });
-    for index in (sleepers.len() as u32..count as u32).filter(|_| all) {
-        sleepers.push(Device { uuid: nameless(index), index, state: DeviceState::Suspended, ..Device::default() });
+    let wanted = if all { count } else { 0 };
+    sleepers.truncate(wanted);
+    for index in sleepers.len() as u32..wanted as u32 {
+        sleepers.push(Device {
+            uuid: placeholder_uuid(index),
+            index,
+            state: DeviceState::Suspended,
+            ..Device::default()
+        });
     }
 }

@@ -2,14 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use super::processes::Listed;
+use super::processes::ListedProcess;
 use super::{DevicePoll, Poll};
 use crate::model::snapshot::{Device, DeviceState};
 use crate::sources::files::Files;
 use crate::sources::health::SourceHealth;
 use crate::sources::host::thermal::{Sensor, each_zone, is_gpu_zone};
 
-/// In thousandths.
+/// The files that may give its utilisation, in thousandths.
 const LOADS: [&str; 4] = [
     "devices/gpu.0/load",
     "devices/platform/gpu.0/load",
@@ -66,11 +66,14 @@ impl Tegra {
         gpu.device.sensors.memory_busy = None;
 
         let device = &gpu.device.uuid;
-        if let Some((proc, period)) = proc.filter(|_| poll.listed.iter().all(|listed| listed.device != *device)) {
+        if let Some((proc, period)) = proc
+            && poll.listed.iter().all(|listed| listed.device != *device)
+        {
             if self.scanned.is_none_or(|scanned| scanned.elapsed() >= period) {
                 self.scan(proc);
             }
-            let listed = |&pid| Listed { device: device.clone(), pid, bytes: None, utilization: None, graphics: false };
+            let listed =
+                |&pid| ListedProcess { device: device.clone(), pid, bytes: None, utilization: None, graphics: false };
             poll.listed.extend(self.pids.iter().filter(|pid| proc.exists(pid)).map(listed));
         }
     }
@@ -86,7 +89,9 @@ impl Tegra {
                 let is_gpu = |target: &str| DEVICE_FILES.iter().any(|device| target.starts_with(device));
                 uses = uses || proc.link(format_args!("{pid}/fd/{file}")).is_ok_and(|target| is_gpu(&target));
             });
-            self.pids.extend(uses.then_some(pid));
+            if uses {
+                self.pids.push(pid);
+            }
         });
     }
 }

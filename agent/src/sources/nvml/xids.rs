@@ -1,8 +1,8 @@
 //! The errors that the driver reports as XIDs: a count and a time for each code.
 
 use super::calls::{Code, Events, Handle, Library};
-use super::checked::Checked;
-use super::devices::Known;
+use super::devices::TrackedDevice;
+use super::validator::Validator;
 use crate::model::snapshot::{Xid, unix_nanos};
 use crate::sources::health::SourceHealth;
 
@@ -17,16 +17,16 @@ pub struct Xids {
 }
 
 impl Xids {
-    pub fn read(&mut self, library: Library, known: &mut [Known], health: &mut SourceHealth) {
+    pub fn read(&mut self, library: Library, tracked: &mut [TrackedDevice], health: &mut SourceHealth) {
         if self.events.is_none() {
             self.added.clear();
-            self.events = Checked::new(health, 0).permitted("events", Events::new(library));
+            self.events = Validator::new(health, 0).permitted("events", Events::new(library));
         }
         let Some(events) = &self.events else { return };
-        for (gpu, index) in known.iter().filter_map(|known| Some((known.gpu()?, known.poll.device.index))) {
+        for (gpu, index) in tracked.iter().filter_map(|tracked| Some((tracked.gpu()?, tracked.poll.device.index))) {
             if !self.added.iter().any(|added| added.is(gpu)) {
                 let added = events.add(gpu);
-                Checked::new(health, index).permitted("events", added);
+                Validator::new(health, index).permitted("events", added);
                 if matches!(added, Ok(()) | Err(Code::NOT_SUPPORTED | Code::NO_PERMISSION)) {
                     self.added.push(gpu);
                 }
@@ -35,8 +35,11 @@ impl Xids {
         for _ in 0..MAX_AT_ONCE {
             match events.next() {
                 Ok((gpu, code)) => {
-                    let known = known.iter_mut().find(|known| known.handle.is_some_and(|handle| handle.is(gpu)));
-                    known.into_iter().zip(code.try_into()).for_each(|(known, code)| count(known, code));
+                    let tracked =
+                        tracked.iter_mut().find(|tracked| tracked.handle.is_some_and(|handle| handle.is(gpu)));
+                    if let (Some(tracked), Ok(code)) = (tracked, code.try_into()) {
+                        count(tracked, code);
+                    }
                 }
                 Err(Code::TIMEOUT | Code::NOT_SUPPORTED) => return,
                 Err(code) => return health.fail(format_args!("events: {code}")),
@@ -45,12 +48,12 @@ impl Xids {
     }
 }
 
-fn count(known: &mut Known, code: u32) {
-    let mut xids = known.poll.device.xids.to_vec();
+fn count(tracked: &mut TrackedDevice, code: u32) {
+    let mut xids = tracked.poll.device.xids.to_vec();
     let count = xids.iter().find(|xid| xid.code == code).map_or(0, |xid| xid.count) + 1;
     xids.retain(|xid| xid.code != code);
     // Times differ, so that the order of two in one round is kept.
     let last_unix_nanos = xids.iter().map(|xid| xid.last_unix_nanos + 1).fold(unix_nanos(), u64::max);
     xids.push(Xid { code, count, last_unix_nanos });
-    known.poll.device.xids = xids[xids.len().saturating_sub(MAX_CODES)..].into();
+    tracked.poll.device.xids = xids[xids.len().saturating_sub(MAX_CODES)..].into();
 }

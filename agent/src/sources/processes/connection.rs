@@ -1,4 +1,4 @@
-//! A process's connection after its offer: settings go out on it, and are never waited for.
+//! A process's connection after its offer. Settings go out on it, and a process that does not read them blocks nothing.
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
@@ -20,7 +20,7 @@ impl Connection {
         Self { stream, rest: Vec::new(), next: None }
     }
 
-    pub fn tell(&mut self, settings: &Settings) {
+    pub fn send_settings(&mut self, settings: &Settings) {
         self.next = Some(format!("{settings}\n").into_bytes());
         self.flush();
     }
@@ -30,9 +30,10 @@ impl Connection {
         while let Some(line) = if self.rest.is_empty() { self.next.as_ref() } else { Some(&self.rest) } {
             let Ok(sent @ 1..) = send(&self.stream, line, SendFlags::DONTWAIT | SendFlags::NOSIGNAL) else { return };
             let rest = line[sent..].to_vec();
-            if std::mem::replace(&mut self.rest, rest).is_empty() {
+            if self.rest.is_empty() {
                 self.next = None;
             }
+            self.rest = rest;
         }
     }
 }

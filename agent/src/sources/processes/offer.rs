@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 
 use warpmeter_proto::handshake::Offer;
 
-/// Who is at the other end, by the kernel's word.
+/// Who is at the other end, according to `SO_PEERCRED`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Peer {
     /// `None` outside our PID namespace.

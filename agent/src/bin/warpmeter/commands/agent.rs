@@ -21,7 +21,7 @@ use warpmeter::sinks::scrapes::Scrapes;
 use warpmeter::sinks::{SinkConfig, csv};
 use warpmeter_proto::{Settings, env};
 
-use super::config_file::File;
+use super::config_file::ConfigFile;
 use super::options::{FileOptions, HostOptions, List, OtlpOption, named, parse_interval};
 use super::server_options::ServerOptions;
 
@@ -57,31 +57,31 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<()> {
     let signals = Signals::take(signals::stopping())?;
-    let mut file = options.files.config.as_deref().map(File::read).transpose()?.unwrap_or_default();
-    let (places, interval) = (options.host.or(&file), options.interval.or(file.interval));
-    let host = AggregatorConfig {
+    let mut file = options.files.config.as_deref().map(ConfigFile::read).transpose()?.unwrap_or_default();
+    let (host_options, interval) = (options.host.or(&file), options.interval.or(file.interval));
+    let config = AggregatorConfig {
         thresholds: file.thresholds.clone(),
-        ..places.host(interval.unwrap_or(Duration::from_secs(1)))?
+        ..host_options.aggregator_config(interval.unwrap_or(Duration::from_secs(1)))?
     };
-    let socket = places.socket.path()?;
+    let socket = host_options.socket.path()?;
     // This comes before any file is opened, so that a second agent leaves those of the first alone.
     let mut listener = listen(&socket, options.group.or(file.group))?;
-    let mut host = options.cluster.apply(host, &mut listener);
-    host.kubelet_socket = host.kubelet_socket.or(file.kubelet_socket.clone());
-    host.name = host.name.or(file.node_name.clone());
+    let mut config = options.cluster.apply(config, &mut listener);
+    config.kubelet_socket = config.kubelet_socket.or(file.kubelet_socket.clone());
+    config.name = config.name.or(file.node_name.clone());
     if file.isolated {
         listener.isolate();
     }
-    if let Some(name) = &host.name {
+    if let Some(name) = &config.name {
         file.otlp.resource.entry("host.name".to_owned()).or_insert(name.clone());
     }
     let sinks = sinks(options, &file)?;
     let urls = sinks.scrapes.as_ref().map(Scrapes::urls).unwrap_or_default();
     let mut daemon = Daemon::open(sinks, options.keep_ended.or(file.keep_ended).unwrap_or(Duration::from_secs(60)))?;
-    host.interval = daemon.divide_interval(host.interval);
+    config.interval = daemon.divide_interval(config.interval);
     process::raise_file_limit();
-    let mut aggregator = Aggregator::start(Some(listener), &host)?;
-    // Without it the agent has no wish. An "off" would win over a job's own flag.
+    let mut aggregator = Aggregator::start(Some(listener), &config)?;
+    // Without the flag nothing is sent, since an explicit "off" would override a job's own flag.
     if options.hardware_counters.unwrap_or(file.hardware_counters) {
         let settings = Settings { hardware_counters: Some(true), ..Settings::default() };
         aggregator.change(&Change { pid: None, settings }).map_err(Error::msg)?;
@@ -109,7 +109,7 @@ fn listen(socket: &Path, group: Option<u32>) -> Result<Listener> {
     })
 }
 
-fn sinks(options: &Options, file: &File) -> Result<SinkConfig> {
+fn sinks(options: &Options, file: &ConfigFile) -> Result<SinkConfig> {
     let address = options.server.listen.as_ref().or(file.listen.as_ref());
     let server = address.map(|address| options.server.bind(address, file)).transpose()?;
     let (groups, compat) = (options.otlp.groups.or(file), named(&options.compat, &file.compat));

@@ -21,10 +21,10 @@ pub struct ClusterOptions {
 }
 
 impl ClusterOptions {
-    pub fn apply(&self, host: AggregatorConfig, listener: &mut Listener) -> AggregatorConfig {
+    pub fn apply(&self, config: AggregatorConfig, listener: &mut Listener) -> AggregatorConfig {
         if self.isolated {
             listener.isolate();
         }
-        AggregatorConfig { kubelet_socket: self.kubelet_socket.clone(), name: self.node_name.clone(), ..host }
+        AggregatorConfig { kubelet_socket: self.kubelet_socket.clone(), name: self.node_name.clone(), ..config }
     }
 }

@@ -19,7 +19,7 @@ use super::options::{List, parse_interval};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct File {
+pub struct ConfigFile {
     #[serde(deserialize_with = "interval")]
     pub interval: Option<Duration>,
     #[serde(deserialize_with = "units::time")]
@@ -68,7 +68,7 @@ fn names<'de, D: Deserializer<'de>, T: FromStr<Err: ToString>>(from: D) -> Resul
     Vec::<String>::deserialize(from)?.join(",").parse().map(|List(all)| all).map_err(serde::de::Error::custom)
 }
 
-impl File {
+impl ConfigFile {
     pub fn read(path: &Path) -> Result<Self> {
         let text = small_file::read(path)?;
         let mut file = Self::parse(&text).with_context(|| path.display().to_string())?;
@@ -117,7 +117,7 @@ mod tests {
     #[test]
     fn a_file_of_the_first_version_is_read_whole() {
         let text = include_str!("../../../../../tests/agent/stored/v1/agent.toml");
-        let (file, stored) = (File::parse(text).unwrap(), toml::from_str::<serde_json::Value>(text).unwrap());
+        let (file, stored) = (ConfigFile::parse(text).unwrap(), toml::from_str::<serde_json::Value>(text).unwrap());
         let (otlp, limits) = (&file.otlp, file.anomalies);
 
         let same_as_written = json!({
@@ -156,7 +156,7 @@ mod tests {
         let example = include_str!("../../../../../examples/agent.toml");
         // It shows every threshold at its default.
         let settings = example.replace("\n#  ", "\n").replace("group = \"gpu\"", "group = 0");
-        assert_eq!(File::parse(&settings).unwrap().thresholds, Thresholds::default());
+        assert_eq!(ConfigFile::parse(&settings).unwrap().thresholds, Thresholds::default());
         for key in serde_json::to_value(Thresholds::default()).unwrap().as_object().unwrap().keys() {
             assert!(settings.contains(&format!("\n{key} = ")), "examples/agent.toml lacks {key}");
         }
@@ -168,7 +168,7 @@ mod tests {
                 let at = random.usize(..damaged.len());
                 damaged[at] = random.choice(['\n', '"', '=', '[', '9', '-', 'é', '.']).unwrap();
             }
-            if let Err(error) = File::parse(&String::from_iter(damaged)) {
+            if let Err(error) = ConfigFile::parse(&String::from_iter(damaged)) {
                 assert!(
                     ["line ", "the threshold "].iter().any(|start| error.to_string().starts_with(start)),
                     "{error}"

@@ -25,7 +25,7 @@ use crate::top::{self, ScreenOptions, Top};
 
 /// What is shown without a GPU: a recording or a report, from a real one. docs/demo.md says how to replace it.
 const SAMPLE: &[u8] = include_bytes!("demo.sample");
-const TIME_TO_BE_FOUND: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Args)]
 pub struct Options {
@@ -64,10 +64,9 @@ fn show_sample(options: &Options, why: &str) -> Result<()> {
 
 fn show_live(options: &Options) -> Result<()> {
     // The loads would otherwise have no counts while the self-test runs.
-    let mut self_test = Runner::new(&options.host.host(options.screen.period())?);
-    if self_test.start_if_new() {
-        self_test.wait();
-    }
+    let mut self_test = Runner::new(&options.host.aggregator_config(options.screen.period())?);
+    self_test.start_if_new();
+    self_test.wait();
     let mut loads = Vec::new();
     for (turn, pattern) in Pattern::SHOWN.into_iter().enumerate() {
         loads.push(Load::start(options, pattern, turn)?);
@@ -81,13 +80,13 @@ fn show_live(options: &Options) -> Result<()> {
             Some("Four programs take turns on the first GPU for five minutes. Three of them waste it.".into());
         return top.show(&signals);
     }
-    let mut feed = Feed::open(options.host.host(options.screen.period())?, options.host.socket.path()?);
+    let mut feed = Feed::open(options.host.aggregator_config(options.screen.period())?, options.host.socket.path()?);
     // An agent outside this PID namespace knows them by other numbers, so they are told by their names.
     let is_ours = |name: &str| Pattern::SHOWN.iter().any(|pattern| pattern.name() == name);
-    let patience = Instant::now() + TIME_TO_BE_FOUND;
+    let deadline = Instant::now() + CONNECT_TIMEOUT;
     while feed.read(Detail::Counters)?.counters.iter().filter(|it| it.running && is_ours(&it.name)).count()
         < loads.len()
-        && Instant::now() < patience
+        && Instant::now() < deadline
     {
         feed.wait(Instant::now() + Duration::from_millis(100), &[]);
     }

@@ -45,12 +45,12 @@ fn docker(options: &Options, user_socket: Option<PathBuf>) -> Result<Vec<OsStrin
     let mut variables = variables::preloading(&mounts[0].1, |_| None);
     // A socket's folder is mounted, because an aggregator that starts later makes a new socket.
     let sockets = [(env::SOCKET, "host", Some(options.socket.path()?)), (env::USER_SOCKET, "user", user_socket)];
-    for (variable, place, socket) in sockets {
+    for (variable, subfolder, socket) in sockets {
         let parts = socket.as_deref().and_then(|socket| socket.parent().zip(socket.file_name()));
         // Docker would make a missing folder, and give it to root.
         if let Some((folder, name)) = parts.filter(|(folder, _)| folder.is_dir()) {
-            mounts.push((folder.to_owned(), inside.join(place)));
-            variables.push((variable, inside.join(place).join(name).into()));
+            mounts.push((folder.to_owned(), inside.join(subfolder)));
+            variables.push((variable, inside.join(subfolder).join(name).into()));
         }
     }
 

@@ -21,7 +21,7 @@ use warpmeter::sinks::http::Address;
 use warpmeter::sinks::scrapes::Scrapes;
 use warpmeter::sinks::{SinkConfig, csv};
 
-use super::config_file::File;
+use super::config_file::ConfigFile;
 use super::server_options::ServerOptions;
 use super::top;
 use crate::top::{keyboard, take_signals};
@@ -83,8 +83,11 @@ fn beside_top(options: &Options, address: Option<&Address>) -> Result<()> {
 fn start(options: &Options, address: Option<&Address>) -> Result<(Aggregator, Daemon)> {
     let of_log = options.log.as_ref().map(|_| Duration::from_millis(options.log_interval.max(100).into()));
     let scope = if address.is_some() { Scope::Basic } else { Scope::Csv };
-    let host = AggregatorConfig { scope, ..options.top.host.host(of_log.unwrap_or(options.top.screen.period()))? };
-    let server = address.map(|address| options.server.bind(address, &File::default())).transpose()?;
+    let config = AggregatorConfig {
+        scope,
+        ..options.top.host.aggregator_config(of_log.unwrap_or(options.top.screen.period()))?
+    };
+    let server = address.map(|address| options.server.bind(address, &ConfigFile::default())).transpose()?;
     // Of our own metrics, only those that say why a reading is missing.
     let others = Group::ALL.into_iter().map(|(group, _)| group).filter(|group| *group != Group::Source);
     let groups = others.fold(Groups::ALL, Groups::without);
@@ -94,7 +97,7 @@ fn start(options: &Options, address: Option<&Address>) -> Result<(Aggregator, Da
         ..SinkConfig::default()
     };
     let daemon = Daemon::open(sinks, Duration::ZERO)?;
-    let mut aggregator = Aggregator::start(None, &host)?;
+    let mut aggregator = Aggregator::start(None, &config)?;
     aggregator.warm_up(Duration::ZERO);
     Ok((aggregator, daemon))
 }

@@ -17,7 +17,7 @@ use warpmeter::preload::variables::{self, Variables};
 use warpmeter::sinks::otlp;
 use warpmeter_proto::env;
 
-use super::config_file::File;
+use super::config_file::ConfigFile;
 
 pub fn parse_interval(text: &str) -> Result<Duration> {
     let allowed = Duration::from_millis(50)..=Duration::from_secs(3600);
@@ -84,7 +84,7 @@ pub struct HostOptions {
 }
 
 impl HostOptions {
-    pub fn or(&self, file: &File) -> Self {
+    pub fn or(&self, file: &ConfigFile) -> Self {
         let first = |flag: &Option<PathBuf>, key: &Option<PathBuf>| flag.clone().or(key.clone());
         Self {
             procfs: first(&self.procfs, &file.procfs),
@@ -95,11 +95,11 @@ impl HostOptions {
         }
     }
 
-    pub fn host(&self, interval: Duration) -> Result<AggregatorConfig> {
-        let mut host =
+    pub fn aggregator_config(&self, interval: Duration) -> Result<AggregatorConfig> {
+        let mut config =
             AggregatorConfig { interval, command: std::env::current_exe().ok(), ..AggregatorConfig::default() };
         for (flag, given, folder) in
-            [("--procfs", &self.procfs, &mut host.procfs), ("--sysfs", &self.sysfs, &mut host.sysfs)]
+            [("--procfs", &self.procfs, &mut config.procfs), ("--sysfs", &self.sysfs, &mut config.sysfs)]
         {
             let Some(given) = given else { continue };
             ensure!(given.is_dir(), "{flag}: {} is not a folder", given.display());
@@ -107,10 +107,10 @@ impl HostOptions {
         }
         if let Some(file) = &self.nvml {
             // The loader does not look in the current folder for a bare name.
-            host.nvml = if file.exists() { std::path::absolute(file)? } else { file.clone() };
+            config.nvml = if file.exists() { std::path::absolute(file)? } else { file.clone() };
         }
-        host.container_logs = self.container_logs.clone().unwrap_or(host.container_logs);
-        Ok(host)
+        config.container_logs = self.container_logs.clone().unwrap_or(config.container_logs);
+        Ok(config)
     }
 }
 
@@ -146,7 +146,7 @@ pub struct GroupsOption {
 }
 
 impl GroupsOption {
-    pub fn or(&self, file: &File) -> Groups {
+    pub fn or(&self, file: &ConfigFile) -> Groups {
         named(&self.without, &file.without).into_iter().fold(Groups::ALL, Groups::without)
     }
 }
@@ -180,10 +180,10 @@ pub struct OtlpOption {
 
 impl OtlpOption {
     pub fn exporter(&self) -> Result<Option<otlp::Exporter>> {
-        self.exporter_with(&File::default())
+        self.exporter_with(&ConfigFile::default())
     }
 
-    pub fn exporter_with(&self, file: &File) -> Result<Option<otlp::Exporter>> {
+    pub fn exporter_with(&self, file: &ConfigFile) -> Result<Option<otlp::Exporter>> {
         if self.otlp.is_none() && file.otlp.url.is_none() {
             return Ok(None);
         }
@@ -224,14 +224,14 @@ pub struct FileOptions {
 impl FileOptions {
     /// Refuses one file in two roles. Each would spoil the other, and a CSV sets aside a file that is not its own.
     pub fn check_distinct(&self) -> Result<()> {
-        let place = |path: &Path| {
+        let resolve = |path: &Path| {
             let path = std::path::absolute(path).ok()?;
             path.canonicalize().ok().or_else(|| Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?)))
         };
         let roles = [("config", &self.config), ("csv", &self.csv), ("record", &self.record)];
-        let places = Vec::from_iter(roles.iter().filter_map(|(role, path)| Some((role, place(path.as_ref()?)?))));
-        for (index, (role, path)) in places.iter().enumerate() {
-            if let Some((other, _)) = places[..index].iter().find(|(_, other)| other == path) {
+        let resolved = Vec::from_iter(roles.iter().filter_map(|(role, path)| Some((role, resolve(path.as_ref()?)?))));
+        for (index, (role, path)) in resolved.iter().enumerate() {
+            if let Some((other, _)) = resolved[..index].iter().find(|(_, other)| other == path) {
                 bail!("--{other} and --{role} both name {}", path.display());
             }
         }
@@ -239,7 +239,7 @@ impl FileOptions {
     }
 
     /// Each flag, or else the file's key.
-    pub fn or(&self, file: &File) -> Self {
+    pub fn or(&self, file: &ConfigFile) -> Self {
         Self {
             config: self.config.clone(),
             csv: self.csv.clone().or(file.csv.clone()),

@@ -41,17 +41,17 @@ pub fn run(options: &Options) -> Result<()> {
     let signals = Signals::take([libc::SIGINT, libc::SIGTERM])?;
     options.outputs.check()?;
     process::raise_file_limit();
-    let mut feed = Feed::open(options.host.host(NVML_INTERVAL)?, options.host.socket.path()?);
+    let mut feed = Feed::open(options.host.aggregator_config(NVML_INTERVAL)?, options.host.socket.path()?);
     let measurement = Measurement::start(&mut feed, &options.pid)?;
     if let Some(error) = feed.socket_error() {
         warn!("no process's counts can be shown: {error:#}");
     }
     info!("measuring for {}; Ctrl+C ends it early", numbers::duration(options.duration.as_secs_f64()));
-    let (report, trouble) = measurement.finish(&mut feed, options.duration, &[signals.as_fd()]);
+    let (report, error) = measurement.finish(&mut feed, options.duration, &[signals.as_fd()]);
     feed.finish();
 
     let mut failures = options.outputs.save(&report);
-    failures.extend(trouble.map(|error| format!("the report ends early: {error:#}")));
+    failures.extend(error.map(|error| format!("the report ends early: {error:#}")));
     if !options.outputs.uses_stdout() {
         stdout::print(text::render(&report).as_bytes())?;
     }

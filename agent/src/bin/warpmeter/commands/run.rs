@@ -66,14 +66,14 @@ pub fn run(options: &Options) -> Result<i32> {
 }
 
 fn measure(options: &Options) -> Result<ExitStatus> {
-    let mut host = AggregatorConfig { scope: Scope::Job, ..options.host.host(NVML_INTERVAL)? };
+    let mut config = AggregatorConfig { scope: Scope::Job, ..options.host.aggregator_config(NVML_INTERVAL)? };
     // Until the signals are taken, Ctrl+C ends the test and us at once.
-    let verdicts = test_gpus(options, &mut host);
+    let verdicts = test_gpus(options, &mut config);
     let signals = Signals::take(signals::forwarded().chain([libc::SIGCHLD]))?;
     let mut exporter = options.otlp.exporter()?;
     options.outputs.check()?;
     let (_folder, socket) = paths::run_socket()?;
-    let mut aggregator = Aggregator::start(Some(Listener::bind(&socket, Access::Owner)?), &host)?;
+    let mut aggregator = Aggregator::start(Some(Listener::bind(&socket, Access::Owner)?), &config)?;
 
     let mut names = options.command.iter().map(|word| Path::new(word).file_name().unwrap_or_default());
     let is_prefix =
@@ -84,7 +84,9 @@ fn measure(options: &Options) -> Result<ExitStatus> {
     }
     let started = Instant::now();
     let mut command = command(options, &socket, exporter.is_some())?;
-    command.envs((!verdicts.is_empty()).then(|| (env::VERDICTS, verdicts.to_string())));
+    if !verdicts.is_empty() {
+        command.env(env::VERDICTS, verdicts.to_string());
+    }
     signals.restore_in(&mut command);
     let mut child = match command.spawn() {
         Ok(child) => child,
@@ -94,7 +96,7 @@ fn measure(options: &Options) -> Result<ExitStatus> {
             return Ok(ExitStatus::from_raw(libc::W_EXITCODE(code, 0)));
         }
     };
-    // The program must not inherit this.
+    // Only now, so that the program does not inherit the raised limit.
     process::raise_file_limit();
     let status = follow(&mut child, &signals, &mut aggregator, exporter.as_mut())?;
 
@@ -112,16 +114,19 @@ fn measure(options: &Options) -> Result<ExitStatus> {
 }
 
 /// The test comes before the program, so that it takes none of that one's memory and time.
-fn test_gpus(options: &Options, host: &mut AggregatorConfig) -> Verdicts {
-    host.command.take_if(|_| options.budget == Some(0.0) && options.exact.is_none());
-    let mut self_test = Runner::new(host);
-    if self_test.start_if_new() {
+fn test_gpus(options: &Options, config: &mut AggregatorConfig) -> Verdicts {
+    if options.budget == Some(0.0) && options.exact.is_none() {
+        config.command = None;
+    }
+    let mut self_test = Runner::new(config);
+    let has_started = self_test.start_if_new();
+    if has_started {
         // One that came to no verdict is not tried again beside the program.
-        host.command = None;
+        config.command = None;
         info!("testing this host's GPUs first, as is done once for each driver");
         self_test.wait();
     }
-    Verdicts::inherited().over(&self_test.news().unwrap_or_default())
+    Verdicts::inherited().over(&self_test.take_verdicts().unwrap_or_default())
 }
 
 fn command(options: &Options, socket: &Path, exports: bool) -> Result<Command> {
@@ -130,11 +135,19 @@ fn command(options: &Options, socket: &Path, exports: bool) -> Result<Command> {
         .args(&options.command[1..])
         .envs(options.library.variables(&options.host.socket, paths::user_socket().ok())?)
         .env(env::RUN_SOCKET, socket)
-        .env_remove(env::RUN_EXPORTS)
-        .envs(exports.then_some((env::RUN_EXPORTS, "1")))
-        .envs(options.hardware_counters.then_some((env::HARDWARE_COUNTERS, "1")))
-        .envs(options.exact.map(|exact| (env::EXACT, exact.to_string())))
-        .envs(options.budget.map(|budget| (env::BUDGET, budget.to_string())));
+        .env_remove(env::RUN_EXPORTS);
+    if exports {
+        command.env(env::RUN_EXPORTS, "1");
+    }
+    if options.hardware_counters {
+        command.env(env::HARDWARE_COUNTERS, "1");
+    }
+    if let Some(exact) = options.exact {
+        command.env(env::EXACT, exact.to_string());
+    }
+    if let Some(budget) = options.budget {
+        command.env(env::BUDGET, budget.to_string());
+    }
     Ok(command)
 }
 

@@ -7,7 +7,7 @@ use clap::Args;
 use warpmeter::os::small_file;
 use warpmeter::sinks::http::{Address, Server, Token};
 
-use super::config_file::File;
+use super::config_file::ConfigFile;
 
 #[derive(Debug, Args)]
 pub struct ServerOptions {
@@ -29,7 +29,7 @@ pub struct ServerOptions {
 }
 
 impl ServerOptions {
-    pub fn bind(&self, address: &Address, file: &File) -> Result<Server> {
+    pub fn bind(&self, address: &Address, file: &ConfigFile) -> Result<Server> {
         let chain = self.tls_certificate.as_deref().or(file.tls_certificate.as_deref());
         let identity = match (chain, self.tls_key.as_deref().or(file.tls_key.as_deref())) {
             (Some(_), None) | (None, Some(_)) => bail!("TLS needs both --tls-certificate and --tls-key"),
@@ -39,7 +39,7 @@ impl ServerOptions {
     }
 
     /// An empty one is an error, so that a secret which failed to arrive does not open the port to all.
-    fn token(&self, file: &File) -> Option<Result<Token>> {
+    fn token(&self, file: &ConfigFile) -> Option<Result<Token>> {
         let in_file = |path: &Path| Token::new(&small_file::read(path)?).with_context(|| path.display().to_string());
         let in_variable =
             |name: &'static str| Some(Token::new(&std::env::var_os(name)?.to_string_lossy()).context(name));

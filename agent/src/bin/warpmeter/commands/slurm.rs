@@ -117,9 +117,9 @@ fn start_collector() -> Result<()> {
     let mut command = Command::new(std::env::current_exe()?);
     // Slurm ends the prolog's process group, and reads its output to the end.
     command.args(arguments).process_group(0).current_dir("/").stdin(Stdio::null()).stdout(Stdio::null());
-    let mut complaint = String::new();
-    command.stderr(Stdio::piped()).spawn()?.stderr.context("it has no stderr")?.read_to_string(&mut complaint)?;
-    ensure!(complaint.is_empty(), "{}", complaint.trim().trim_start_matches("warpmeter: "));
+    let mut stderr_text = String::new();
+    command.stderr(Stdio::piped()).spawn()?.stderr.context("it has no stderr")?.read_to_string(&mut stderr_text)?;
+    ensure!(stderr_text.is_empty(), "{}", stderr_text.trim().trim_start_matches("warpmeter: "));
     Ok(())
 }
 
@@ -133,14 +133,16 @@ fn step_daemon() -> Result<OwnedFd> {
 fn collect(options: &Options) -> Result<()> {
     // A job that is cancelled or out of time is signalled whole, and its epilogs run after that.
     let _unread = Signals::take(signals::forwarded())?;
-    let (step, host) =
-        (step_daemon()?, AggregatorConfig { scope: Scope::Job, ..options.host.host(Duration::from_secs(1))? });
+    let (step, config) = (
+        step_daemon()?,
+        AggregatorConfig { scope: Scope::Job, ..options.host.aggregator_config(Duration::from_secs(1))? },
+    );
     let listener = match Listener::bind(&socket()?, Access::Owner) {
         Err(error) if error.is::<InUse>() => return Ok(()),
         bound => bound?,
     };
     process::raise_file_limit();
-    let mut aggregator = Aggregator::start(Some(listener), &host)?;
+    let mut aggregator = Aggregator::start(Some(listener), &config)?;
     rustix::stdio::dup2_stderr(File::create("/dev/null")?)?;
     while !aggregator.was_woken() {
         aggregator.step(None, &[step.as_fd()]);

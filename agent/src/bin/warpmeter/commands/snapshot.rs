@@ -11,7 +11,7 @@ use warpmeter::os::{process, stdout};
 use warpmeter::runtime::feed::Feed;
 use warpmeter::sinks::{compat, prometheus};
 
-use super::config_file::File;
+use super::config_file::ConfigFile;
 use super::options::{GroupsOption, HostOptions, List, named};
 
 const NVML_INTERVAL: Duration = Duration::from_millis(250);
@@ -38,8 +38,8 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<()> {
     process::raise_file_limit();
-    let mut feed = Feed::open(options.host.host(NVML_INTERVAL)?, options.host.socket.path()?);
-    let (compat, groups) = (named(&options.compat, &[]), options.groups.or(&File::default()));
+    let mut feed = Feed::open(options.host.aggregator_config(NVML_INTERVAL)?, options.host.socket.path()?);
+    let (compat, groups) = (named(&options.compat, &[]), options.groups.or(&ConfigFile::default()));
     let text = match options.format.unwrap_or(if compat.is_empty() { Format::Json } else { Format::Prometheus }) {
         Format::Json if !compat.is_empty() => bail!("--compat is for --format prometheus"),
         Format::Json => json::render(feed.read(Detail::Kernels)?),

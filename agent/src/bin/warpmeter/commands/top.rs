@@ -42,7 +42,7 @@ pub fn open(options: &Options) -> Result<Top> {
 
 pub fn open_live(host: &HostOptions, screen: &ScreenOptions, log_folder: Option<PathBuf>) -> Result<Top> {
     let socket = host.socket.path()?;
-    Top::live(host.host(screen.period())?, socket, screen, log_folder)
+    Top::live(host.aggregator_config(screen.period())?, socket, screen, log_folder)
 }
 
 fn log_folder(options: &Options) -> Option<PathBuf> {

@@ -23,8 +23,8 @@ pub struct Job {
     pub workload: Workload,
     pub cpu_cores: Option<f64>,
     pub usage: DeviceUse,
-    /// The device's place in the snapshot.
-    pub place: Option<usize>,
+    /// The device's index in the snapshot.
+    pub device_index: Option<usize>,
     pub rates: Rates,
 }
 
@@ -54,7 +54,11 @@ impl CounterRates {
     fn of_sums(new: &Sums, all: &Sums, seconds: f64) -> Self {
         let is_rated = new[Sum::HwTime] >= new[Sum::Time].map(|time| 0.95 * time);
         Self {
-            instructions: new[Sum::HwWarpInstructions].filter(|_| is_rated).and_then(|count| ratio(count, seconds)),
+            instructions: if is_rated {
+                new[Sum::HwWarpInstructions].and_then(|count| ratio(count, seconds))
+            } else {
+                None
+            },
             occupancy: new.hw_occupancy(),
             seen: all.hw_seen_share(),
         }
@@ -66,7 +70,7 @@ impl Rates {
         // Kernels that were never timed, as in graphs, may be most of the work. NVML then knows better.
         let is_timed = sums[Sum::LaunchesWithTime] >= sums[Sum::Launches].map(|launches| 0.95 * launches);
         Self {
-            busy: sums[Sum::Time].filter(|_| is_timed).and_then(|time| share(time, seconds)),
+            busy: if is_timed { sums[Sum::Time].and_then(|time| share(time, seconds)) } else { None },
             instructions: sums.instructions_per_second(seconds),
             occupancy: sums.occupancy(),
             coalescence: sums.coalescence(),
@@ -104,7 +108,7 @@ pub fn list(snapshot: &Snapshot, earlier: &[ProcessCounters]) -> Vec<Job> {
     }
     jobs.extend(snapshot.unmeasured_processes.iter().flat_map(of_nvml));
     for job in &mut jobs {
-        job.place = snapshot.devices.iter().position(|device| device.uuid == job.usage.device);
+        job.device_index = snapshot.devices.iter().position(|device| device.uuid == job.usage.device);
         job.rates.busy = job.rates.busy.or(job.usage.utilization);
     }
     jobs
@@ -116,7 +120,7 @@ fn of_counters<'a>(now: &'a ProcessCounters, before: Option<&'a ProcessCounters>
         let seconds = now.wall_seconds - before.map_or(0.0, |it| it.wall_seconds);
         let counters = now.gets_windows.map(|_| CounterRates::of_sums(&sums, &device.sums, seconds));
         let mut rates = Rates { counters, ..Rates::of_sums(&sums, seconds) };
-        // At first sight the rates are those of its whole life, in which nothing is late.
+        // The first rates cover its whole life, so instructions that were accumulated late belong in them too.
         if before.is_none() {
             rates.instructions = sums.per_second(Counter::WarpInstructions, now.wall_seconds);
         }
@@ -130,7 +134,7 @@ fn of_counters<'a>(now: &'a ProcessCounters, before: Option<&'a ProcessCounters>
             workload: now.workload.clone(),
             cpu_cores: now.cpu_cores,
             usage: device.usage.clone(),
-            place: None,
+            device_index: None,
             rates,
         }
     })
@@ -146,7 +150,7 @@ fn of_totals(process: &Process) -> Job {
         workload: process.workload.clone(),
         cpu_cores: process.cpu_cores,
         usage,
-        place: None,
+        device_index: None,
         rates: Rates::of_totals(process),
     }
 }
@@ -160,7 +164,7 @@ fn of_nvml(process: &Unmeasured) -> impl Iterator<Item = Job> {
         workload: process.workload.clone(),
         cpu_cores: process.cpu_cores,
         usage: usage.clone(),
-        place: None,
+        device_index: None,
         rates: Rates::default(),
     })
 }
@@ -236,7 +240,11 @@ impl Order {
             Self::Divergence => job.rates.divergence,
             Self::Coverage => job.rates.coverage,
         };
-        rank(figure(a), figure(b), self.ascends()).then((a.pid, a.identity, a.place).cmp(&(b.pid, b.identity, b.place)))
+        rank(figure(a), figure(b), self.ascends()).then((a.pid, a.identity, a.device_index).cmp(&(
+            b.pid,
+            b.identity,
+            b.device_index,
+        )))
     }
 }
 

@@ -43,7 +43,8 @@ pub fn parse(bytes: &[u8]) -> Vec<Key> {
                 // The Linux console sends a second bracket for a function key.
                 let is_function = chars.next_if_eq(&'[').is_some();
                 let parameters: String = std::iter::from_fn(|| chars.next_if(|c| (' '..='?').contains(c))).collect();
-                let last = chars.next_if(|c| ('@'..='~').contains(c)).filter(|_| !is_function);
+                let last = chars.next_if(|c| ('@'..='~').contains(c));
+                let last = if is_function { None } else { last };
                 last.and_then(|last| sequence(parameters.split(';').next()?, last))
             }
             ESCAPE => Some(Key::Escape),

@@ -1,7 +1,7 @@
 //! A line of the screen. All text enters through [`Line::text`], which makes it harmless.
 
 use unicode_width::UnicodeWidthChar;
-use warpmeter::format::names::is_command;
+use warpmeter::format::names::is_control_code;
 
 /// Stands in the second cell of a wide character.
 pub const COVERED: char = '\0';
@@ -9,7 +9,7 @@ pub const FULL: char = '■';
 pub const EMPTY: char = '·';
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ink {
+pub enum Colour {
     Plain,
     Dim,
     Bold,
@@ -26,8 +26,8 @@ pub enum Ink {
     Alarm,
 }
 
-impl Ink {
-    /// This ink, until a value passes the marks for a warning and for trouble.
+impl Colour {
+    /// This colour, until a value passes the marks for a warning and for a fault.
     pub fn until(self, value: Option<f64>, [warn, bad]: [f64; 2]) -> Self {
         match value {
             None => Self::Dim,
@@ -40,14 +40,14 @@ impl Ink {
 
 /// One entry for each cell.
 #[derive(Clone, Debug, Default)]
-pub struct Line(Vec<(char, Ink)>);
+pub struct Line(Vec<(char, Colour)>);
 
 impl Line {
-    pub fn of(text: &str, ink: Ink) -> Self {
-        Self::default().text(text, ink)
+    pub fn of(text: &str, colour: Colour) -> Self {
+        Self::default().text(text, colour)
     }
 
-    pub fn cells(&self) -> &[(char, Ink)] {
+    pub fn cells(&self) -> &[(char, Colour)] {
         &self.0
     }
 
@@ -55,29 +55,29 @@ impl Line {
         self.0.len()
     }
 
-    pub fn text(mut self, text: &str, ink: Ink) -> Self {
+    pub fn text(mut self, text: &str, colour: Colour) -> Self {
         self.0.reserve(text.len());
         for c in text.chars() {
             match c {
-                ' '..='~' => self.0.push((c, ink)),
-                _ if is_command(c) => self.0.extend(c.escape_default().map(|c| (c, ink))),
+                ' '..='~' => self.0.push((c, colour)),
+                _ if is_control_code(c) => self.0.extend(c.escape_default().map(|c| (c, colour))),
                 // Terminals disagree on the width of joined characters, so what would join is left out.
-                _ => self.0.extend([(c, ink), (COVERED, ink)].into_iter().take(c.width().unwrap_or(0))),
+                _ => self.0.extend([(c, colour), (COVERED, colour)].into_iter().take(c.width().unwrap_or(0))),
             }
         }
         self
     }
 
-    pub fn repeat(mut self, c: char, count: usize, ink: Ink) -> Self {
-        self.0.resize(self.width() + count, (c, ink));
+    pub fn repeat(mut self, c: char, count: usize, colour: Colour) -> Self {
+        self.0.resize(self.width() + count, (c, colour));
         self
     }
 
     pub fn gap(self, cells: usize) -> Self {
-        self.repeat(' ', cells, Ink::Plain)
+        self.repeat(' ', cells, Colour::Plain)
     }
 
-    pub fn then(mut self, other: &Self) -> Self {
+    pub fn append(mut self, other: &Self) -> Self {
         self.0.extend_from_slice(&other.0);
         self
     }
@@ -108,30 +108,30 @@ impl Line {
     }
 
     pub fn right(self, width: usize) -> Self {
-        Self::default().gap(width.saturating_sub(self.width())).then(&self.cut(width))
+        Self::default().gap(width.saturating_sub(self.width())).append(&self.cut(width))
     }
 
     /// `width` cells, with `end` at the right. This line gives way to it.
     pub fn spread(self, end: &Self, width: usize) -> Self {
-        self.left(width.saturating_sub(end.width() + 1)).gap(1).then(end).cut(width)
+        self.left(width.saturating_sub(end.width() + 1)).gap(1).append(end).cut(width)
     }
 
-    pub fn inked(mut self, ink: Ink) -> Self {
-        self.0.iter_mut().for_each(|cell| cell.1 = ink);
+    pub fn inked(mut self, colour: Colour) -> Self {
+        self.0.iter_mut().for_each(|cell| cell.1 = colour);
         self
     }
 
     /// A bar of shares, end to end. If the first is unknown there is no track either, so it cannot be read as zero.
-    pub fn bar(mut self, width: usize, parts: &[(Option<f64>, Ink)]) -> Self {
+    pub fn bar(mut self, width: usize, parts: &[(Option<f64>, Colour)]) -> Self {
         let (start, mut sum) = (self.width(), 0.0);
         if parts.first().is_none_or(|(share, _)| share.is_none()) {
             return self.gap(width);
         }
-        for (share, ink) in parts {
+        for (share, colour) in parts {
             sum += share.unwrap_or(0.0).max(0.0);
-            self.0.resize(start + (sum.min(1.0) * width as f64).round() as usize, (FULL, *ink));
+            self.0.resize(start + (sum.min(1.0) * width as f64).round() as usize, (FULL, *colour));
         }
-        self.0.resize(start + width, (EMPTY, Ink::Dim));
+        self.0.resize(start + width, (EMPTY, Colour::Dim));
         self
     }
 }
@@ -144,14 +144,14 @@ pub fn flow(items: impl IntoIterator<Item = Line>, width: usize, indent: usize) 
             Some(line) => line.gap(2),
             None => Line::default().gap(if lines.is_empty() { 0 } else { indent }),
         };
-        lines.push(start.then(&item));
+        lines.push(start.append(&item));
     }
     lines
 }
 
 /// Text that is broken at spaces.
-pub fn paragraph(text: &str, ink: Ink, width: usize, indent: usize) -> Vec<Line> {
+pub fn paragraph(text: &str, colour: Colour, width: usize, indent: usize) -> Vec<Line> {
     let lines =
         warpmeter::format::numbers::wrap(&warpmeter::format::names::printable(text), width.saturating_sub(indent));
-    lines.iter().map(|line| Line::default().gap(indent).text(line, ink)).collect()
+    lines.iter().map(|line| Line::default().gap(indent).text(line, colour)).collect()
 }

@@ -27,24 +27,24 @@ pub struct Live {
     logger: Option<Logger>,
     /// The last incident that this program logged.
     pub logged: Option<Text>,
-    pub log_trouble: Option<String>,
+    pub log_error: Option<String>,
     /// Why the figures on the screen are old.
-    pub trouble: Option<String>,
+    pub error: Option<String>,
 }
 
 impl Live {
     pub fn new(feed: Feed, procfs: PathBuf, log_folder: Option<PathBuf>) -> Self {
         let (kernels_due, commands) = (Instant::now(), HashMap::new());
-        let (logger, logged, log_trouble, trouble) = (None, None, None, None);
-        Self { feed, procfs, kernels_due, commands, log_folder, logger, logged, log_trouble, trouble }
+        let (logger, logged, log_error, error) = (None, None, None, None);
+        Self { feed, procfs, kernels_due, commands, log_folder, logger, logged, log_error, error }
     }
 
     pub fn refresh(&mut self, model: &mut Model, wants_kernels: bool) {
         let is_due = self.kernels_due <= Instant::now();
         let detail = if is_due || wants_kernels { Detail::Kernels } else { Detail::Counters };
         let read = self.feed.read(detail).map(|snapshot| model.update(snapshot, detail));
-        self.trouble = read.err().map(|error| format!("{error:#}"));
-        if self.trouble.is_some() {
+        self.error = read.err().map(|error| format!("{error:#}"));
+        if self.error.is_some() {
             return;
         }
         if is_due {
@@ -62,20 +62,22 @@ impl Live {
     }
 
     fn log(&mut self, snapshot: &mut Snapshot) {
-        let Some(folder) = self.log_folder.as_ref().filter(|_| snapshot.anomaly_log.is_none()) else {
+        let (Some(folder), None) = (&self.log_folder, &snapshot.anomaly_log) else {
             self.logger = None;
             return;
         };
         if self.logger.is_none() {
             let opened = Logger::open(folder, Limits::default());
             // That matters only once there is something to log.
-            self.log_trouble =
-                opened.as_ref().err().filter(|_| !snapshot.alarms.is_empty()).map(|it| format!("{it:#}"));
+            self.log_error = match &opened {
+                Err(error) if !snapshot.alarms.is_empty() => Some(format!("{error:#}")),
+                _ => None,
+            };
             self.logger = opened.ok();
         }
         if let Some(logger) = &mut self.logger {
             logger.observe(snapshot);
-            self.log_trouble = logger.take_warning().or(self.log_trouble.take());
+            self.log_error = logger.take_warning().or(self.log_error.take());
             let state = logger.state();
             self.logged = state.incident.clone().or(self.logged.take());
             snapshot.anomaly_log = Some(state);

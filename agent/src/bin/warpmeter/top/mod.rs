@@ -2,7 +2,6 @@
 //!
 //! A [`Source`] feeds the [`model`], keys change the [`view`], and [`screen`] makes lines of the two.
 
-mod bars;
 mod jobs;
 mod keys;
 mod line;
@@ -11,6 +10,7 @@ mod model;
 mod panes;
 mod replay;
 mod screen;
+mod status_lines;
 mod style;
 mod terminal;
 mod view;
@@ -35,12 +35,12 @@ use self::keys::Key;
 use self::live::Live;
 use self::model::Model;
 use self::replay::Replay;
-use self::style::Look;
+use self::style::Theme;
 use self::terminal::Terminal;
 pub use self::terminal::keyboard;
-use self::view::{GpuView, MOST_CORE_COLUMNS, SHORTEST_PERIOD, View};
+use self::view::{GpuView, MAX_CORE_COLUMNS, MIN_PERIOD, View};
 
-const LONGEST_PERIOD_MILLIS: u64 = 3_600_000;
+const MAX_PERIOD_MILLIS: u64 = 3_600_000;
 
 /// As in nv-monitor, a value that means nothing means `auto`.
 #[derive(Debug, Args)]
@@ -54,12 +54,12 @@ pub struct ScreenOptions {
     gpu_view: GpuView,
     /// Milliseconds between readings, at least 250
     #[arg(short = 'r', value_name = "MS", default_value = "1000")]
-    #[arg(value_parser = clap::value_parser!(u64).range(..=LONGEST_PERIOD_MILLIS))]
+    #[arg(value_parser = clap::value_parser!(u64).range(..=MAX_PERIOD_MILLIS))]
     refresh: u64,
 }
 
 fn parse_columns(text: &str) -> Result<usize, Infallible> {
-    Ok(text.parse().ok().filter(|columns| *columns <= MOST_CORE_COLUMNS).unwrap_or(0))
+    Ok(text.parse().ok().filter(|columns| *columns <= MAX_CORE_COLUMNS).unwrap_or(0))
 }
 
 fn parse_gpu_view(text: &str) -> Result<GpuView, Infallible> {
@@ -72,7 +72,7 @@ fn parse_gpu_view(text: &str) -> Result<GpuView, Infallible> {
 
 impl ScreenOptions {
     pub fn period(&self) -> Duration {
-        Duration::from_millis(self.refresh).max(SHORTEST_PERIOD)
+        Duration::from_millis(self.refresh).max(MIN_PERIOD)
     }
 }
 
@@ -115,8 +115,8 @@ impl Top {
         let (procfs, mut model) = (config.procfs.clone(), Model::default());
         let mut live = Live::new(Feed::open(config, socket), procfs, log_folder);
         live.refresh(&mut model, false);
-        match live.trouble.take() {
-            Some(trouble) => Err(anyhow::anyhow!(trouble)),
+        match live.error.take() {
+            Some(error) => Err(anyhow::anyhow!(error)),
             None => Ok(Self::new(Source::Live(Box::new(live)), model, options)),
         }
     }
@@ -182,23 +182,24 @@ impl Top {
                 .filter(|it| (1..=1000).contains(it))
                 .unwrap_or(default)
         };
-        let (look, lines) =
-            (Look::of_environment(), screen::compose(&mut self, size("COLUMNS", 120), size("LINES", 40)));
-        let text = |line: &line::Line| String::from_iter(line.cells().iter().filter_map(|(c, _)| look.symbol(*c)));
+        let (theme, lines) =
+            (Theme::of_environment(), screen::compose(&mut self, size("COLUMNS", 120), size("LINES", 40)));
+        let text = |line: &line::Line| String::from_iter(line.cells().iter().filter_map(|(c, _)| theme.symbol(*c)));
         stdout::print(String::from_iter(lines.iter().map(|line| text(line).trim_end().to_owned() + "\n")).as_bytes())
     }
 
     fn follow(&mut self, mut terminal: Terminal, signals: &Signals) -> std::io::Result<()> {
         let (mut last_read, mut has_changed) = (Instant::now(), true);
         loop {
-            if std::mem::take(&mut has_changed) {
+            if has_changed {
+                has_changed = false;
                 terminal.draw(|width, height| screen::compose(self, width, height))?;
             }
-            let due = last_read + self.dwell();
+            let due = last_read + self.time_to_next();
             self.wait(due, &[terminal.input(), signals.as_fd()]);
             if due <= Instant::now() {
-                // Readings keep their beat, unless one is a whole period late.
-                last_read = if due.elapsed() < self.dwell() { due } else { Instant::now() };
+                // Readings keep to their schedule, unless one is a whole period late.
+                last_read = if due.elapsed() < self.time_to_next() { due } else { Instant::now() };
                 has_changed = true;
                 self.refresh();
             }
@@ -215,7 +216,7 @@ impl Top {
             let Some(keys) = terminal.keys() else { return Ok(()) };
             for key in keys {
                 match key {
-                    // As the terminal would have, had it been left its modes.
+                    // In raw mode the terminal does not send this signal itself.
                     Key::Suspend => rustix::process::kill_current_process_group(rustix::process::Signal::TSTP)?,
                     Key::Redraw => terminal.resume()?,
                     _ if !self.press(key) => return Ok(()),
@@ -228,11 +229,11 @@ impl Top {
     }
 
     /// The time from the last reading to the next.
-    fn dwell(&self) -> Duration {
+    fn time_to_next(&self) -> Duration {
         match &self.source {
             Source::Live(_) => self.view.period,
-            Source::Replay(replay) => replay.dwell(),
-            Source::Saved => Duration::from_millis(LONGEST_PERIOD_MILLIS),
+            Source::Replay(replay) => replay.time_to_next(),
+            Source::Saved => Duration::from_millis(MAX_PERIOD_MILLIS),
         }
     }
 

@@ -10,7 +10,7 @@ use super::jobs::{self, Identity, Job};
 
 const HISTORY: usize = 300;
 /// The network's bar is full at this many bytes a second, or at a recent peak.
-const LEAST_NETWORK_SCALE: f64 = (1 << 20) as f64;
+const MIN_NETWORK_SCALE: f64 = (1 << 20) as f64;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Sample {
@@ -45,7 +45,9 @@ impl Model {
         for device in &mut snapshot.devices {
             let means = [&mut device.utilization, &mut device.temperature_celsius, &mut device.power_watts];
             means.into_iter().flatten().for_each(|reading| reading.now = Some(reading.mean));
-            device.memory_bytes.iter_mut().for_each(|reading| reading.now = Some(reading.peak));
+            if let Some(reading) = &mut device.memory_bytes {
+                reading.now = Some(reading.peak);
+            }
             (device.sensors.graphics_clock_mhz, device.clock_state, device.activity) = Default::default();
         }
         Self { jobs: jobs::list(&snapshot, &[]), snapshot, report, ..Self::default() }
@@ -69,12 +71,12 @@ impl Model {
         self.history.push_back(Sample {
             unix_nanos: snapshot.unix_nanos,
             cpu: latest(snapshot.host.cpu_utilization),
-            gpu: (!loads.is_empty()).then(|| loads.iter().sum::<f64>() / loads.len() as f64),
+            gpu: if !loads.is_empty() { Some(loads.iter().sum::<f64>() / loads.len() as f64) } else { None },
             instructions: self.jobs.iter().filter_map(|job| job.rates.instructions).reduce(|a, b| a + b),
         });
         let traffic = snapshot.host.network.unwrap_or_default();
         let rate = traffic.receive_bytes_per_second.unwrap_or(0.0) + traffic.transmit_bytes_per_second.unwrap_or(0.0);
-        self.network_scale = rate.max(0.95 * self.network_scale).max(LEAST_NETWORK_SCALE);
+        self.network_scale = rate.max(0.95 * self.network_scale).max(MIN_NETWORK_SCALE);
     }
 
     fn follow_kernels(&mut self, snapshot: &Snapshot) {

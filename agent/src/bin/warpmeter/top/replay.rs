@@ -10,9 +10,9 @@ use warpmeter::sinks::record::Reader;
 use super::model::Model;
 
 /// The readings that are played unseen after a seek, so that rates, advice and charts have something to go on.
-const RUN_UP: usize = 30;
+const WARM_UP_READINGS: usize = 30;
 /// A longer gap, as when the recorder was stopped, is not sat through.
-const LONGEST_GAP: Duration = Duration::from_secs(2);
+const MAX_GAP: Duration = Duration::from_secs(2);
 const SPEEDS: [f64; 7] = [0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0];
 
 pub struct Replay {
@@ -22,15 +22,15 @@ pub struct Replay {
     /// It starts again at its end.
     pub repeats: bool,
     speed: usize,
-    /// Why the reading at this place cannot be shown.
-    pub trouble: Option<String>,
+    /// Why the reading at this position cannot be shown.
+    pub error: Option<String>,
 }
 
 impl Replay {
     pub fn open(path: &Path) -> Result<Self> {
         let reader = Reader::open(path)?;
         ensure!(!reader.is_empty(), "{} holds no reading yet", path.display());
-        Ok(Self { reader, index: 0, paused: false, repeats: false, speed: 2, trouble: None })
+        Ok(Self { reader, index: 0, paused: false, repeats: false, speed: 2, error: None })
     }
 
     pub fn last(&self) -> usize {
@@ -59,10 +59,10 @@ impl Replay {
     }
 
     /// How long the present reading stays on the screen.
-    pub fn dwell(&self) -> Duration {
-        let next = (self.index < self.last()).then(|| self.reader.unix_nanos(self.index + 1));
+    pub fn time_to_next(&self) -> Duration {
+        let next = if self.index < self.last() { Some(self.reader.unix_nanos(self.index + 1)) } else { None };
         let gap = next.map(|next| Duration::from_nanos(next.saturating_sub(self.reader.unix_nanos(self.index))));
-        gap.map_or(LONGEST_GAP, |gap| gap.min(LONGEST_GAP)).div_f64(self.speed())
+        gap.map_or(MAX_GAP, |gap| gap.min(MAX_GAP)).div_f64(self.speed())
     }
 
     pub fn advance(&mut self, model: &mut Model) {
@@ -83,12 +83,12 @@ impl Replay {
     pub fn go_to(&mut self, index: usize, model: &mut Model) {
         let index = index.min(self.last());
         let mut first = self.index + 1;
-        if !(first..first + RUN_UP).contains(&index) {
-            (*model, first) = (Model::default(), index.saturating_sub(RUN_UP));
+        if !(first..first + WARM_UP_READINGS).contains(&index) {
+            (*model, first) = (Model::default(), index.saturating_sub(WARM_UP_READINGS));
         }
         for index in first..=index {
             let played = self.reader.read(index).map(|snapshot| model.update(&snapshot, Detail::Kernels));
-            self.trouble = played.err().map(|error| format!("{error:#}"));
+            self.error = played.err().map(|error| format!("{error:#}"));
         }
         self.index = index;
     }

@@ -1,11 +1,11 @@
 //! Shares the screen out among the panes.
 
-use super::line::{Ink, Line, paragraph};
+use super::line::{Colour, Line, paragraph};
 use super::panes::{Content, advice, cpu, gpus, help, history, kernels, processes, system};
 use super::view::{Pane, View};
-use super::{Top, bars};
+use super::{Top, status_lines};
 
-const SMALLEST: (usize, usize) = (40, 10);
+const MIN_SIZE: (usize, usize) = (40, 10);
 /// From this height panes have whole borders, and below it only a title.
 const BOXED_HEIGHT: usize = 30;
 /// From this width the processors and the rest of the host stand side by side.
@@ -14,13 +14,13 @@ const ALL: usize = usize::MAX;
 
 /// Exactly `height` lines, none wider than `width`.
 pub fn compose(top: &mut Top, width: usize, height: usize) -> Vec<Line> {
-    if width < SMALLEST.0 || height < SMALLEST.1 {
-        let message = format!("warpmeter needs a terminal of {}x{} or more. q quits.", SMALLEST.0, SMALLEST.1);
-        let mut lines = paragraph(&message, Ink::Plain, width, 0);
+    if width < MIN_SIZE.0 || height < MIN_SIZE.1 {
+        let message = format!("warpmeter needs a terminal of {}x{} or more. q quits.", MIN_SIZE.0, MIN_SIZE.1);
+        let mut lines = paragraph(&message, Colour::Plain, width, 0);
         lines.resize(height, Line::default());
         return lines;
     }
-    let mut lines = bars::above(top, width);
+    let mut lines = status_lines::above(top, width);
     let frame = Frame { width, height: height - lines.len() - 1, boxed: height >= BOXED_HEIGHT };
     lines.extend(match top.view.opened {
         _ if top.view.shows_help => {
@@ -31,7 +31,7 @@ pub fn compose(top: &mut Top, width: usize, height: usize) -> Vec<Line> {
         None => main_view(top, frame),
     });
     lines.resize(height - 1, Line::default());
-    lines.push(bars::below(top, width));
+    lines.push(status_lines::below(top, width));
     lines
 }
 
@@ -62,14 +62,14 @@ fn main_view(top: &mut Top, frame: Frame) -> Vec<Line> {
     if !is_saved {
         plan.want(Pane::Cpu, cores.height());
         plan.want(host(Pane::System), system.height());
-        plan.want(Pane::History, (frame.height / 5).clamp(history::LEAST_HEIGHT, 12));
+        plan.want(Pane::History, (frame.height / 5).clamp(history::MIN_HEIGHT, 12));
     }
     plan.grant(&[(Pane::Gpus, 2), (Pane::Processes, 2), (Pane::Advice, findings.count.min(1))]);
     plan.grant(&[if view.focus == Pane::Processes { (Pane::Processes, 3) } else { (host(view.focus), ALL) }]);
     plan.grant(&[(Pane::Cpu, 1), (Pane::System, 1)]);
     plan.grant(&[(Pane::Processes, 4), (Pane::Gpus, 5), (Pane::Advice, 3), (Pane::Processes, 6), (Pane::System, 3)]);
     plan.grant(&[(Pane::Cpu, 4), (Pane::Gpus, 9), (Pane::Advice, 6), (Pane::Processes, 10), (Pane::System, 5)]);
-    plan.grant(&[(Pane::Cpu, 5), (Pane::History, history::LEAST_HEIGHT), (Pane::Advice, 10), (Pane::Cpu, 9)]);
+    plan.grant(&[(Pane::Cpu, 5), (Pane::History, history::MIN_HEIGHT), (Pane::Advice, 10), (Pane::Cpu, 9)]);
     plan.grant(&[(Pane::Processes, 16), (Pane::Gpus, frame.height / 3), (Pane::Cpu, 17), (Pane::System, 9)]);
     plan.grant(
         &[Pane::Advice, Pane::Processes, Pane::Gpus, Pane::Cpu, Pane::System, Pane::History].map(|it| (it, ALL)),
@@ -126,7 +126,7 @@ fn kernel_view(top: &mut Top, frame: Frame) -> Vec<Line> {
 }
 
 fn beside(left: Vec<Line>, right: &[Line], column: usize) -> Vec<Line> {
-    left.into_iter().zip(right).map(|(left, right)| left.left(column).then(right)).collect()
+    left.into_iter().zip(right).map(|(left, right)| left.left(column).append(right)).collect()
 }
 
 /// The rows that each pane wants, and has been given.
@@ -147,11 +147,11 @@ impl Plan {
 
     /// Brings each pane up to that many rows, in turn, while there are any.
     fn grant(&mut self, steps: &[(Pane, usize)]) {
-        for (pane, most) in steps {
+        for (pane, max) in steps {
             let (wanted, given) = &mut self.panes[*pane as usize];
             let border = if *given == 0 { self.border } else { 0 };
-            let more = (*most).min(*wanted).saturating_sub(*given).min(self.spare.saturating_sub(border));
-            if more > 0 && (*pane != Pane::History || *given + more >= history::LEAST_HEIGHT) {
+            let more = (*max).min(*wanted).saturating_sub(*given).min(self.spare.saturating_sub(border));
+            if more > 0 && (*pane != Pane::History || *given + more >= history::MIN_HEIGHT) {
                 *given += more;
                 self.spare -= more + border;
             }
@@ -199,28 +199,32 @@ impl Frame {
             position.first = position.first.clamp((position.selected + 1).saturating_sub(page), position.selected);
         }
         (position.first, position.page) = (position.first.min(count.saturating_sub(page)), page);
-        let (first, selected) = (position.first, Some(position.selected).filter(|_| selectable > 0));
+        let (first, selected) = (position.first, if selectable > 0 { Some(position.selected) } else { None });
         if count > page {
             let arrows = [(first > 0, "↑"), (first + page < count, "↓")].map(|(more, it)| if more { it } else { "" });
-            let place = match has_focus {
+            let scroll_note = match has_focus {
                 true => format!("{}-{} of {count}", first + 1, first + page),
                 false => format!("+{}", count - page),
             };
             let gap = if note.width() > 0 { 2 } else { 0 };
-            note = note.gap(gap).text(&format!("{place} {}", arrows.concat()), Ink::Dim);
+            note = note.gap(gap).text(&format!("{scroll_note} {}", arrows.concat()), Colour::Dim);
         }
 
         let row = |(index, line): (usize, Line)| match selected == Some(index) {
-            true => line.left(self.inner()).inked(if has_focus { Ink::Selected } else { Ink::Bold }),
+            true => line.left(self.inner()).inked(if has_focus { Colour::Selected } else { Colour::Bold }),
             false => line,
         };
         let body = heading.into_iter().chain(lines.into_iter().enumerate().skip(first).map(row));
         let body = body.chain(std::iter::repeat(Line::default())).take(rows);
-        let edge = if has_focus { Ink::Gpu } else { Ink::Dim };
-        let mut framed =
-            vec![self.title(Line::of(&title, if has_focus { Ink::Focus } else { Ink::Bold }), note, edge, has_focus)];
+        let edge = if has_focus { Colour::Gpu } else { Colour::Dim };
+        let mut framed = vec![self.title(
+            Line::of(&title, if has_focus { Colour::Focus } else { Colour::Bold }),
+            note,
+            edge,
+            has_focus,
+        )];
         if self.boxed {
-            framed.extend(body.map(|line| Line::of("│ ", edge).then(&line.left(self.inner())).text(" │", edge)));
+            framed.extend(body.map(|line| Line::of("│ ", edge).append(&line.left(self.inner())).text(" │", edge)));
             framed.push(Line::of("╰", edge).repeat('─', self.width - 2, edge).text("╯", edge));
         } else {
             framed.extend(body.map(|line| line.cut(self.width)));
@@ -228,19 +232,19 @@ impl Frame {
         framed
     }
 
-    fn title(self, title: Line, note: Line, edge: Ink, has_focus: bool) -> Line {
+    fn title(self, title: Line, note: Line, edge: Colour, has_focus: bool) -> Line {
         let [start, end] = if self.boxed { ["╭", "╮"] } else { ["─", "─"] };
         // The mark shows the focus where there is no colour.
         let start = Line::of(start, edge).text(if has_focus { "▶" } else { "─" }, edge).gap(1);
-        let start = start.then(&title.cut(self.width - 8 - note.width().min(self.width / 3))).gap(1);
+        let start = start.append(&title.cut(self.width - 8 - note.width().min(self.width / 3))).gap(1);
         let room = self.width - start.width() - 2;
         // The end of a note says how far the pane is scrolled, and matters most.
         let note = if note.width() == 0 || room < 8 {
             Line::default()
         } else {
-            Line::default().gap(1).then(&note.tail(room - 3)).gap(1)
+            Line::default().gap(1).append(&note.tail(room - 3)).gap(1)
         };
-        start.repeat('─', room - note.width(), edge).then(&note).text("─", edge).text(end, edge)
+        start.repeat('─', room - note.width(), edge).append(&note).text("─", edge).text(end, edge)
     }
 }
 

@@ -2,15 +2,15 @@
 
 use ratatui_core::style::{Color, Modifier};
 
-use super::line::{COVERED, EMPTY, FULL, Ink};
+use super::line::{COVERED, Colour, EMPTY, FULL};
 
 #[derive(Clone, Copy, Debug)]
-pub struct Look {
+pub struct Theme {
     colour: bool,
     unicode: bool,
 }
 
-impl Look {
+impl Theme {
     pub fn of_environment() -> Self {
         let set = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         let locale = ["LC_ALL", "LC_CTYPE", "LANG"].into_iter().find_map(set).unwrap_or_default();
@@ -42,22 +42,22 @@ impl Look {
     }
 
     /// Only the sixteen named colours, which follow the user's theme.
-    pub fn style(self, ink: Ink) -> (Color, Modifier) {
-        let (colour, modifier) = match ink {
-            Ink::Plain => (Color::Reset, Modifier::empty()),
-            Ink::Dim => (Color::Reset, Modifier::DIM),
-            Ink::Bold => (Color::Reset, Modifier::BOLD),
-            Ink::Good => (Color::Green, Modifier::empty()),
-            Ink::Warn => (Color::Yellow, Modifier::empty()),
-            Ink::Bad => (Color::Red, Modifier::BOLD),
-            Ink::Gpu => (Color::Cyan, Modifier::empty()),
-            Ink::Memory => (Color::Magenta, Modifier::empty()),
-            Ink::Cache if !self.colour => (Color::Reset, Modifier::DIM),
-            Ink::Cache => (Color::Blue, Modifier::empty()),
-            Ink::Focus => (Color::Cyan, Modifier::BOLD),
-            Ink::Selected => (Color::Cyan, Modifier::REVERSED),
-            Ink::Notice => (Color::Yellow, Modifier::REVERSED),
-            Ink::Alarm => (Color::Red, Modifier::REVERSED | Modifier::BOLD),
+    pub fn style(self, colour: Colour) -> (Color, Modifier) {
+        let (colour, modifier) = match colour {
+            Colour::Plain => (Color::Reset, Modifier::empty()),
+            Colour::Dim => (Color::Reset, Modifier::DIM),
+            Colour::Bold => (Color::Reset, Modifier::BOLD),
+            Colour::Good => (Color::Green, Modifier::empty()),
+            Colour::Warn => (Color::Yellow, Modifier::empty()),
+            Colour::Bad => (Color::Red, Modifier::BOLD),
+            Colour::Gpu => (Color::Cyan, Modifier::empty()),
+            Colour::Memory => (Color::Magenta, Modifier::empty()),
+            Colour::Cache if !self.colour => (Color::Reset, Modifier::DIM),
+            Colour::Cache => (Color::Blue, Modifier::empty()),
+            Colour::Focus => (Color::Cyan, Modifier::BOLD),
+            Colour::Selected => (Color::Cyan, Modifier::REVERSED),
+            Colour::Notice => (Color::Yellow, Modifier::REVERSED),
+            Colour::Alarm => (Color::Red, Modifier::REVERSED | Modifier::BOLD),
         };
         (if self.colour { colour } else { Color::Reset }, modifier)
     }

@@ -15,13 +15,13 @@ use warpmeter::os::signals;
 
 use super::keys::{self, Key};
 use super::line::Line;
-use super::style::Look;
+use super::style::Theme;
 
-/// The other screen, no cursor and no wrapping; and the reverse.
+/// The alternate screen, no cursor and no wrapping; and the reverse.
 const ENTER: &[u8] = b"\x1b[?1049h\x1b[?25l\x1b[?7l\x1b[2J";
 const LEAVE: &[u8] = b"\x1b[0m\x1b[?7h\x1b[?25h\x1b[?1049l";
 /// How long Escape waits to see whether it starts a sequence.
-const SEQUENCE_PATIENCE: Duration = Duration::from_millis(30);
+const ESCAPE_TIMEOUT: Duration = Duration::from_millis(30);
 
 /// The terminal's own modes, while it has ours.
 static SAVED: Mutex<Option<Termios>> = Mutex::new(None);
@@ -32,7 +32,7 @@ pub struct Terminal {
     input: File,
     /// Dropping it would panic on a terminal that has hung up.
     screen: ManuallyDrop<Screen>,
-    look: Look,
+    theme: Theme,
 }
 
 /// Where keys come from, if stdout is a terminal that can show a screen.
@@ -55,7 +55,7 @@ fn give_back() {
 
 impl Terminal {
     pub fn take(input: File) -> io::Result<Self> {
-        // A panic's message would be lost with the other screen.
+        // A panic's message would be lost with the alternate screen.
         static HOOK: Once = Once::new();
         HOOK.call_once(|| {
             let report = std::panic::take_hook();
@@ -68,7 +68,7 @@ impl Terminal {
         });
         // A frame goes out in one write.
         let screen = Screen::new(TermionBackend::new(BufWriter::with_capacity(1 << 16, duplicate(io::stdout())?)))?;
-        let mut terminal = Self { input, screen: ManuallyDrop::new(screen), look: Look::of_environment() };
+        let mut terminal = Self { input, screen: ManuallyDrop::new(screen), theme: Theme::of_environment() };
         terminal.resume().map(|()| terminal)
     }
 
@@ -101,20 +101,20 @@ impl Terminal {
         while bytes.len() < 4 * chunk.len() && is_readable(self.input(), patience) {
             let count = self.input.read(&mut chunk).ok().filter(|count| *count > 0)?;
             bytes.extend(&chunk[..count]);
-            patience = if keys::is_unfinished(&bytes) { SEQUENCE_PATIENCE } else { Duration::ZERO };
+            patience = if keys::is_unfinished(&bytes) { ESCAPE_TIMEOUT } else { Duration::ZERO };
         }
         Some(keys::parse(&bytes))
     }
 
     /// `compose` gets the width and the height.
     pub fn draw(&mut self, compose: impl FnOnce(usize, usize) -> Vec<Line>) -> io::Result<()> {
-        let look = self.look;
+        let theme = self.theme;
         let drawn = self.screen.draw(|frame| {
             let (width, height) = (usize::from(frame.area().width), usize::from(frame.area().height));
             for (row, line) in frame.buffer_mut().content.chunks_mut(width.max(1)).zip(compose(width, height)) {
-                for (cell, (c, ink)) in row.iter_mut().zip(line.cells()) {
-                    (cell.fg, cell.modifier) = look.style(*ink);
-                    if let Some(symbol) = look.symbol(*c).filter(|symbol| *symbol != ' ') {
+                for (cell, (c, colour)) in row.iter_mut().zip(line.cells()) {
+                    (cell.fg, cell.modifier) = theme.style(*colour);
+                    if let Some(symbol) = theme.symbol(*c).filter(|symbol| *symbol != ' ') {
                         cell.set_char(symbol);
                     }
                 }

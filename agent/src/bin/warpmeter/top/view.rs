@@ -5,10 +5,10 @@ use std::time::Duration;
 use super::jobs::{Identity, Order};
 use super::keys::Key;
 
-pub const SHORTEST_PERIOD: Duration = Duration::from_millis(250);
-const LONGEST_PERIOD: Duration = Duration::from_secs(5);
-pub const MOST_CORE_COLUMNS: usize = 4;
-const LONGEST_FILTER: usize = 100;
+pub const MIN_PERIOD: Duration = Duration::from_millis(250);
+const MAX_PERIOD: Duration = Duration::from_secs(5);
+pub const MAX_CORE_COLUMNS: usize = 4;
+const MAX_FILTER: usize = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum GpuView {
@@ -30,7 +30,7 @@ pub enum Pane {
     History,
 }
 
-/// A pane's first row on the screen and, in a table, its selected one. Drawing holds them to what there is.
+/// A pane's first row on the screen and, in a table, its selected one. Drawing clamps both to the rows that there are.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Position {
     pub first: usize,
@@ -61,7 +61,7 @@ pub struct View {
     pub opened: Option<Opened>,
     pub focus: Pane,
     pub positions: [Position; Pane::History as usize + 1],
-    /// The process table's rows as last drawn, each with its device's place and its title.
+    /// The process table's rows as last drawn, each with its device's index and its title.
     pub rows: Vec<(Identity, Option<usize>, String)>,
 }
 
@@ -122,15 +122,15 @@ impl View {
             Key::Char('>' | 's') => self.move_order(1),
             Key::Char('<') => self.move_order(-1),
             Key::Char('c') => {
-                self.core_columns = (self.core_columns + 1) % (MOST_CORE_COLUMNS + 1);
+                self.core_columns = (self.core_columns + 1) % (MAX_CORE_COLUMNS + 1);
                 self.positions[Pane::Cpu as usize] = Position::default();
             }
             Key::Char('g') => {
                 self.gpus = [GpuView::Compact, GpuView::Detailed, GpuView::Auto][self.gpus as usize];
                 self.positions[Pane::Gpus as usize] = Position::default();
             }
-            Key::Char('+' | '=') => self.period = self.period.saturating_sub(SHORTEST_PERIOD).max(SHORTEST_PERIOD),
-            Key::Char('-' | '_') => self.period = (self.period + SHORTEST_PERIOD).min(LONGEST_PERIOD.max(self.period)),
+            Key::Char('+' | '=') => self.period = self.period.saturating_sub(MIN_PERIOD).max(MIN_PERIOD),
+            Key::Char('-' | '_') => self.period = (self.period + MIN_PERIOD).min(MAX_PERIOD.max(self.period)),
             _ => {}
         }
         true
@@ -139,7 +139,7 @@ impl View {
     /// Returns whether the filter took the key.
     fn type_in(&mut self, key: Key) -> bool {
         match key {
-            Key::Char(c) if self.filter().len() < LONGEST_FILTER => self.filter_mut().extend(c.to_lowercase()),
+            Key::Char(c) if self.filter().len() < MAX_FILTER => self.filter_mut().extend(c.to_lowercase()),
             Key::Char(_) => {}
             Key::Backspace => _ = self.filter_mut().pop(),
             Key::Enter => self.is_typing = false,
@@ -168,7 +168,9 @@ impl View {
 
     fn open_selected(&mut self) {
         let selected = self.positions[Pane::Processes as usize].selected.min(self.rows.len().saturating_sub(1));
-        if let Some((identity, _, title)) = self.rows.get(selected).filter(|_| self.opened.is_none()) {
+        if let Some((identity, _, title)) = self.rows.get(selected)
+            && self.opened.is_none()
+        {
             self.open(*identity, title.clone());
         }
     }

@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use warpmeter::model::snapshot::{Snapshot, SourceStatus};
 
 use super::Check;
-use crate::commands::config_file::File;
+use crate::commands::config_file::ConfigFile;
 use crate::commands::options::{FileOptions, OtlpOption};
 use crate::commands::outputs::check_writable;
 use crate::commands::server_options::ServerOptions;
@@ -30,21 +30,21 @@ pub struct Options {
 
 impl Options {
     /// A file that is wrong counts as empty.
-    pub fn configuration(&self) -> (Option<Check>, File) {
+    pub fn configuration(&self) -> (Option<Check>, ConfigFile) {
         const NAME: &str = "configuration";
-        match self.files.config.as_deref().map(|path| (path, File::read(path))) {
-            None => (None, File::default()),
+        match self.files.config.as_deref().map(|path| (path, ConfigFile::read(path))) {
+            None => (None, ConfigFile::default()),
             Some((path, Ok(file))) => (Some(Check::ok(NAME, format!("{} is sound.", path.display()))), file),
             Some((_, Err(error))) => {
                 let fix = "Correct the file. examples/agent.toml shows every key.";
-                (Some(Check::failed(NAME, format!("{error:#}"), fix)), File::default())
+                (Some(Check::failed(NAME, format!("{error:#}"), fix)), ConfigFile::default())
             }
         }
     }
 }
 
 /// No file is made or changed.
-pub fn check(options: &Options, file: &File, snapshot: &Snapshot, has_agent: bool) -> Vec<Check> {
+pub fn check(options: &Options, file: &ConfigFile, snapshot: &Snapshot, has_agent: bool) -> Vec<Check> {
     let FileOptions { csv, record, anomaly_dir, .. } = options.files.or(file);
     let output = |name, path: Option<PathBuf>, check: fn(&Path) -> Result<()>| {
         let path = path?;
@@ -61,7 +61,7 @@ pub fn check(options: &Options, file: &File, snapshot: &Snapshot, has_agent: boo
     if checks.is_empty() { vec![Check::skipped("exporters", "None is configured.")] } else { checks }
 }
 
-fn otlp(option: &OtlpOption, file: &File, snapshot: &Snapshot) -> Option<Check> {
+fn otlp(option: &OtlpOption, file: &ConfigFile, snapshot: &Snapshot) -> Option<Check> {
     let sent = option.exporter_with(file).transpose()?.and_then(|mut exporter| {
         // Only NVML's health is sent, so that no counter of a running agent gets a second writer's value.
         let sources = snapshot.source(SourceStatus::NVML).cloned().into_iter().collect();
@@ -73,7 +73,7 @@ fn otlp(option: &OtlpOption, file: &File, snapshot: &Snapshot) -> Option<Check> 
     Some(Check::of("OTLP", sent, fix))
 }
 
-fn prometheus(options: &ServerOptions, file: &File, has_agent: bool) -> Option<Check> {
+fn prometheus(options: &ServerOptions, file: &ConfigFile, has_agent: bool) -> Option<Check> {
     let is_taken = |error: &anyhow::Error| error.downcast_ref() == Some(&Errno::ADDRINUSE);
     let bound = match options.bind(options.listen.as_ref().or(file.listen.as_ref())?, file) {
         Ok(server) => Ok(format!("It could serve {}.", Vec::from_iter(server.urls()).join(" and "))),

@@ -75,7 +75,7 @@ pub fn gpus(gpus: &[Gpu]) -> Check {
 
 /// With a reading of the host, for the other checks.
 pub fn nvml(options: &HostOptions) -> Result<(Check, Snapshot)> {
-    let mut aggregator = Aggregator::start(None, &options.host(Duration::from_secs(1))?)?;
+    let mut aggregator = Aggregator::start(None, &options.aggregator_config(Duration::from_secs(1))?)?;
     aggregator.warm_up(Duration::ZERO);
     let snapshot = aggregator.snapshot();
     let error =

@@ -110,15 +110,15 @@ pub fn run(options: &Options) -> Result<i32> {
     }
     signals::keep_statuses();
     let (configuration, file) = options.exporters.configuration();
-    let places = options.host.or(&file);
+    let host_options = options.host.or(&file);
     let (driver, gpus) = host::driver();
-    let (nvml, snapshot) = host::nvml(&places)?;
+    let (nvml, snapshot) = host::nvml(&host_options)?;
     let (library, path) = host::library(&options.library);
     let mut checks = vec![driver, host::gpus(&gpus), nvml, host::permissions(&snapshot), library, host::settings()];
-    let (sockets, has_agent) = host::sockets(&places);
+    let (sockets, has_agent) = host::sockets(&host_options);
     checks.extend(sockets);
     checks.extend(verdicts::check(&gpus, path.as_deref()));
-    checks.push(counters::check(&places.host(Duration::ZERO)?.procfs, !gpus.is_empty()));
+    checks.push(counters::check(&host_options.aggregator_config(Duration::ZERO)?.procfs, !gpus.is_empty()));
     checks.extend(configuration);
     checks.extend(exporters::check(&options.exporters, &file, &snapshot, has_agent));
 

@@ -29,8 +29,10 @@ pub fn check(gpus: &[Gpu], library: Option<&Path>) -> Vec<Check> {
     }
     let of_model = |gpu: &&Gpu| {
         let mut checks = check_model(gpu, library);
-        for check in checks.iter_mut().filter(|_| models.len() > 1) {
-            check.detail = format!("{} (sm_{}): {}", gpu.name, gpu.capability, check.detail);
+        if models.len() > 1 {
+            for check in &mut checks {
+                check.detail = format!("{} (sm_{}): {}", gpu.name, gpu.capability, check.detail);
+            }
         }
         checks
     };
@@ -39,19 +41,21 @@ pub fn check(gpus: &[Gpu], library: Option<&Path>) -> Vec<Check> {
 
 fn check_model(gpu: &Gpu, library: &Path) -> Vec<Check> {
     let is_gated = self_test::is_needed(gpu.capability);
-    let _turn = is_gated.then(self_test::take_turn);
+    let _lock = if is_gated { self_test::lock_tests() } else { None };
     let found = match (Test { gpu, library, subject: subject(gpu) }).run() {
         Ok(found) => found,
         Err(error) => return Twin::ALL.map(|twin| Check::failed(twin.name(), format!("{error:#}"), FIX_RUN)).into(),
     };
     let (outcome, fix) = (outcome(&found), if is_gated { FIX_GATED } else { FIX });
-    let checks = Twin::ALL.into_iter().zip(found).map(|(twin, found)| Check::of(twin.name(), found, fix));
-    let verdict = is_gated.then(|| {
+    let mut checks: Vec<_> =
+        Twin::ALL.into_iter().zip(found).map(|(twin, found)| Check::of(twin.name(), found, fix)).collect();
+    if is_gated {
         let record = record(gpu, outcome).context("the driver's file was not found");
         let state = if outcome == Outcome::Passed { "on" } else { "off" };
         let kept = record.and_then(|record| self_test::remember(&[record]));
         let detail = format!("Twins are {state} for this GPU and driver, in this user's commands.");
-        Check::of("verdict", kept.map(|()| detail), "Set XDG_DATA_HOME to a folder of yours, and mount /proc.")
-    });
-    checks.chain(verdict).collect()
+        let fix = "Set XDG_DATA_HOME to a folder of yours, and mount /proc.";
+        checks.push(Check::of("verdict", kept.map(|()| detail), fix));
+    }
+    checks
 }

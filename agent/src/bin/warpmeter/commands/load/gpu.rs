@@ -11,16 +11,16 @@ use warpmeter::os::stdout;
 
 use super::{Clock, duty};
 
-/// A busy spell and the rest after it. NVML seems to watch only a part of each fifth of a second, so a load by itself
-/// keeps to the short window, or to the time of `FEWEST_LAUNCHES` on a slow GPU.
+/// A busy period and the pause after it. NVML seems to watch only a part of each fifth of a second, so a load by itself
+/// keeps to the short window, or to the time of `MIN_LAUNCHES` on a slow GPU.
 const WINDOW: Duration = Duration::from_millis(200);
 const SHORT_WINDOW: Duration = Duration::from_millis(17);
-const FEWEST_LAUNCHES: u32 = 20;
+const MIN_LAUNCHES: u32 = 20;
 /// The wave's speed, in radians a second.
 const PACE: f64 = 0.8;
 /// Launches are queued for about this long and then waited for, so that a wrong guess of their time costs little.
 const BATCH_TIME: Duration = Duration::from_millis(10);
-const LARGEST_BATCH: u32 = 256;
+const MAX_BATCH: u32 = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Pattern {
@@ -88,18 +88,20 @@ impl Work {
             let (start, busy) = self.next_spell(last, each, clock);
             last = start;
             thread::sleep(start.saturating_duration_since(Instant::now()));
-            while let Some(left) = busy.checked_sub(start.elapsed()).filter(|_| clock.runs()) {
+            while let Some(left) = busy.checked_sub(start.elapsed())
+                && clock.runs()
+            {
                 let launches = left.min(BATCH_TIME).div_duration_f64(each) as u32;
-                each = time_of_one(launches.clamp(1, LARGEST_BATCH))?;
+                each = time_of_one(launches.clamp(1, MAX_BATCH))?;
             }
         }
         Ok(())
     }
 
-    /// When to be busy after the spell that began at `last`, and for how long, if `each` launch takes so long.
+    /// When to be busy after the period that began at `last`, and for how long, if `each` launch takes so long.
     fn next_spell(&self, last: Instant, each: Duration, clock: &Clock) -> (Instant, Duration) {
         let Some(turn) = self.turn else {
-            let window = (each * FEWEST_LAUNCHES).clamp(SHORT_WINDOW, WINDOW);
+            let window = (each * MIN_LAUNCHES).clamp(SHORT_WINDOW, WINDOW);
             let start = Instant::now().max(last + window);
             return (start, window.mul_f64(duty(PACE * (start - clock.started).as_secs_f64())));
         };

@@ -9,7 +9,7 @@ use warpmeter::model::snapshot::unix_nanos;
 use warpmeter::os::local_time::LocalTime;
 
 /// A load that was forgotten must not heat a machine all night.
-const LONGEST: Duration = Duration::from_secs(300);
+const MAX_UNFORCED_DURATION: Duration = Duration::from_secs(300);
 const SECOND: u64 = 1_000_000_000;
 
 /// They are read here and not by clap, because demo-load ends with status 1 for a bad time.
@@ -38,14 +38,17 @@ impl Options {
             until(time, unix_nanos()).with_context(|| format!("--until {it}: the clocks skip that time"))
         });
         let asked = until.transpose()?.or(duration.transpose()?);
-        ensure!(self.allow_long_run || asked <= Some(LONGEST), "more than five minutes needs --allow-long-run");
-        Ok(asked.or((!self.allow_long_run).then_some(LONGEST)))
+        ensure!(
+            self.allow_long_run || asked <= Some(MAX_UNFORCED_DURATION),
+            "more than five minutes needs --allow-long-run"
+        );
+        Ok(asked.or((!self.allow_long_run).then_some(MAX_UNFORCED_DURATION)))
     }
 }
 
 /// Hour, minute and second.
 fn parse_clock(text: &str) -> Option<[i32; 3]> {
-    let number = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit()).then(|| part.parse().ok())?;
+    let number = |part: &str| if part.bytes().all(|byte| byte.is_ascii_digit()) { part.parse().ok() } else { None };
     let time = match text.trim().split(':').map(number).collect::<Option<Vec<_>>>()?[..] {
         [hour, minute] => [hour, minute, 0],
         [hour, minute, second] => [hour, minute, second],

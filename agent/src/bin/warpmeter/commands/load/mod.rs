@@ -18,7 +18,7 @@ use warpmeter::os::signals::Signals;
 pub use self::gpu::Pattern;
 
 /// More would make one launch take seconds on a small GPU.
-const MOST_BLOCKS: i64 = 65536;
+const MAX_BLOCKS: i64 = 65536;
 const CPU_WINDOW: Duration = Duration::from_millis(50);
 
 #[derive(Debug, Args)]
@@ -34,7 +34,7 @@ pub struct Options {
     pattern: Option<Pattern>,
     /// Blocks in a launch
     #[arg(long, value_name = "N", default_value = "1024")]
-    #[arg(value_parser = clap::value_parser!(u32).range(..=MOST_BLOCKS))]
+    #[arg(value_parser = clap::value_parser!(u32).range(..=MAX_BLOCKS))]
     blocks: u32,
     #[command(flatten)]
     limit: limit::Options,
@@ -70,7 +70,11 @@ pub fn run(options: &Options) -> Result<()> {
         // The library names a process as its first thread is named.
         let _ = rustix::thread::set_name(&std::ffi::CString::new(pattern.name())?);
     }
-    let gpus = (only_gpus || options.gpu).then(|| Driver::load().and_then(|driver| Ok((driver, driver.gpus()?))));
+    let gpus = if only_gpus || options.gpu {
+        Some(Driver::load().and_then(|driver| Ok((driver, driver.gpus()?))))
+    } else {
+        None
+    };
     let gpus = match gpus.transpose() {
         Err(error) if options.turn.is_some() => return Err(error),
         found => found.inspect_err(|error| warn!("no GPU is loaded: {error:#}")).ok().flatten(),
@@ -110,11 +114,11 @@ pub fn run(options: &Options) -> Result<()> {
     })
 }
 
-/// `place` runs from 0 to 1 over the cores, and gives each a wave of its own.
-fn load_core(place: f64, clock: &Clock) {
+/// `phase` runs from 0 to 1 over the cores, and gives each a wave of its own.
+fn load_core(phase: f64, clock: &Clock) {
     while clock.runs() {
         let (start, angle) =
-            (Instant::now(), clock.started.elapsed().as_secs_f64() * (0.6 + 0.4 * place) + TAU * place);
+            (Instant::now(), clock.started.elapsed().as_secs_f64() * (0.6 + 0.4 * phase) + TAU * phase);
         let busy = CPU_WINDOW.mul_f64(duty(angle));
         while start.elapsed() < busy {
             std::hint::black_box((0..1000).fold(angle, |value, _| std::hint::black_box(value * 0.999 + 0.5)));

@@ -5,12 +5,12 @@ use warpmeter::format::numbers::counted;
 
 use super::Content;
 use crate::top::jobs::Identity;
-use crate::top::line::{Ink, Line, flow, paragraph};
+use crate::top::line::{Colour, Line, flow, paragraph};
 use crate::top::model::Model;
 
 const INDENT: usize = 3;
 /// More than anyone would scroll through.
-const MOST: usize = 4 * SHOWN;
+const MAX_FINDINGS: usize = 4 * SHOWN;
 const UNMEASURED: &str =
     "To see inside a program, start it with `warpmeter run -- CMD`, or after `eval \"$(warpmeter env)\"`.";
 
@@ -26,15 +26,15 @@ impl Findings {
         let findings: Vec<_> =
             about.map_or_else(|| model.report.advice.iter().collect(), |it| model.advice_for(it).collect());
         let mut forms: Vec<_> =
-            findings.iter().take(MOST).zip(1..).map(|(it, number)| forms(it, number, width)).collect();
+            findings.iter().take(MAX_FINDINGS).zip(1..).map(|(it, number)| forms(it, number, width)).collect();
         let is_measured = model.jobs.iter().any(|job| matches!(job.identity, Identity::Instance(_)));
         let is_hidden =
             matches!(about, Some(Identity::NvmlPid(_))) || model.snapshot.devices.is_empty() && !is_measured;
-        // A report without sizes of launch was never judged.
+        // A report without sizes of launch was never examined.
         let mut kernels = model.report.snapshot.processes.iter().flat_map(|process| &process.kernels);
         if forms.is_empty() && !is_hidden && kernels.all(|kernel| !kernel.shapes.is_empty()) {
             let words = if is_measured { "Nothing to advise: no rule finds GPU time at stake." } else { UNMEASURED };
-            forms.push((Line::of(words, Ink::Dim), paragraph(words, Ink::Dim, width, 0)));
+            forms.push((Line::of(words, Colour::Dim), paragraph(words, Colour::Dim, width, 0)));
         }
         Self { forms, count: findings.len() }
     }
@@ -51,19 +51,24 @@ impl Findings {
             spare -= full.len().saturating_sub(1);
             lines.extend(if full.len() > 1 { full } else { vec![brief] });
         }
-        let note = (self.count > 0).then(|| Line::of(&counted(self.count as u64, "finding", "findings"), Ink::Warn));
+        let note = if self.count > 0 {
+            Some(Line::of(&counted(self.count as u64, "finding", "findings"), Colour::Warn))
+        } else {
+            None
+        };
         Content { note: note.unwrap_or_default(), ..Content::new("Advice", lines) }
     }
 }
 
 fn forms(finding: &Finding, number: usize, width: usize) -> (Line, Vec<Line>) {
     let headline = finding.headline();
-    let start = Line::of(&format!("{number}."), Ink::Dim).left(INDENT).text(&finding.title, Ink::Warn);
-    let start = start.text(headline.strip_prefix(&finding.title).unwrap_or_default(), Ink::Bold);
-    let mut first = flow([start].into_iter().chain(finding.stake().map(|it| Line::of(&it, Ink::Dim))), width, INDENT);
+    let start = Line::of(&format!("{number}."), Colour::Dim).left(INDENT).text(&finding.title, Colour::Warn);
+    let start = start.text(headline.strip_prefix(&finding.title).unwrap_or_default(), Colour::Bold);
+    let mut first =
+        flow([start].into_iter().chain(finding.stake().map(|it| Line::of(&it, Colour::Dim))), width, INDENT);
     // A stake that does not fit beside the headline matters less than the evidence.
     let (stake, brief) = (first.split_off(1), first[0].clone());
-    let evidence = paragraph(&finding.evidence, Ink::Plain, width, INDENT);
-    let suggestion = paragraph(&format!("Try: {}", finding.suggestion), Ink::Good, width, INDENT);
+    let evidence = paragraph(&finding.evidence, Colour::Plain, width, INDENT);
+    let suggestion = paragraph(&format!("Try: {}", finding.suggestion), Colour::Good, width, INDENT);
     (brief, [first, evidence, suggestion, stake].concat())
 }

@@ -6,7 +6,7 @@ use warpmeter::model::snapshot::{ClockState, Device, DeviceState, Snapshot, Sour
 
 use super::table::{Column, Table};
 use super::{CELSIUS_MARKS, Content, amount, figure, gauge, labelled, rate, system, temperature};
-use crate::top::line::{Ink, Line, flow, paragraph};
+use crate::top::line::{Colour, Line, flow, paragraph};
 use crate::top::model::Model;
 use crate::top::view::{GpuView, View};
 
@@ -18,14 +18,14 @@ pub fn content(model: &Model, view: &View, width: usize, screen_height: usize) -
     let snapshot = &model.snapshot;
     let versions = [("driver", &snapshot.host.driver_version), ("CUDA", &snapshot.host.cuda_version)];
     let versions =
-        versions.into_iter().filter_map(|(name, it)| Some(labelled(name, &Line::of(it.as_ref()?, Ink::Plain))));
+        versions.into_iter().filter_map(|(name, it)| Some(labelled(name, &Line::of(it.as_ref()?, Colour::Plain))));
     let note = flow(versions, usize::MAX, 0).pop().unwrap_or_default();
     let nvml =
         snapshot.source(SourceStatus::NVML).filter(|source| !source.up).and_then(|source| source.last_error.as_deref());
     if snapshot.devices.is_empty() {
-        let lines = paragraph(nvml.unwrap_or("This machine has no NVIDIA GPU."), Ink::Bad, width, 0);
+        let lines = paragraph(nvml.unwrap_or("This machine has no NVIDIA GPU."), Colour::Bad, width, 0);
         let hint =
-            paragraph("`warpmeter doctor` says what to do, and `warpmeter demo` needs no GPU.", Ink::Dim, width, 0);
+            paragraph("`warpmeter doctor` says what to do, and `warpmeter demo` needs no GPU.", Colour::Dim, width, 0);
         return Content { note, ..Content::new("GPUs", [lines, hint].concat()) };
     }
     let in_detail = || snapshot.devices.iter().flat_map(|it| detailed(snapshot, it, width)).collect::<Vec<_>>();
@@ -36,7 +36,7 @@ pub fn content(model: &Model, view: &View, width: usize, screen_height: usize) -
         _ => None,
     };
     let mut content = lines.map_or_else(|| compact(snapshot, width, room), |lines| Content::new("", lines));
-    content.lines.extend(nvml.map(|error| Line::of(error, Ink::Bad)));
+    content.lines.extend(nvml.map(|error| Line::of(error, Colour::Bad)));
     Content { title: ["GPUs", "GPUs, compact", "GPUs, detailed"][view.gpus as usize].to_owned(), note, ..content }
 }
 
@@ -69,18 +69,20 @@ fn name(device: &Device) -> String {
 
 fn state(device: &Device) -> Line {
     match (device.state, device.clock_state) {
-        (DeviceState::Lost, _) => Line::of("LOST", Ink::Bad),
-        (DeviceState::Suspended, _) => Line::of("ASLEEP", Ink::Dim),
-        (DeviceState::Silent, _) => Line::of("SILENT", Ink::Bad),
-        (_, Some(state)) => Line::of(state.name(), [Ink::Dim, Ink::Good, Ink::Warn, Ink::Bad][state as usize]),
-        (_, None) => Line::of(UNKNOWN, Ink::Dim),
+        (DeviceState::Lost, _) => Line::of("LOST", Colour::Bad),
+        (DeviceState::Suspended, _) => Line::of("ASLEEP", Colour::Dim),
+        (DeviceState::Silent, _) => Line::of("SILENT", Colour::Bad),
+        (_, Some(state)) => {
+            Line::of(state.name(), [Colour::Dim, Colour::Good, Colour::Warn, Colour::Bad][state as usize])
+        }
+        (_, None) => Line::of(UNKNOWN, Colour::Dim),
     }
 }
 
 fn power(device: &Device) -> Line {
     let limit = device.sensors.power_limit_watts.map_or(String::new(), |limit| format!("/{limit:.0}W"));
     let unit = if limit.is_empty() { "W" } else { "" };
-    figure(latest(device.power_watts), |watts| format!("{watts:.0}{unit}"), Ink::Plain).text(&limit, Ink::Dim)
+    figure(latest(device.power_watts), |watts| format!("{watts:.0}{unit}"), Colour::Plain).text(&limit, Colour::Dim)
 }
 
 fn memory(device: &Device) -> (Option<f64>, Line) {
@@ -93,21 +95,24 @@ fn unified(snapshot: &Snapshot, device: &Device) -> Line {
     let rails = snapshot.host.power_rails.unwrap_or_default();
     let is_over = rails.system_watts.zip(rails.system_limit_watts).is_some_and(|(now, limit)| now > limit);
     let inks = [
-        snapshot.host.memory_pressure.map_or(Ink::Good, |pressure| system::level_ink(pressure.level)),
-        Ink::Good.until(latest(device.temperature_celsius), CELSIUS_MARKS),
+        snapshot.host.memory_pressure.map_or(Colour::Good, |pressure| system::level_ink(pressure.level)),
+        Colour::Good.until(latest(device.temperature_celsius), CELSIUS_MARKS),
         if device.clock_state == Some(ClockState::Throttled) || rails.prochot == Some(true) {
-            Ink::Bad
+            Colour::Bad
         } else {
-            Ink::Good
+            Colour::Good
         },
-        if device.clock_state == Some(ClockState::Locked) || is_over { Ink::Warn } else { Ink::Good },
+        if device.clock_state == Some(ClockState::Locked) || is_over { Colour::Warn } else { Colour::Good },
     ];
-    Line::of("UMA", [Ink::Bad, Ink::Warn].into_iter().find(|ink| inks.contains(ink)).unwrap_or(Ink::Good))
+    Line::of(
+        "UMA",
+        [Colour::Bad, Colour::Warn].into_iter().find(|colour| inks.contains(colour)).unwrap_or(Colour::Good),
+    )
 }
 
 fn compact(snapshot: &Snapshot, width: usize, room: usize) -> Content {
     let devices = &snapshot.devices;
-    let short = |device: &Device| Line::of(name(device).trim_start_matches("NVIDIA "), Ink::Plain);
+    let short = |device: &Device| Line::of(name(device).trim_start_matches("NVIDIA "), Colour::Plain);
     let widest = |cell: &dyn Fn(&Device) -> usize| devices.iter().map(cell).max().unwrap_or(0);
     let columns = [
         Column::number(Field::Gpu, "GPU", widest(&|device| number(device).len()).max(3), 0),
@@ -131,24 +136,24 @@ fn compact(snapshot: &Snapshot, width: usize, room: usize) -> Content {
     let table = Table::fit(&columns, each, &[Field::Utilization, Field::MemoryBar]);
     let row = |device: &Device| {
         table.row(|column, width| match column {
-            Field::Gpu => Line::of(&number(device), Ink::Bold),
+            Field::Gpu => Line::of(&number(device), Colour::Bold),
             Field::Name => short(device),
-            Field::Utilization => gauge(latest(device.utilization), Ink::Gpu, width),
-            Field::MemoryBar => gauge(memory(device).0, Ink::Memory, width),
+            Field::Utilization => gauge(latest(device.utilization), Colour::Gpu, width),
+            Field::MemoryBar => gauge(memory(device).0, Colour::Memory, width),
             Field::Memory => memory(device).1,
             Field::Unified if device.unified_memory => unified(snapshot, device),
             Field::Temperature if width < 9 => {
                 let now = latest(device.temperature_celsius);
-                figure(now, |celsius| format!("{celsius:.0}°C"), Ink::Good.until(now, CELSIUS_MARKS))
+                figure(now, |celsius| format!("{celsius:.0}°C"), Colour::Good.until(now, CELSIUS_MARKS))
             }
             Field::Temperature => temperature(device.temperature_celsius),
             Field::Power => power(device),
-            Field::Clock => figure(device.sensors.graphics_clock_mhz, |mhz| format!("{mhz:.0}"), Ink::Plain),
+            Field::Clock => figure(device.sensors.graphics_clock_mhz, |mhz| format!("{mhz:.0}"), Colour::Plain),
             Field::ClockState => state(device),
             Field::Unified => Line::default(),
         })
     };
-    let join = |rows: Vec<Line>| rows.into_iter().reduce(|line, row| line.text(" │ ", Ink::Dim).then(&row));
+    let join = |rows: Vec<Line>| rows.into_iter().reduce(|line, row| line.text(" │ ", Colour::Dim).append(&row));
     let down = devices.len().div_ceil(across);
     let lines = (0..down).filter_map(|first| join(devices.iter().skip(first).step_by(down).map(row).collect()));
     Content { heading: Vec::from_iter(join(vec![table.heading(None); across])), ..Content::new("", lines.collect()) }
@@ -156,41 +161,43 @@ fn compact(snapshot: &Snapshot, width: usize, room: usize) -> Content {
 
 fn detailed(snapshot: &Snapshot, device: &Device, width: usize) -> Vec<Line> {
     let sensors = &device.sensors;
-    let mut facts = vec![Line::of(&format!("{} {}", number(device), name(device)), Ink::Bold)];
-    facts.extend(device.unified_memory.then(|| unified(snapshot, device)));
+    let mut facts = vec![Line::of(&format!("{} {}", number(device), name(device)), Colour::Bold)];
+    if device.unified_memory {
+        facts.push(unified(snapshot, device));
+    }
     if device.parent.is_none() {
         let peak = device.power_watts.map_or(String::new(), |watts| format!(" ↑{:.0}", watts.peak));
         facts.push(labelled("temp", &temperature(device.temperature_celsius)));
-        facts.push(labelled("power", &power(device).text(&peak, Ink::Dim)));
-        facts.extend(sensors.fan_speed.map(|speed| labelled("fan", &Line::of(&whole_percent(speed), Ink::Plain))));
+        facts.push(labelled("power", &power(device).text(&peak, Colour::Dim)));
+        facts.extend(sensors.fan_speed.map(|speed| labelled("fan", &Line::of(&whole_percent(speed), Colour::Plain))));
         facts.push(clocks(device));
         let is_held = matches!(device.clock_state, Some(ClockState::Throttled | ClockState::Locked));
         let reasons = sensors.clock_reasons.unwrap_or_default().names().filter(|reason| *reason != "idle");
-        facts.extend(reasons.map(|reason| Line::of(reason, if is_held { Ink::Warn } else { Ink::Dim })));
+        facts.extend(reasons.map(|reason| Line::of(reason, if is_held { Colour::Warn } else { Colour::Dim })));
     }
     facts.extend(faults(device));
     let mut lines = flow(facts, width, INDENT);
 
     let (is_wide, (share, amount)) = (width >= 76, memory(device));
-    let label = |name| Line::default().gap(INDENT).text(name, Ink::Dim);
+    let label = |name| Line::default().gap(INDENT).text(name, Colour::Dim);
     let (half, amount) = (if is_wide { (width - 12) / 2 } else { width - 12 } - INDENT - 4, amount.right(12));
-    let load = label("GPU ").then(&gauge(latest(device.utilization), Ink::Gpu, half));
-    let memory = label("MEM ").then(&gauge(share, Ink::Memory, half)).then(&amount);
-    lines.extend(if is_wide { vec![load.then(&memory)] } else { vec![load, memory] });
-    lines.extend(flow(engines(device), width - INDENT, 0).iter().map(|line| Line::default().gap(INDENT).then(line)));
+    let load = label("GPU ").append(&gauge(latest(device.utilization), Colour::Gpu, half));
+    let memory = label("MEM ").append(&gauge(share, Colour::Memory, half)).append(&amount);
+    lines.extend(if is_wide { vec![load.append(&memory)] } else { vec![load, memory] });
+    lines.extend(flow(engines(device), width - INDENT, 0).iter().map(|line| Line::default().gap(INDENT).append(line)));
     lines
 }
 
 fn clocks(device: &Device) -> Line {
     let sensors = &device.sensors;
-    let most = sensors.max_graphics_clock_mhz.map_or(String::new(), |mhz| format!("/{mhz:.0}"));
+    let max = sensors.max_graphics_clock_mhz.map_or(String::new(), |mhz| format!("/{mhz:.0}"));
     let level = sensors.performance_state.map_or(String::new(), |level| format!(" P{level}"));
-    let mut line = labelled("clock", &figure(sensors.graphics_clock_mhz, |mhz| format!("{mhz:.0}"), Ink::Plain));
+    let mut line = labelled("clock", &figure(sensors.graphics_clock_mhz, |mhz| format!("{mhz:.0}"), Colour::Plain));
     if sensors.graphics_clock_mhz.is_some() {
-        line = line.text(&format!("{most} MHz{level}"), Ink::Dim);
+        line = line.text(&format!("{max} MHz{level}"), Colour::Dim);
     }
     if device.clock_state.is_some() || device.state != DeviceState::Ok {
-        line.gap(1).then(&state(device))
+        line.gap(1).append(&state(device))
     } else {
         line
     }
@@ -208,10 +215,10 @@ fn engines(device: &Device) -> Vec<Line> {
         ("DEC", sensors.decoder_utilization),
     ];
     let share =
-        |(name, share): (&str, Option<f64>)| Some(labelled(name, &Line::of(&whole_percent(share?), Ink::Plain)));
+        |(name, share): (&str, Option<f64>)| Some(labelled(name, &Line::of(&whole_percent(share?), Colour::Plain)));
     let pcie = activity.pcie_receive_bytes_per_second.zip(activity.pcie_transmit_bytes_per_second);
     let pcie =
-        pcie.map(|(down, up)| labelled("PCIe", &Line::of(&format!("↓{} ↑{}", rate(down), rate(up)), Ink::Plain)));
+        pcie.map(|(down, up)| labelled("PCIe", &Line::of(&format!("↓{} ↑{}", rate(down), rate(up)), Colour::Plain)));
     shares.into_iter().filter_map(share).chain(pcie).collect()
 }
 
@@ -221,5 +228,5 @@ fn faults(device: &Device) -> impl Iterator<Item = Line> {
     let flags = [(health.remap_failed, "row remapping failed"), (health.remap_pending, "needs a reset")];
     let flags = flags.into_iter().filter(|(holds, _)| *holds == Some(true)).map(|(_, words)| words.to_owned());
     let xids = device.xids.iter().map(|xid| format!("XID {}", xid.code));
-    xids.chain(errors).chain(flags).map(|fault| Line::of(&fault, Ink::Bad))
+    xids.chain(errors).chain(flags).map(|fault| Line::of(&fault, Colour::Bad))
 }

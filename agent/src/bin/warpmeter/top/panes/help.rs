@@ -1,7 +1,7 @@
 //! The keys, and what the columns mean.
 
 use super::Content;
-use crate::top::line::{Ink, Line, paragraph};
+use crate::top::line::{Colour, Line, paragraph};
 use crate::top::{Source, Top};
 
 const TERM_WIDTH: usize = 16;
@@ -42,11 +42,11 @@ const FIGURES: &[(&str, &str)] = &[
 pub fn content(top: &Top, width: usize) -> Content {
     let section = |title: &str, entries: &[(&str, &str)]| {
         let entry = |(term, meaning): &(&str, &str)| {
-            let mut terms = [Line::default().gap(1).text(term, Ink::Focus)].into_iter();
-            let lines = paragraph(meaning, Ink::Plain, width - TERM_WIDTH, 0).into_iter();
-            lines.map(|line| terms.next().unwrap_or_default().left(TERM_WIDTH).then(&line)).collect::<Vec<_>>()
+            let mut terms = [Line::default().gap(1).text(term, Colour::Focus)].into_iter();
+            let lines = paragraph(meaning, Colour::Plain, width - TERM_WIDTH, 0).into_iter();
+            lines.map(|line| terms.next().unwrap_or_default().left(TERM_WIDTH).append(&line)).collect::<Vec<_>>()
         };
-        [vec![Line::of(title, Ink::Bold)], entries.iter().flat_map(entry).collect(), vec![Line::default()]].concat()
+        [vec![Line::of(title, Colour::Bold)], entries.iter().flat_map(entry).collect(), vec![Line::default()]].concat()
     };
     let mut lines = section("Keys", KEYS);
     if matches!(top.source, Source::Replay(_)) {
@@ -57,7 +57,7 @@ pub fn content(top: &Top, width: usize) -> Content {
         let folder = top.model.snapshot.anomaly_log.as_ref().map(|log| log.folder.to_string());
         let folder = folder.or(live.log_folder().map(|folder| folder.display().to_string()));
         let words = folder.map_or("Anomalies are not logged.".to_owned(), |it| format!("Anomalies are logged in {it}"));
-        lines.extend(paragraph(&words, Ink::Plain, width, 0));
+        lines.extend(paragraph(&words, Colour::Plain, width, 0));
     }
     Content::new("Help", lines)
 }

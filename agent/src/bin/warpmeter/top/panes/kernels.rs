@@ -11,7 +11,7 @@ use warpmeter_proto::Counter;
 use super::table::{Column, Table, set_rank};
 use super::{Content, figure, gpus, labelled};
 use crate::top::jobs::{Identity, rank};
-use crate::top::line::{Ink, Line, flow, paragraph};
+use crate::top::line::{Colour, Line, flow, paragraph};
 use crate::top::model::Model;
 use crate::top::view::Opened;
 
@@ -28,7 +28,7 @@ const SORTED: [(Field, bool); 7] = [
 pub const ORDERS: usize = SORTED.len();
 pub const DETAILS_HEIGHT: usize = 4;
 /// More than a screen could be scrolled through.
-const MOST_ROWS: usize = 500;
+const MAX_ROWS: usize = 500;
 const UNMEASURED: &str = "This process does not run under warpmeter's library, so its kernels cannot be seen. \
     Start it with `warpmeter run -- CMD`, or from a shell in which you ran `eval \"$(warpmeter env)\"`.";
 
@@ -51,7 +51,7 @@ enum Field {
 
 pub fn contents(model: &Model, opened: &Opened, selected: usize, width: usize) -> [Content; 2] {
     let title = format!("Kernels of {}", opened.title);
-    let only = |words: &str| [Content::new(&title, paragraph(words, Ink::Plain, width, 0)), Content::default()];
+    let only = |words: &str| [Content::new(&title, paragraph(words, Colour::Plain, width, 0)), Content::default()];
     let Some(process) = model.process(opened.identity) else {
         return match opened.identity {
             Identity::NvmlPid(_) => only(UNMEASURED),
@@ -63,7 +63,7 @@ pub fn contents(model: &Model, opened: &Opened, selected: usize, width: usize) -
     let mut kernels: Vec<_> = process.kernels.iter().collect();
     kernels.retain(|kernel| opened.filter.is_empty() || kernel.name.to_lowercase().contains(&opened.filter));
     kernels.sort_by(|a, b| rank(value(process, a, sorted), value(process, b, sorted), ascends));
-    let unlisted = kernels.split_off(kernels.len().min(MOST_ROWS)).len();
+    let unlisted = kernels.split_off(kernels.len().min(MAX_ROWS)).len();
 
     let has_advice = model.advice_for(opened.identity).any(|finding| finding.subject.kernel.is_some());
     let wide = usize::from(width >= 140);
@@ -88,9 +88,9 @@ pub fn contents(model: &Model, opened: &Opened, selected: usize, width: usize) -
     let row = |kernel: &&Kernel| {
         table.row(|column, width| {
             let cell = cell(model, process, kernel, column);
-            let length = || share(value(process, kernel, Field::Share)?, heaviest).filter(|_| width > 6);
+            let length = || if width > 6 { share(value(process, kernel, Field::Share)?, heaviest) } else { None };
             if column == Field::Share {
-                Line::default().bar(width - 5, &[(length(), Ink::Gpu)]).then(&cell.right(5))
+                Line::default().bar(width - 5, &[(length(), Colour::Gpu)]).append(&cell.right(5))
             } else {
                 cell
             }
@@ -98,26 +98,31 @@ pub fn contents(model: &Model, opened: &Opened, selected: usize, width: usize) -
     };
     let mut lines: Vec<_> = kernels.iter().map(row).collect();
     if unlisted > 0 {
-        lines.push(Line::of(&format!("and {unlisted} more, which / can find"), Ink::Dim));
+        lines.push(Line::of(&format!("and {unlisted} more, which / can find"), Colour::Dim));
     } else if kernels.is_empty() {
         lines.push(Line::of(
             if process.kernels.is_empty() { "It launched none." } else { "None. Esc clears the filter." },
-            Ink::Dim,
+            Colour::Dim,
         ));
     }
 
     let figures = |all: Vec<(&str, String)>| {
-        flow(all.into_iter().map(|(name, value)| labelled(name, &Line::of(&value, Ink::Plain))), width, 0)
+        flow(all.into_iter().map(|(name, value)| labelled(name, &Line::of(&value, Colour::Plain))), width, 0)
     };
     let mut heading = if width < 80 { Vec::new() } else { figures(summary::figures(process)) };
     if let Some(words) = process.hardware_counters.as_ref().map(summary::counter_words) {
-        heading.extend(paragraph(&words.source, if words.figures.is_empty() { Ink::Warn } else { Ink::Dim }, width, 0));
+        heading.extend(paragraph(
+            &words.source,
+            if words.figures.is_empty() { Colour::Warn } else { Colour::Dim },
+            width,
+            0,
+        ));
         heading.extend(figures(words.figures));
     }
     heading.push(table.heading(Some((sorted, ascends))));
     let filter = if opened.filter.is_empty() { String::new() } else { format!("with \"{}\", ", opened.filter) };
     let state = if process.running { "over" } else { "ended, over" };
-    let note = Line::of(&format!("{filter}{state} {}", duration(process.wall_seconds)), Ink::Dim);
+    let note = Line::of(&format!("{filter}{state} {}", duration(process.wall_seconds)), Colour::Dim);
     let details = kernels.get(selected).or(kernels.last()).map(|kernel| details(kernel, width));
     [Content { note, heading, selectable: kernels.len(), ..Content::new(title, lines) }, details.unwrap_or_default()]
 }
@@ -140,29 +145,31 @@ fn value(process: &Process, kernel: &Kernel, column: Field) -> Option<f64> {
 
 fn cell(model: &Model, process: &Process, kernel: &Kernel, column: Field) -> Line {
     let finding = model.report.advice.iter().find(|finding| finding.is_about(process, kernel));
-    let ink = |kind| if finding.is_some_and(|it| it.kind == kind) { Ink::Warn } else { Ink::Plain };
+    let colour = |kind| if finding.is_some_and(|it| it.kind == kind) { Colour::Warn } else { Colour::Plain };
     let value = value(process, kernel, column);
     match column {
-        Field::Share => figure(value, whole_percent, Ink::Plain),
-        Field::Time | Field::Each => figure(value, duration, Ink::Plain),
-        Field::Calls => figure(value, |rate| if rate < 10.0 { format!("{rate:.1}") } else { metric(rate) }, Ink::Plain),
-        Field::Instructions => figure(value, metric, Ink::Plain),
-        Field::Occupancy => figure(value, whole_percent, ink(Kind::LowOccupancy)),
-        Field::OccupancyLimit => figure(value, whole_percent, Ink::Dim),
-        Field::Coalescence => figure(value, whole_percent, ink(Kind::ScatteredAccess)),
-        Field::Divergence => figure(value, whole_percent, ink(Kind::Divergence)),
+        Field::Share => figure(value, whole_percent, Colour::Plain),
+        Field::Time | Field::Each => figure(value, duration, Colour::Plain),
+        Field::Calls => {
+            figure(value, |rate| if rate < 10.0 { format!("{rate:.1}") } else { metric(rate) }, Colour::Plain)
+        }
+        Field::Instructions => figure(value, metric, Colour::Plain),
+        Field::Occupancy => figure(value, whole_percent, colour(Kind::LowOccupancy)),
+        Field::OccupancyLimit => figure(value, whole_percent, Colour::Dim),
+        Field::Coalescence => figure(value, whole_percent, colour(Kind::ScatteredAccess)),
+        Field::Divergence => figure(value, whole_percent, colour(Kind::Divergence)),
         Field::Gpu => {
             let device = model.snapshot.devices.iter().find(|device| *device.uuid == *kernel.device);
-            Line::of(&device.map(gpus::number).unwrap_or_default(), Ink::Plain)
+            Line::of(&device.map(gpus::number).unwrap_or_default(), Colour::Plain)
         }
-        Field::Advice => Line::default().gap(1).text(finding.map_or("", |it| it.kind.tag()), Ink::Warn),
-        Field::Name => Line::default().gap(1).text(&short(&kernel.name, MAX_NAME), Ink::Plain),
+        Field::Advice => Line::default().gap(1).text(finding.map_or("", |it| it.kind.tag()), Colour::Warn),
+        Field::Name => Line::default().gap(1).text(&short(&kernel.name, MAX_NAME), Colour::Plain),
     }
 }
 
 fn details(kernel: &Kernel, width: usize) -> Content {
     let totals = &kernel.totals;
-    let fact = |name: &str, words: String| labelled(name, &Line::of(&words, Ink::Plain));
+    let fact = |name: &str, words: String| labelled(name, &Line::of(&words, Colour::Plain));
     let time = |shape: &&KernelShape| (shape.totals.gpu_time_seconds.unwrap_or(0.0), shape.totals.launches);
     let heaviest = kernel.shapes.iter().max_by(|a, b| time(a).0.total_cmp(&time(b).0).then(time(a).1.cmp(&time(b).1)));
     let limiter = match &kernel.occupancy_limiter {
@@ -176,7 +183,7 @@ fn details(kernel: &Kernel, width: usize) -> Content {
     let error = totals.gpu_time_seconds_error.zip(totals.gpu_time_seconds).and_then(|(error, time)| ratio(error, time));
     let facts = [
         heaviest.map(|it| fact("grid", format!("{} of {} threads", counted(it.blocks, "block", "blocks"), it.threads))),
-        kernel.theoretical_occupancy.map(|most| fact("occupancy limit", format!("{}{limiter}", percent(most)))),
+        kernel.theoretical_occupancy.map(|max| fact("occupancy limit", format!("{}{limiter}", percent(max)))),
         lanes.map(|lanes| fact("active lanes", format!("{lanes:.1} of 32"))),
         Some(fact(
             "samples",
@@ -186,11 +193,11 @@ fn details(kernel: &Kernel, width: usize) -> Content {
     ];
     let mut lines = flow(facts.into_iter().flatten(), width, 0);
     lines.extend(
-        kernel.not_counted.iter().flat_map(|why| paragraph(&format!("Not counted: {why}"), Ink::Warn, width, 0)),
+        kernel.not_counted.iter().flat_map(|why| paragraph(&format!("Not counted: {why}"), Colour::Warn, width, 0)),
     );
     let title = short(&kernel.name, MAX_NAME);
     if title != kernel.name || title.len() > width / 2 {
-        lines.extend(paragraph(&kernel.name, Ink::Dim, width, 0));
+        lines.extend(paragraph(&kernel.name, Colour::Dim, width, 0));
     }
     Content::new(title, lines)
 }

@@ -13,7 +13,7 @@ mod table;
 use warpmeter::format::numbers::{UNKNOWN, whole_percent};
 use warpmeter::model::snapshot::Reading;
 
-use super::line::{Ink, Line};
+use super::line::{Colour, Line};
 
 /// The loads at which a bar turns yellow and red.
 const LOAD_MARKS: [f64; 2] = [0.6, 0.9];
@@ -42,25 +42,27 @@ impl Content {
 }
 
 /// A figure, or a dim dash for one that was not measured.
-fn figure(value: Option<f64>, format: impl Fn(f64) -> String, ink: Ink) -> Line {
-    value.map_or_else(|| Line::of(UNKNOWN, Ink::Dim), |value| Line::of(&format(value), ink))
+fn figure(value: Option<f64>, format: impl Fn(f64) -> String, colour: Colour) -> Line {
+    value.map_or_else(|| Line::of(UNKNOWN, Colour::Dim), |value| Line::of(&format(value), colour))
 }
 
 fn labelled(label: &str, value: &Line) -> Line {
-    Line::of(label, Ink::Dim).gap(1).then(value)
+    Line::of(label, Colour::Dim).gap(1).append(value)
 }
 
 /// A bar and its percentage, in `width` cells.
-fn gauge(share: Option<f64>, ink: Ink, width: usize) -> Line {
-    let ink = ink.until(share, LOAD_MARKS);
-    Line::default().bar(width.saturating_sub(5), &[(share, ink)]).then(&figure(share, whole_percent, ink).right(5))
+fn gauge(share: Option<f64>, colour: Colour, width: usize) -> Line {
+    let colour = colour.until(share, LOAD_MARKS);
+    Line::default()
+        .bar(width.saturating_sub(5), &[(share, colour)])
+        .append(&figure(share, whole_percent, colour).right(5))
 }
 
 /// With its peak since the aggregator started.
 fn temperature(reading: Option<Reading>) -> Line {
     let now = reading.and_then(|it| it.now);
-    let line = figure(now, |celsius| format!("{celsius:.0}°C"), Ink::Good.until(now, CELSIUS_MARKS));
-    reading.into_iter().fold(line, |line, it| line.text(&format!(" ↑{:.0}", it.peak), Ink::Dim))
+    let line = figure(now, |celsius| format!("{celsius:.0}°C"), Colour::Good.until(now, CELSIUS_MARKS));
+    reading.into_iter().fold(line, |line, it| line.text(&format!(" ↑{:.0}", it.peak), Colour::Dim))
 }
 
 /// Bytes in few cells, as `3.8G`, in powers of 1024.
@@ -77,5 +79,5 @@ fn rate(bytes_per_second: f64) -> String {
 /// As `3.8G/140G`.
 fn amount(used: Option<f64>, total: Option<f64>) -> Line {
     let total = total.map_or(String::new(), |total| format!("/{}", size(total)));
-    figure(used, size, Ink::Plain).text(&total, Ink::Dim)
+    figure(used, size, Colour::Plain).text(&total, Colour::Dim)
 }

@@ -9,7 +9,7 @@ use warpmeter::model::snapshot::latest;
 use super::table::{Column, Table, set_rank};
 use super::{Content, figure, gpus, size};
 use crate::top::jobs::{Identity, Job, Order};
-use crate::top::line::{Ink, Line, paragraph};
+use crate::top::line::{Colour, Line, paragraph};
 use crate::top::model::Model;
 use crate::top::view::{Pane, View};
 
@@ -63,7 +63,7 @@ pub fn content(model: &Model, view: &mut View, width: usize) -> Content {
         if view.filter.is_empty() { "Processes".to_owned() } else { format!("Processes with \"{}\"", view.filter) };
     if jobs.is_empty() {
         let why = if model.jobs.is_empty() { "No process is using a GPU." } else { "None. Esc clears the filter." };
-        return Content::new(title, paragraph(why, Ink::Dim, width, 0));
+        return Content::new(title, paragraph(why, Colour::Dim, width, 0));
     }
 
     let owners = jobs.iter().filter_map(|job| job.owner()).map(|owner| owner.len().clamp(8, 20)).max();
@@ -117,8 +117,8 @@ pub fn content(model: &Model, view: &mut View, width: usize) -> Content {
         && table.shows(Field::Cpu)
     {
         lines.push(table.row(|column, _| match column {
-            Field::Cpu => Line::of(&whole_percent(cores), Ink::Dim),
-            Field::Command => indent.clone().text("(other processes)", Ink::Dim),
+            Field::Cpu => Line::of(&whole_percent(cores), Colour::Dim),
+            Field::Command => indent.clone().text("(other processes)", Colour::Dim),
             _ => Line::default(),
         }));
     }
@@ -129,11 +129,16 @@ pub fn content(model: &Model, view: &mut View, width: usize) -> Content {
 /// Once it has been moved, the selection follows its process as rows change places.
 fn keep_selection(view: &mut View, jobs: &[&Job]) {
     let selected = &mut view.positions[Pane::Processes as usize].selected;
-    if let Some((identity, place, _)) = view.rows.get(*selected).filter(|_| *selected > 0) {
-        *selected = jobs.iter().position(|job| (job.identity, job.place) == (*identity, *place)).unwrap_or(*selected);
+    if let Some((identity, device_index, _)) = view.rows.get(*selected)
+        && *selected > 0
+    {
+        *selected = jobs
+            .iter()
+            .position(|job| (job.identity, job.device_index) == (*identity, *device_index))
+            .unwrap_or(*selected);
     }
 
-    view.rows = jobs.iter().map(|job| (job.identity, job.place, job.title())).collect();
+    view.rows = jobs.iter().map(|job| (job.identity, job.device_index, job.title())).collect();
 }
 
 fn advice<'a>(model: &'a Model, job: &'a Job) -> impl Iterator<Item = &'a Finding> {
@@ -146,29 +151,31 @@ fn advice<'a>(model: &'a Model, job: &'a Job) -> impl Iterator<Item = &'a Findin
 
 fn cell(model: &Model, job: &Job, column: Field, indent: &Line) -> Line {
     // A figure is coloured only where advice says that it costs something.
-    let ink = |kind| if advice(model, job).any(|it| it.kind == kind) { Ink::Warn } else { Ink::Plain };
-    let text = |text: Option<&str>| text.map_or(Line::of(UNKNOWN, Ink::Dim), |text| Line::of(text, Ink::Plain));
+    let colour = |kind| if advice(model, job).any(|it| it.kind == kind) { Colour::Warn } else { Colour::Plain };
+    let text = |text: Option<&str>| text.map_or(Line::of(UNKNOWN, Colour::Dim), |text| Line::of(text, Colour::Plain));
     match column {
         Field::Pid => text(job.pid.map(|pid| pid.to_string()).as_deref()),
         Field::User => text(job.workload.user.as_deref()),
-        Field::Gpu => text(job.place.map(|place| gpus::number(&model.snapshot.devices[place])).as_deref()),
-        Field::Type => text(Some(if job.usage.graphics { "G" } else { "C" })),
-        Field::Cpu => figure(job.cpu_cores, whole_percent, Ink::Plain),
-        Field::Memory => figure(job.usage.memory_bytes.map(|bytes| bytes as f64), size, ink(Kind::IdleMemory)),
-        Field::Busy => figure(job.rates.busy, whole_percent, ink(Kind::LaunchBound)),
-        Field::Instructions => figure(job.rates.instructions, metric, Ink::Plain),
-        Field::Occupancy => figure(job.rates.occupancy, whole_percent, ink(Kind::LowOccupancy)),
-        Field::Coalescence => figure(job.rates.coalescence, whole_percent, ink(Kind::ScatteredAccess)),
-        Field::Divergence => figure(job.rates.divergence, whole_percent, ink(Kind::Divergence)),
-        Field::Coverage => figure(job.rates.coverage, whole_percent, Ink::Plain),
-        Field::HwInstructions => figure(job.rates.counters.and_then(|it| it.instructions), metric, Ink::Plain),
-        Field::HwOccupancy => figure(job.rates.counters.and_then(|it| it.occupancy), whole_percent, Ink::Plain),
-        Field::HwSeen => figure(job.rates.counters.and_then(|it| it.seen), percent, Ink::Plain),
-        Field::Advice => {
-            Line::default().gap(1).text(advice(model, job).next().map_or("", |it| it.kind.tag()), Ink::Warn)
+        Field::Gpu => {
+            text(job.device_index.map(|device_index| gpus::number(&model.snapshot.devices[device_index])).as_deref())
         }
-        Field::Workload => Line::of(&job.owner().unwrap_or_default(), Ink::Plain),
-        Field::Command => indent.clone().text(&job.command, Ink::Plain),
+        Field::Type => text(Some(if job.usage.graphics { "G" } else { "C" })),
+        Field::Cpu => figure(job.cpu_cores, whole_percent, Colour::Plain),
+        Field::Memory => figure(job.usage.memory_bytes.map(|bytes| bytes as f64), size, colour(Kind::IdleMemory)),
+        Field::Busy => figure(job.rates.busy, whole_percent, colour(Kind::LaunchBound)),
+        Field::Instructions => figure(job.rates.instructions, metric, Colour::Plain),
+        Field::Occupancy => figure(job.rates.occupancy, whole_percent, colour(Kind::LowOccupancy)),
+        Field::Coalescence => figure(job.rates.coalescence, whole_percent, colour(Kind::ScatteredAccess)),
+        Field::Divergence => figure(job.rates.divergence, whole_percent, colour(Kind::Divergence)),
+        Field::Coverage => figure(job.rates.coverage, whole_percent, Colour::Plain),
+        Field::HwInstructions => figure(job.rates.counters.and_then(|it| it.instructions), metric, Colour::Plain),
+        Field::HwOccupancy => figure(job.rates.counters.and_then(|it| it.occupancy), whole_percent, Colour::Plain),
+        Field::HwSeen => figure(job.rates.counters.and_then(|it| it.seen), percent, Colour::Plain),
+        Field::Advice => {
+            Line::default().gap(1).text(advice(model, job).next().map_or("", |it| it.kind.tag()), Colour::Warn)
+        }
+        Field::Workload => Line::of(&job.owner().unwrap_or_default(), Colour::Plain),
+        Field::Command => indent.clone().text(&job.command, Colour::Plain),
     }
 }
 

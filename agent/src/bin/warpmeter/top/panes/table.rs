@@ -1,6 +1,6 @@
 //! A table whose columns are dropped, the least needed first, as the screen narrows.
 
-use crate::top::line::{Ink, Line};
+use crate::top::line::{Colour, Line};
 
 /// `Id` is an enum of one table's columns.
 #[derive(Clone, Copy)]
@@ -55,7 +55,7 @@ impl<Id: Copy + PartialEq> Table<Id> {
     pub fn row(&self, cell: impl Fn(Id, usize) -> Line) -> Line {
         self.0.iter().fold(Line::default(), |line, &Column { id, width, is_text, .. }| {
             let (cell, gap) = (cell(id, width), usize::from(line.width() > 0));
-            line.gap(gap).then(&if is_text { cell.left(width) } else { cell.right(width) })
+            line.gap(gap).append(&if is_text { cell.left(width) } else { cell.right(width) })
         })
     }
 
@@ -64,8 +64,10 @@ impl<Id: Copy + PartialEq> Table<Id> {
         self.row(|id, _| {
             let title = self.0.iter().find(|column| column.id == id).map_or("", |column| column.title);
             match sorted.filter(|(sorted, _)| *sorted == id) {
-                Some((_, ascends)) => Line::of(if ascends { "▲" } else { "▼" }, Ink::Focus).text(title, Ink::Focus),
-                None => Line::of(title, Ink::Bold),
+                Some((_, ascends)) => {
+                    Line::of(if ascends { "▲" } else { "▼" }, Colour::Focus).text(title, Colour::Focus)
+                }
+                None => Line::of(title, Colour::Bold),
             }
         })
     }

@@ -1,4 +1,4 @@
-//! A thread that keeps a feed. An embedded aggregator must take offers while Python does other things.
+//! A thread that owns a feed. An embedded aggregator must take offers while Python does other things.
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, TryRecvError};
@@ -10,40 +10,42 @@ use anyhow::{Context, Result, anyhow};
 use pyo3::prelude::*;
 use rustix::event::{EventfdFlags, eventfd};
 use warpmeter::model::snapshot::Detail;
+use warpmeter::os::lock::lock;
 use warpmeter::runtime::feed::Feed;
 
-use crate::{failure, lock};
+use crate::errors::failure;
 
 /// How often an embedded aggregator looks for an agent to give way to, while nobody asks it anything.
-const LOOK_FOR_AGENT: Duration = Duration::from_secs(10);
+const AGENT_POLL_INTERVAL: Duration = Duration::from_secs(10);
 /// How often a caller that waits looks for Ctrl+C.
-const LOOK_FOR_SIGNALS: Duration = Duration::from_millis(100);
+const SIGNAL_POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// How long the thread's end is waited for.
-const PATIENCE: Duration = Duration::from_secs(2);
+const STOP_TIMEOUT: Duration = Duration::from_secs(2);
 
 type Job = Box<dyn FnOnce(&mut Feed) + Send>;
 
-pub struct Keeper {
+pub struct FeedThread {
     /// The second is closed when the thread has finished.
     channels: Mutex<Option<(Sender<Job>, Receiver<()>)>>,
-    bell: Arc<OwnedFd>,
-    /// A forked child has this value, and not the thread.
+    /// An eventfd that interrupts the thread's wait.
+    wake_event: Arc<OwnedFd>,
+    /// The process that started the thread. A forked child inherits this structure, but not the thread.
     pid: u32,
 }
 
-impl Keeper {
+impl FeedThread {
     pub fn start(open: impl FnOnce() -> Feed + Send + 'static) -> Result<Self> {
-        let bell = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
-        let ((jobs, waiting), (finish, finished), rung) = (mpsc::channel(), mpsc::channel(), bell.clone());
+        let wake_event = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
+        let ((jobs, waiting), (finish, finished), their_event) = (mpsc::channel(), mpsc::channel(), wake_event.clone());
         let work = move || {
-            keep(open(), &waiting, &rung);
+            serve(open(), &waiting, &their_event);
             drop(finish);
         };
         thread::Builder::new().name("warpmeter".into()).spawn(work).context("cannot start a thread")?;
-        Ok(Self { channels: Mutex::new(Some((jobs, finished))), bell, pid: process::id() })
+        Ok(Self { channels: Mutex::new(Some((jobs, finished))), wake_event, pid: process::id() })
     }
 
-    /// Other Python threads run meanwhile.
+    /// Runs `job` on the thread, and waits for it with the GIL released.
     pub fn ask<T: Send + 'static>(
         &self,
         py: Python<'_>,
@@ -56,10 +58,10 @@ impl Keeper {
         let job: Job = Box::new(move |feed| _ = reply.send(job(feed)));
         // A job that is not sent is dropped, and its channel with it.
         let _ = lock(&self.channels).as_ref().map(move |(jobs, _)| jobs.send(job));
-        self.ring();
+        self.wake();
         loop {
             let waiting = &mut answer;
-            match py.detach(move || waiting.recv_timeout(LOOK_FOR_SIGNALS)) {
+            match py.detach(move || waiting.recv_timeout(SIGNAL_POLL_INTERVAL)) {
                 Ok(result) => return result.map_err(failure),
                 Err(RecvTimeoutError::Timeout) => py.check_signals()?,
                 Err(RecvTimeoutError::Disconnected) => return Err(failure(anyhow!("the monitor is closed"))),
@@ -69,22 +71,27 @@ impl Keeper {
 
     /// Returns once an embedded aggregator has left its socket.
     pub fn stop(&self) {
-        self.hang_up().inspect(|finished| _ = finished.recv_timeout(PATIENCE));
+        if let Some(finished) = self.hang_up() {
+            let _ = finished.recv_timeout(STOP_TIMEOUT);
+        }
     }
 
     fn hang_up(&self) -> Option<Receiver<()>> {
-        let (jobs, finished) = (self.pid == process::id()).then(|| lock(&self.channels).take())??;
+        if self.pid != process::id() {
+            return None;
+        }
+        let (jobs, finished) = lock(&self.channels).take()?;
         drop(jobs);
-        self.ring();
+        self.wake();
         Some(finished)
     }
 
-    fn ring(&self) {
-        let _ = rustix::io::write(&self.bell, &1_u64.to_ne_bytes());
+    fn wake(&self) {
+        let _ = rustix::io::write(&self.wake_event, &1_u64.to_ne_bytes());
     }
 }
 
-impl Drop for Keeper {
+impl Drop for FeedThread {
     fn drop(&mut self) {
         self.hang_up();
         // In a forked child the channels' locks may be held by a thread that is not there.
@@ -92,14 +99,15 @@ impl Drop for Keeper {
     }
 }
 
-fn keep(mut feed: Feed, jobs: &Receiver<Job>, bell: &OwnedFd) {
+fn serve(mut feed: Feed, jobs: &Receiver<Job>, wake_event: &OwnedFd) {
     loop {
         match jobs.try_recv() {
             Ok(job) => job(&mut feed),
             Err(TryRecvError::Disconnected) => return feed.finish(),
             Err(TryRecvError::Empty) => {
-                feed.wait(Instant::now() + LOOK_FOR_AGENT, &[bell.as_fd()]);
-                if rustix::io::read(bell, &mut [0; 8]).is_err() && feed.is_embedded() {
+                feed.wait(Instant::now() + AGENT_POLL_INTERVAL, &[wake_event.as_fd()]);
+                let was_woken = rustix::io::read(wake_event, &mut [0; 8]).is_ok();
+                if !was_woken && feed.is_embedded() {
                     let _ = feed.read(Detail::Host);
                 }
             }

@@ -3,7 +3,7 @@
 use warpmeter::format::numbers::duration;
 use warpmeter::os::local_time::LocalTime;
 
-use super::line::{Ink, Line};
+use super::line::{Colour, Line};
 use super::replay::Replay;
 use super::{Source, Top};
 
@@ -13,56 +13,58 @@ pub fn above(top: &Top, width: usize) -> Vec<Line> {
     if let Source::Replay(replay) = &top.source {
         lines.push(timeline(replay, width));
     }
-    lines.extend(top.caption.as_ref().map(|caption| Line::of(caption, Ink::Warn).cut(width)));
-    let (trouble, log_trouble) = match &top.source {
-        Source::Live(live) => (live.trouble.as_ref(), live.log_trouble.as_ref()),
-        Source::Replay(replay) => (replay.trouble.as_ref(), None),
+    lines.extend(top.caption.as_ref().map(|caption| Line::of(caption, Colour::Warn).cut(width)));
+    let (error, log_error) = match &top.source {
+        Source::Live(live) => (live.error.as_ref(), live.log_error.as_ref()),
+        Source::Replay(replay) => (replay.error.as_ref(), None),
         Source::Saved => (None, None),
     };
     let snapshot = &top.model.snapshot;
     let mut alarms: Vec<_> = snapshot.alarms.iter().map(ToString::to_string).collect();
     alarms.dedup();
-    let badge = |line: Line, text: &String| line.text(&format!(" {text} "), Ink::Alarm).gap(1);
-    let status = match (trouble, snapshot.anomaly_log.as_ref().and_then(|log| log.incident.as_ref())) {
-        (Some(trouble), _) => Line::of(" STALE ", Ink::Alarm).gap(1).text(trouble, Ink::Bad),
+    let badge = |line: Line, text: &String| line.text(&format!(" {text} "), Colour::Alarm).gap(1);
+    let status = match (error, snapshot.anomaly_log.as_ref().and_then(|log| log.incident.as_ref())) {
+        (Some(error), _) => Line::of(" STALE ", Colour::Alarm).gap(1).text(error, Colour::Bad),
         (None, incident) => {
-            let log = match (log_trouble, incident) {
-                (Some(trouble), _) => Line::of(trouble, Ink::Bad),
-                (None, Some(folder)) => Line::of("● LOGGING ", Ink::Bad).text(folder, Ink::Plain),
+            let log = match (log_error, incident) {
+                (Some(error), _) => Line::of(error, Colour::Bad),
+                (None, Some(folder)) => Line::of("● LOGGING ", Colour::Bad).text(folder, Colour::Plain),
                 (None, None) => Line::default(),
             };
             let room = (width / 2).max(width.saturating_sub(log.width()));
-            alarms.iter().fold(Line::default(), badge).cut(room).then(&log)
+            alarms.iter().fold(Line::default(), badge).cut(room).append(&log)
         }
     };
-    lines.extend((status.width() > 0).then(|| status.cut(width)));
+    if status.width() > 0 {
+        lines.push(status.cut(width));
+    }
     lines
 }
 
 fn header(top: &Top, width: usize) -> Line {
     let (host, time) = (&top.model.snapshot.host, LocalTime::of(top.model.snapshot.unix_nanos).to_string());
-    let mut start = Line::of("warpmeter", Ink::Focus).gap(1);
+    let mut start = Line::of("warpmeter", Colour::Focus).gap(1);
     start = match top.source {
         Source::Live(_) => start,
-        Source::Replay(_) => start.text(" REPLAY ", Ink::Notice).gap(1),
-        Source::Saved => start.text(" SAVED REPORT ", Ink::Notice).gap(1),
+        Source::Replay(_) => start.text(" REPLAY ", Colour::Notice).gap(1),
+        Source::Saved => start.text(" SAVED REPORT ", Colour::Notice).gap(1),
     };
     if let Some(name) = host.name.as_deref().and_then(|name| name.split('.').next()) {
-        start = start.text("@", Ink::Dim).text(name, Ink::Bold).gap(2);
+        start = start.text("@", Colour::Dim).text(name, Colour::Bold).gap(2);
     }
-    let field = |name: &str, value: String| Line::of(name, Ink::Dim).text(&value, Ink::Plain).gap(2);
+    let field = |name: &str, value: String| Line::of(name, Colour::Dim).text(&value, Colour::Plain).gap(2);
     let loads = host.load_averages.map(|loads| loads.map(|load| format!("{load:.2}")).join(" "));
     let mut fields: Vec<_> = host.uptime_seconds.map(|seconds| field("up ", uptime(seconds))).into_iter().collect();
     fields.extend(loads.map(|loads| field("load ", loads)));
     let shown =
         if matches!(top.source, Source::Saved) { &time } else { time.split_once(' ').map_or(&*time, |it| it.1) };
-    let mut end = Line::of(shown, Ink::Plain);
+    let mut end = Line::of(shown, Colour::Plain);
     for field in fields.into_iter().rev() {
         if start.width() + field.width() + end.width() < width {
-            end = field.then(&end);
+            end = field.append(&end);
         }
     }
-    start.text(host.model.as_deref().unwrap_or_default(), Ink::Dim).spread(&end, width)
+    start.text(host.model.as_deref().unwrap_or_default(), Colour::Dim).spread(&end, width)
 }
 
 fn uptime(seconds: f64) -> String {
@@ -83,19 +85,20 @@ fn timeline(replay: &Replay, width: usize) -> Line {
         true => "paused".to_owned(),
         false => format!("▶ {}x", replay.speed()),
     };
-    let start = Line::of(&state, Ink::Warn).left(8).text(&format!("{} ", clock(now)), Ink::Plain);
-    let end = Line::of(&format!(" {}", clock(last)), Ink::Plain).text(&format!("  {}", LocalTime::of(now)), Ink::Dim);
+    let start = Line::of(&state, Colour::Warn).left(8).text(&format!("{} ", clock(now)), Colour::Plain);
+    let end =
+        Line::of(&format!(" {}", clock(last)), Colour::Plain).text(&format!("  {}", LocalTime::of(now)), Colour::Dim);
     let track = width.saturating_sub(start.width() + end.width());
     let played = (track * replay.index()).checked_div(replay.last()).unwrap_or(track);
-    start.repeat('━', played, Ink::Warn).repeat('─', track - played, Ink::Dim).then(&end).cut(width)
+    start.repeat('━', played, Colour::Warn).repeat('─', track - played, Colour::Dim).append(&end).cut(width)
 }
 
 /// The keys that matter most here, as many as fit.
 pub fn below(top: &Top, width: usize) -> Line {
     let view = &top.view;
     if view.is_typing {
-        let line = Line::of("Filter: ", Ink::Focus).text(view.filter(), Ink::Bold).text(" ", Ink::Selected);
-        return line.text("  Enter keeps it, Esc clears it", Ink::Dim).cut(width);
+        let line = Line::of("Filter: ", Colour::Focus).text(view.filter(), Colour::Bold).text(" ", Colour::Selected);
+        return line.text("  Enter keeps it, Esc clears it", Colour::Dim).cut(width);
     }
     let mut hints = vec![("q", "quit"), ("?", "help")];
     match (view.shows_help, &view.opened) {
@@ -117,10 +120,10 @@ pub fn below(top: &Top, width: usize) -> Line {
         _ => String::new(),
     };
 
-    let end = Line::of(&format!("{period}v{}", env!("CARGO_PKG_VERSION")), Ink::Dim);
+    let end = Line::of(&format!("{period}v{}", env!("CARGO_PKG_VERSION")), Colour::Dim);
     let add = |line: Line, (key, action): (&str, &str)| {
-        let hint = Line::of(key, Ink::Focus).gap(1).text(action, Ink::Plain).gap(2);
-        if line.width() + hint.width() + end.width() < width { line.then(&hint) } else { line }
+        let hint = Line::of(key, Colour::Focus).gap(1).text(action, Colour::Plain).gap(2);
+        if line.width() + hint.width() + end.width() < width { line.append(&hint) } else { line }
     };
     hints.into_iter().fold(Line::default(), add).spread(&end, width)
 }

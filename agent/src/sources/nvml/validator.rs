@@ -8,14 +8,14 @@ use crate::sources::health::SourceHealth;
 /// DCGM and some drivers mark a missing count with one of the largest signed values.
 const BLANK: u64 = 0x7fff_ffff_ffff_fff0;
 
-pub struct Checked<'a> {
+pub struct Validator<'a> {
     pub health: &'a mut SourceHealth,
     /// The GPU's number.
     pub index: u32,
     pub lost: bool,
 }
 
-impl<'a> Checked<'a> {
+impl<'a> Validator<'a> {
     pub fn new(health: &'a mut SourceHealth, index: u32) -> Self {
         Self { health, index, lost: false }
     }
@@ -24,8 +24,8 @@ impl<'a> Checked<'a> {
         self.health.fail(format_args!("GPU {}: {what}: {why}", self.index));
     }
 
-    /// A sensor that the device lacks is no failure.
-    pub fn known<T>(&mut self, what: &str, result: Result<T>) -> Option<T> {
+    /// Counts any error as a failure, except that the device lacks the sensor.
+    pub fn supported<T>(&mut self, what: &str, result: Result<T>) -> Option<T> {
         match result {
             Ok(_) | Err(Code::NOT_SUPPORTED) => {}
             Err(code) => {
@@ -36,15 +36,18 @@ impl<'a> Checked<'a> {
         result.ok()
     }
 
-    /// Nor is one that only root may read, as much of a GPU in MIG mode is.
+    /// Likewise, but a lack of permission is no failure either. In MIG mode, much of a GPU is only for root.
     pub fn permitted<T>(&mut self, what: &str, result: Result<T>) -> Option<T> {
-        self.known(what, result.map_err(|code| if code == Code::NO_PERMISSION { Code::NOT_SUPPORTED } else { code }))
+        self.supported(
+            what,
+            result.map_err(|code| if code == Code::NO_PERMISSION { Code::NOT_SUPPORTED } else { code }),
+        )
     }
 
-    /// A number from 0 to `most`.
-    pub fn within(&mut self, what: &str, result: Result<impl Into<f64>>, most: f64) -> Option<f64> {
+    /// A number from 0 to `max`.
+    pub fn within(&mut self, what: &str, result: Result<impl Into<f64>>, max: f64) -> Option<f64> {
         let value = self.permitted(what, result)?.into();
-        let possible = (0.0..=most).contains(&value);
+        let possible = (0.0..=max).contains(&value);
         if !possible {
             self.fail(what, format_args!("{value} is impossible"));
         }
@@ -56,8 +59,8 @@ impl<'a> Checked<'a> {
     }
 
     /// Under WSL and on a Jetson, NVML gives 0 for what it cannot read.
-    pub fn positive(&mut self, what: &str, result: Result<u32>, most: f64) -> Option<f64> {
-        self.within(what, result, most).filter(|value| *value > 0.0)
+    pub fn positive(&mut self, what: &str, result: Result<u32>, max: f64) -> Option<f64> {
+        self.within(what, result, max).filter(|value| *value > 0.0)
     }
 
     pub fn watts(&mut self, what: &str, milliwatts: Result<u32>) -> Option<f64> {
