@@ -73,9 +73,10 @@ sums! {
     HwOccupiedTime = 22,
 }
 
+const SLOTS_IN_FIRST_RELEASE: usize = 23;
+
 /// The first release's counters have the first slots. Later ones have the odd slots after that release's last.
 const fn counter_slot(counter: Counter) -> usize {
-    const SLOTS_IN_FIRST_RELEASE: usize = 23;
     match (counter as usize).checked_sub(Counter::IN_FIRST_RELEASE) {
         None => counter as usize,
         Some(appended) => SLOTS_IN_FIRST_RELEASE + 2 * appended,
@@ -99,9 +100,11 @@ impl Default for Sums {
     }
 }
 
+/// Unknown sums at the end are left out, down to the first release's length.
 impl Serialize for Sums {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.0.as_slice().serialize(serializer)
+        let known = self.0.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
+        self.0[..known.max(SLOTS_IN_FIRST_RELEASE)].serialize(serializer)
     }
 }
 
