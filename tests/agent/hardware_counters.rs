@@ -6,9 +6,8 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use warpmeter::Snapshot;
-use warpmeter::model::snapshot::unix_nanos;
-use warpmeter::report::{Interval, Report};
+use warpmeter::analysis::report::{Interval, Report};
+use warpmeter::model::snapshot::{Snapshot, unix_nanos};
 use warpmeter::sinks::{html, text};
 use warpmeter_proto::handshake::Offer;
 use warpmeter_proto::{Device, Origin, Process, Rates, Shape, Windows, Writer};
@@ -169,7 +168,7 @@ fn scraped(port: u16) -> Value {
 }
 
 #[test]
-fn each_interval_is_booked_once_at_the_recent_rates() {
+fn each_interval_is_accumulated_once_at_the_recent_rates() {
     let (sandbox, mut job) = (Sandbox::new(), Job::new(1));
     let (agent, port) = serve(&sandbox, "");
     let _stream = job.offer_to_agent(&sandbox);

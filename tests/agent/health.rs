@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use warpmeter::Snapshot;
-use warpmeter::health::{Judge, Thresholds};
-use warpmeter::model::snapshot::{ClockState, Level};
+use warpmeter::analysis::health::HealthEvaluator;
+use warpmeter::model::snapshot::{ClockState, Level, Snapshot};
+use warpmeter::model::thresholds::Thresholds;
 
 use crate::support::*;
 
@@ -15,7 +15,7 @@ fn triggers(snapshot: &Value) -> Vec<String> {
 }
 
 #[test]
-fn clocks_are_judged_against_the_cards_own() {
+fn clocks_are_evaluated_against_the_cards_own() {
     // The first of two equal keys counts.
     let cases = [
         ("", H200, "PASS"),
@@ -67,7 +67,7 @@ fn clocks_are_judged_against_the_cards_own() {
 #[test]
 fn a_bad_state_must_last_to_begin_and_be_gone_for_as_long_to_end() {
     use ClockState::{Idle, Pass, Throttled};
-    let (mut judge, mut snapshot) = (Judge::new(Thresholds::default()), Snapshot::default());
+    let (mut evaluate, mut snapshot) = (HealthEvaluator::new(Thresholds::default()), Snapshot::default());
     let mut second = 0;
     let mut hold = |seconds: u64, load: f64, reasons: u64| {
         for _ in 0..seconds {
@@ -78,7 +78,7 @@ fn a_bad_state_must_last_to_begin_and_be_gone_for_as_long_to_end() {
             // A reading that is looked at again is no further evidence.
             [0, 900]
                 .into_iter()
-                .for_each(|millis| judge.judge(&mut snapshot, Duration::from_millis(second * 1000 + millis)));
+                .for_each(|millis| evaluate.evaluate(&mut snapshot, Duration::from_millis(second * 1000 + millis)));
         }
         (snapshot.devices[0].clock_state, snapshot.devices[0].throttled_seconds, snapshot.events.len())
     };
@@ -110,7 +110,7 @@ fn pressure_levels_begin_above_their_thresholds() {
                 devices: serde_json::from_value(json!([{"unified_memory": unified}])).unwrap(),
                 ..Snapshot::default()
             };
-            Judge::new(Thresholds::default()).judge(&mut snapshot, Duration::ZERO);
+            HealthEvaluator::new(Thresholds::default()).evaluate(&mut snapshot, Duration::ZERO);
             let levels = [snapshot.host.memory_pressure, snapshot.host.io_pressure].map(|p| p.unwrap().level);
             assert_eq!(levels, [level; 2], "{some} {full} {unified}");
         }
@@ -175,9 +175,9 @@ fn a_temperature_that_hovers_at_its_limit_is_one_alarm() {
 
 #[test]
 fn thresholds_that_make_no_sense_are_named() {
-    let complaint = |thresholds: Thresholds| thresholds.check().unwrap_err().to_string();
+    let message = |thresholds: Thresholds| thresholds.check().unwrap_err().to_string();
     assert!(Thresholds::default().check().is_ok());
-    assert_has(&complaint(Thresholds { io_some_percent: [9.0, 5.0, 30.0], ..Default::default() }), "io_some_percent");
-    assert_has(&complaint(Thresholds { load_percent: 101.0, ..Default::default() }), "load_percent");
-    assert_has(&complaint(Thresholds { gpu_celsius: f64::NAN, ..Default::default() }), "gpu_celsius");
+    assert_has(&message(Thresholds { io_some_percent: [9.0, 5.0, 30.0], ..Default::default() }), "io_some_percent");
+    assert_has(&message(Thresholds { load_percent: 101.0, ..Default::default() }), "load_percent");
+    assert_has(&message(Thresholds { gpu_celsius: f64::NAN, ..Default::default() }), "gpu_celsius");
 }

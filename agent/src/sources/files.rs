@@ -14,8 +14,6 @@ use std::sync::Arc;
 
 use rustix::fs::{Access, CWD, Mode, OFlags, PROC_SUPER_MAGIC, RawDir, fstatfs};
 
-use crate::model::snapshot::Text;
-
 const FIRST_BYTES: usize = 4096;
 /// A longer file is refused. The largest real ones are the mappings of big processes.
 const MAX_BYTES: usize = 64 << 20;
@@ -35,12 +33,15 @@ impl Files {
         Self { root: path.len(), path, bytes: Vec::new(), held: Vec::new() }
     }
 
-    /// Keeps open those of these files that the kernel writes anew for each reading. Opening one costs more than that.
-    pub fn hold(&mut self, names: impl Iterator<Item = &'static str>) {
-        for name in names {
+    /// Keeps these files open if they are in procfs, which generates them anew for each read. Opening costs more than
+    /// reading.
+    pub fn hold(&mut self, names: &[&'static str]) {
+        for &name in names {
             let file = File::open(self.path(name)).ok();
             let file = file.filter(|file| fstatfs(file).is_ok_and(|system| system.f_type == PROC_SUPER_MAGIC));
-            self.held.extend(file.map(|file| (name, file.into())));
+            if let Some(file) = file {
+                self.held.push((name, file.into()));
+            }
         }
     }
 
@@ -68,8 +69,8 @@ impl Files {
             } else if length == self.bytes.len() {
                 self.bytes.resize(FIRST_BYTES.max(length * 2), 0);
             }
-            let room = &mut self.bytes[length..];
-            match if held.is_some() { file.read_at(room, length as u64) } else { file.read(room) }? {
+            let unfilled = &mut self.bytes[length..];
+            match if held.is_some() { file.read_at(unfilled, length as u64) } else { file.read(unfilled) }? {
                 0 => return Ok(&self.bytes[..length]),
                 count => length += count,
             }
@@ -79,7 +80,7 @@ impl Files {
     /// Without the space around it.
     pub fn text(&mut self, name: impl Display) -> io::Result<Cow<'_, str>> {
         let bytes = self.bytes(name)?.trim_ascii();
-        // The strict check takes many bytes at a time, and the lossy one does not.
+        // `from_utf8` is much faster than `from_utf8_lossy` on valid text.
         Ok(str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed))
     }
 
@@ -113,22 +114,6 @@ impl Files {
         }
         Ok(())
     }
-}
-
-/// Sets a text, which allocates only if it differs.
-pub fn keep(kept: &mut Option<Text>, text: Option<&str>) {
-    if kept.as_deref() != text {
-        *kept = text.map(Text::from);
-    }
-}
-
-/// The first item that is `wanted`, or a new one at the end.
-pub fn find_or_add<T>(list: &mut Vec<T>, wanted: impl Fn(&T) -> bool, new: impl FnOnce() -> T) -> &mut T {
-    let index = list.iter().position(wanted).unwrap_or_else(|| {
-        list.push(new());
-        list.len() - 1
-    });
-    &mut list[index]
 }
 
 /// The first `N` words, if there are as many and all are numbers.

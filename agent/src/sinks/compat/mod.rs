@@ -10,7 +10,7 @@ use std::str::FromStr;
 
 use anyhow::{Error, Result, bail};
 
-use crate::Snapshot;
+use crate::model::snapshot::Snapshot;
 
 const GAUGE: &str = "gauge";
 const COUNTER: &str = "counter";
@@ -41,7 +41,7 @@ pub struct Renderer {
 
 impl Renderer {
     pub fn new(wanted: &[Compat]) -> Self {
-        let dcgm = wanted.contains(&Compat::Dcgm).then(dcgm::Renderer::default);
+        let dcgm = if wanted.contains(&Compat::Dcgm) { Some(dcgm::Renderer::default()) } else { None };
         Self { nv_monitor: wanted.contains(&Compat::NvMonitor), dcgm }
     }
 

@@ -18,7 +18,7 @@ use ureq::http::{HeaderMap, Request, Response, header};
 
 use super::config::Endpoint;
 use super::transport::{self, Failure, MAX_RESPONSE_BYTES, TOO_SLOW, USER_AGENT, quote};
-use crate::grpc::{exchange, within};
+use crate::net::grpc::{exchange, within};
 
 /// Each status, by its number, and whether OTLP's specification has it tried again.
 const STATUSES: [(&str, bool); 17] = [
@@ -49,7 +49,7 @@ impl Client {
             config.alpn_protocols = vec![b"h2".to_vec()];
             Arc::new(config).into()
         };
-        Ok(Self(endpoint.is_secure().then(|| transport::tls_config(endpoint)).transpose()?.map(connector)))
+        Ok(Self(if endpoint.is_secure() { Some(connector(transport::tls_config(endpoint)?)) } else { None }))
     }
 
     pub fn call(&self, endpoint: &Endpoint, message: &[u8]) -> Result<Vec<u8>, Failure> {

@@ -2,14 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use super::users::Listed;
+use super::processes::ListedProcess;
 use super::{DevicePoll, Poll};
 use crate::model::snapshot::{Device, DeviceState};
-use crate::sources::Meter;
 use crate::sources::files::Files;
+use crate::sources::health::SourceHealth;
 use crate::sources::host::thermal::{Sensor, each_zone, is_gpu_zone};
 
-/// In thousandths.
+/// The files that may give its utilisation, in thousandths.
 const LOADS: [&str; 4] = [
     "devices/gpu.0/load",
     "devices/platform/gpu.0/load",
@@ -37,7 +37,13 @@ impl Tegra {
     }
 
     /// Processes are looked for in `proc`, if it is given, once in each of its periods.
-    pub fn read(&mut self, sys: &mut Files, proc: Option<(&mut Files, Duration)>, meter: &mut Meter, poll: &mut Poll) {
+    pub fn read(
+        &mut self,
+        sys: &mut Files,
+        proc: Option<(&mut Files, Duration)>,
+        health: &mut SourceHealth,
+        poll: &mut Poll,
+    ) {
         // A board may have a discrete card as well.
         let is_integrated = |poll: &DevicePoll| {
             let device = &poll.device;
@@ -54,17 +60,20 @@ impl Tegra {
         let gpu = &mut poll.devices[at];
         gpu.device.unified_memory = true;
         let load = sys.parsed(self.load, |text| text.parse::<u32>().ok().filter(|load| *load <= 1000));
-        gpu.utilization = meter.needed(self.load, load).map(|load| f64::from(load) / 1000.0);
-        gpu.celsius = self.zone.and_then(|zone| zone.celsius(sys, meter));
+        gpu.utilization = health.needed(self.load, load).map(|load| f64::from(load) / 1000.0);
+        gpu.celsius = self.zone.and_then(|zone| zone.celsius(sys, health));
         gpu.watts = gpu.watts.filter(|watts| *watts > 0.0);
         gpu.device.sensors.memory_busy = None;
 
         let device = &gpu.device.uuid;
-        if let Some((proc, period)) = proc.filter(|_| poll.listed.iter().all(|listed| listed.device != *device)) {
+        if let Some((proc, period)) = proc
+            && poll.listed.iter().all(|listed| listed.device != *device)
+        {
             if self.scanned.is_none_or(|scanned| scanned.elapsed() >= period) {
                 self.scan(proc);
             }
-            let listed = |&pid| Listed { device: device.clone(), pid, bytes: None, utilization: None, graphics: false };
+            let listed =
+                |&pid| ListedProcess { device: device.clone(), pid, bytes: None, utilization: None, graphics: false };
             poll.listed.extend(self.pids.iter().filter(|pid| proc.exists(pid)).map(listed));
         }
     }
@@ -80,7 +89,9 @@ impl Tegra {
                 let is_gpu = |target: &str| DEVICE_FILES.iter().any(|device| target.starts_with(device));
                 uses = uses || proc.link(format_args!("{pid}/fd/{file}")).is_ok_and(|target| is_gpu(&target));
             });
-            self.pids.extend(uses.then_some(pid));
+            if uses {
+                self.pids.push(pid);
+            }
         });
     }
 }
