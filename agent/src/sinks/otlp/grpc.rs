@@ -98,8 +98,12 @@ fn interpret(response: &Response<Vec<u8>>) -> Result<Vec<u8>, Failure> {
     }
     let words = headers.get("grpc-message").map(|words| percent_decode(words.as_bytes()).decode_utf8_lossy());
     let (why, delay) = (format!("it answered {name}{}", quote(&words.unwrap_or_default())), retry_delay(headers));
-    let will_recover = *is_retryable || (*name == "RESOURCE_EXHAUSTED" && delay.is_some());
-    Err(if will_recover { Failure::Unavailable(why, delay) } else { Failure::Refused(why) })
+    Err(match *name {
+        // A server that is overloaded says when to come back. One that got too long a message does not.
+        "RESOURCE_EXHAUSTED" if delay.is_none() => Failure::TooLarge(why),
+        _ if *is_retryable || *name == "RESOURCE_EXHAUSTED" => Failure::Unavailable(why, delay),
+        _ => Failure::Refused(why),
+    })
 }
 
 fn unframe(body: &[u8]) -> Option<Vec<u8>> {

@@ -187,7 +187,7 @@ impl<Q: Queue> Worker<Q> {
                         }
                     }
                 }
-                Err(Failure::Refused(why)) => (items, Some((Problem::Refusal, why))),
+                Err(Failure::Refused(why) | Failure::TooLarge(why)) => (items, Some((Problem::Refusal, why))),
                 Err(Failure::Unavailable(why, after)) => {
                     outcome = Some((Problem::Outage, why));
                     self.not_before = Instant::now() + after.unwrap_or_default().min(MAX_RETRY_AFTER);

@@ -33,6 +33,8 @@ const RETRYABLE: [StatusCode; 4] = [
 pub enum Failure {
     /// The receiver will never take the request.
     Refused(String),
+    /// It may take the same items in smaller requests.
+    TooLarge(String),
     /// It may later, and may have said when.
     Unavailable(String, Option<Duration>),
 }
@@ -44,7 +46,11 @@ impl Failure {
 
     pub fn of_status(status: StatusCode, explanation: &[u8], retry_after: Option<Duration>) -> Self {
         let why = format!("it answered {status}{}", quote(&String::from_utf8_lossy(explanation)));
-        if RETRYABLE.contains(&status) { Self::Unavailable(why, retry_after) } else { Self::Refused(why) }
+        match status {
+            StatusCode::PAYLOAD_TOO_LARGE => Self::TooLarge(why),
+            _ if RETRYABLE.contains(&status) => Self::Unavailable(why, retry_after),
+            _ => Self::Refused(why),
+        }
     }
 }
 
