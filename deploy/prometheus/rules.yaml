@@ -21,6 +21,10 @@ groups:
           )
       - record: workload:gpu_time:rate5m
         expr: sum by (gpu_workload) (rate(process_gpu_time_seconds_total[5m]))
+      - record: workload:gpu_time:increase1h
+        expr: sum by (gpu_workload) (increase(process_gpu_time_seconds_total[1h]))
+      - record: workload:launches:increase1h
+        expr: sum by (gpu_workload) (increase(process_gpu_launches_total[1h]))
       # Launches that were never timed count against it.
       - record: workload:coverage:ratio5m
         expr: |

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use warpmeter::accounting::deltas::DeltaTracker;
+use warpmeter::accounting::deltas::{DeltaTracker, Unrecorded};
 use warpmeter::analysis::report::Interval;
 use warpmeter::config::AggregatorConfig;
 use warpmeter::model::control::Change;
@@ -62,7 +62,7 @@ impl Monitor {
         let open = move || if stand_in { Feed::open(config, socket).standing_in() } else { Feed::open(config, socket) };
         Ok(Self {
             thread: FeedThread::start(open).map_err(failure)?,
-            tracker: Mutex::new(DeltaTracker::new(unix_nanos())).into(),
+            tracker: Mutex::new(DeltaTracker::new(Unrecorded::StartedBefore(unix_nanos()))).into(),
         })
     }
 
@@ -76,7 +76,7 @@ impl Monitor {
         self.thread.ask(py, move |feed| {
             let snapshot = feed.read(Detail::Counters)?;
             let (snapshot, processes) =
-                (serde_json::to_string(snapshot)?, deltas::to_json(&lock(&tracker).take(snapshot)));
+                (serde_json::to_string(snapshot)?, deltas::to_json(&lock(&tracker).take(&snapshot.counters)));
             let is_private = feed.is_embedded() && !feed.is_standing_in();
             Ok(format!(r#"{{"snapshot":{snapshot},"processes":{processes},"private":{is_private}}}"#))
         })

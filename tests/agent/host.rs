@@ -161,7 +161,7 @@ fn damaged_files_never_stop_the_reading() {
             while !aggregator.step(None, &[]) {}
             let snapshot = aggregator.snapshot();
             let mut metrics = String::new();
-            Renderer::default().render(&snapshot, Groups::ALL, 0, &mut metrics);
+            Renderer::new(Groups::ALL).render(&snapshot, &mut metrics);
             let mut values =
                 metrics.lines().filter(|line| !line.starts_with('#')).filter_map(|it| it.rsplit(' ').next());
             assert!(values.all(|value| value.parse::<f64>().unwrap() >= 0.0), "{metrics}");

@@ -6,6 +6,7 @@ mod as_root;
 mod compat;
 mod config;
 mod daemon;
+mod delivery;
 mod diff;
 mod driver;
 mod estimates;

@@ -161,7 +161,8 @@ fn groups_can_be_left_out_and_rejected_points_are_counted() {
     let (sandbox, receiver) = (Sandbox::new(), Receiver::start(&[("400 Bad Request", b"no")], None));
     let flags = format!("agent --listen 127.0.0.1:0 --without Host,core --without network --otlp {}", receiver.url);
     let agent = sandbox.agent(sandbox.warpmeter(&flags).env("OTEL_METRIC_EXPORT_INTERVAL", "100"));
-    let rejected = receiver.next().all_points as f64;
+    // Its counters are sent again with the next export, and so are not lost.
+    let rejected = receiver.next().points.iter().filter(|point| !point.monotonic).count() as f64;
     let request = eventually("it is told", || {
         Some(receiver.next()).filter(|request| request.values("warpmeter.otlp.points")[1] == rejected)
     });

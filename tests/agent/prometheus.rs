@@ -51,31 +51,6 @@ fn a_full_scrape_passes_promtool() {
 }
 
 #[test]
-fn each_scraper_gets_an_ended_process_once() {
-    let sandbox = Sandbox::new();
-    let (_agent, port) = serve(&sandbox, "--keep-ended 0 --interval 50ms");
-    let (prometheus, curl) = ("User-Agent: Prometheus/3\r\n", "user-agent: curl/8\r\n");
-    let launches = |headers| {
-        let metrics = scrape(port, headers);
-        let line = metrics.lines().find(|line| line.starts_with("process_gpu_launches_total{"));
-        line.map(|line| line.rsplit_once(' ').unwrap().1.to_owned())
-    };
-    let mut job = Running::start(&mut sandbox.job(&format!("{WORK} {OFFER} pause launch=5")));
-    job.paused();
-    assert_eq!(launches(prometheus).as_deref(), Some("10"));
-    job.finish();
-
-    // Neither of these takes anything from Prometheus, however long it stays away.
-    assert_eq!(answer_of(connect(port, &format!("HEAD /metrics HTTP/1.1\r\n{prometheus}\r\n"))).1, "");
-    assert_eq!([launches(curl), launches(curl)], [Some("15".into()), None]);
-    assert_eq!([launches(prometheus), launches(prometheus)], [Some("15".into()), None]);
-    eventually("it is forgotten", || {
-        [curl, prometheus].into_iter().for_each(|scraper| assert_eq!(launches(scraper), None));
-        sandbox.snapshot()["processes"].as_array()?.is_empty().then_some(())
-    });
-}
-
-#[test]
 fn a_token_comes_from_a_flag_a_variable_or_a_file_in_that_order() {
     let sandbox = Sandbox::new();
     sandbox.file("token", "\u{feff}of-file \r\n\r\n");

@@ -33,8 +33,8 @@ pub struct Request {
     pub body: Vec<u8>,
     pub resource: Attributes,
     pub points: Vec<Point>,
-    /// Those of the whole request.
-    pub all_points: usize,
+    /// The samples of 0 with which new cumulative series begin, in the request's first part. They are not in `points`.
+    pub zeros: Vec<Point>,
 }
 
 impl Request {
@@ -122,11 +122,24 @@ fn decode(head: &str, body: &[u8]) -> Vec<Request> {
             });
         }
     }
-    let (resource, all_points) = (attributes(all.resource.unwrap().attributes), points.len());
-    let mut exports = BTreeMap::<u64, Vec<Point>>::new();
-    points.into_iter().for_each(|point| exports.entry(point.times.1).or_default().push(point));
-    let part =
-        |points| Request { head: head.to_owned(), body: body.to_vec(), resource: resource.clone(), points, all_points };
+    let resource = attributes(all.resource.unwrap().attributes);
+    let is_zero = |point: &Point, next: &Point| {
+        let is_same_series = (&point.name, &point.attributes) == (&next.name, &next.attributes);
+        point.monotonic && !point.delta && point.value == 0.0 && is_same_series
+    };
+    let (mut exports, mut zeros) = (BTreeMap::<u64, Vec<Point>>::new(), Vec::new());
+    let mut points = points.into_iter().peekable();
+    while let Some(point) = points.next() {
+        if points.peek().is_some_and(|next| is_zero(&point, next)) && point.attributes.contains_key("gpu.workload") {
+            zeros.push(point);
+        } else {
+            exports.entry(point.times.1).or_default().push(point);
+        }
+    }
+    let part = |points| {
+        let (head, body, resource) = (head.to_owned(), body.to_vec(), resource.clone());
+        Request { head, body, resource, points, zeros: std::mem::take(&mut zeros) }
+    };
     exports.into_values().map(part).collect()
 }
 

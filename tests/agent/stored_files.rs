@@ -76,16 +76,7 @@ fn fresh_handover() -> Value {
 }
 
 #[test]
-fn a_handover_is_passed_on_while_its_process_stays_away() {
-    let (sandbox, handover) = (Sandbox::new(), fresh_handover());
-    sandbox.folder("host", 0o755);
-    sandbox.file("host/agent.handover", handover.to_string());
-    assert!(sandbox.agent(&mut sandbox.warpmeter("agent")).stop().status.success());
-    assert_like(&json_in(&sandbox.path("host/agent.handover")), handover);
-}
-
-#[test]
-fn a_handover_keeps_its_launches_from_being_exported_again() {
+fn a_handover_keeps_its_launches_from_being_exported_again_while_its_process_stays_away() {
     const NEW_LAUNCHES: u64 = 7;
     let (sandbox, mut handover) = (Sandbox::new(), fresh_handover());
     let (key, checkpoint) = (handover[2][0][0].clone(), handover[2][0][1].clone());
@@ -104,6 +95,8 @@ fn a_handover_keeps_its_launches_from_being_exported_again() {
     sandbox.folder("host", 0o755);
     sandbox.file("host/agent.handover", handover.to_string());
 
+    // The first agent migrates the file, and the second passes it on.
+    (0..2).for_each(|_| assert!(sandbox.agent(&mut sandbox.warpmeter("agent")).stop().status.success()));
     let _agent = sandbox.agent(&mut sandbox.warpmeter("agent"));
     let _connection = Offer::default().send(&sandbox.path("host/agent.sock"), region.as_fd()).unwrap();
     let metrics = stdout_of(&mut sandbox.warpmeter("snapshot --format prometheus"));

@@ -1,6 +1,8 @@
 //! What the tests of the real binary share: a private host to run it on, and ways to wait.
 
+mod clock;
 mod host;
+mod proxy;
 mod victoria;
 
 use std::fs;
@@ -16,6 +18,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub use self::host::*;
+pub use self::proxy::*;
 pub use self::victoria::*;
 
 pub const WARPMETER: &str = env!("CARGO_BIN_EXE_warpmeter");

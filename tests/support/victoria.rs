@@ -35,6 +35,10 @@ impl Victoria {
         assert!(self.server.take().unwrap().stop().status.success());
     }
 
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
     pub fn otlp(&self) -> String {
         format!("http://127.0.0.1:{}/opentelemetry", self.port)
     }
@@ -46,10 +50,15 @@ impl Victoria {
 
     /// The labels and the present value of each series that a query gives.
     pub fn query(&self, query: &str) -> Vec<(Value, f64)> {
+        self.query_with(query, "")
+    }
+
+    /// The same, with more parameters, each after an `&`.
+    pub fn query_with(&self, query: &str, parameters: &str) -> Vec<(Value, f64)> {
         self.get("/internal/force_flush");
         let encoded = percent_encoding::utf8_percent_encode(query, percent_encoding::NON_ALPHANUMERIC);
         let answer: Value =
-            serde_json::from_str(&self.get(&format!("/api/v1/query?query={encoded}")).unwrap()).unwrap();
+            serde_json::from_str(&self.get(&format!("/api/v1/query?query={encoded}{parameters}")).unwrap()).unwrap();
         let series = |found: &Value| (found["metric"].clone(), found["value"][1].as_str().unwrap().parse().unwrap());
         answer["data"]["result"].as_array().unwrap_or_else(|| panic!("{query}: {answer}")).iter().map(series).collect()
     }

@@ -78,13 +78,13 @@ impl From<ShapeCheckpoint> for [u64; 3] {
 }
 
 impl Accumulator {
-    pub fn checkpoint(&self) -> Checkpoint {
-        let of_shape = |cursors: &ShapeCursors| ShapeCheckpoint {
+    /// The items of a [`Checkpoint`].
+    pub fn checkpoint(&self) -> impl Iterator<Item = ShapeCheckpoint> {
+        self.0.iter().map(|cursors| ShapeCheckpoint {
             launches: cursors.launches,
             with_counts: cursors.counts[Counter::PRIMARY].launches,
             with_time: cursors.time.launches,
-        };
-        self.0.iter().map(of_shape).collect()
+        })
     }
 
     /// One that accumulates only the launches after `checkpoint`.

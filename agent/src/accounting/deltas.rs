@@ -1,114 +1,135 @@
 //! Deltas of the cumulative sums: what each process has added since the call before, for receivers that add them up.
 //!
-//! Nothing is given twice. In doubt, a process's past is left out: an aggregator that has restarted accumulates all of
-//! it again, and someone may have sent it already.
+//! Nothing is given twice. Where there is no record of what was given of an older process, its past is left out.
 
 use std::collections::HashMap;
 
-use crate::model::cumulative::{DeviceCounters, KernelRow, ProcessCounters, Sums};
-use crate::model::snapshot::{Snapshot, Text};
+use serde::{Deserialize, Serialize};
 
-/// How long a running process is remembered after it was last in a snapshot, in nanoseconds.
-const RETENTION_NANOS: u64 = 3600 * 1_000_000_000;
+use super::by_process::ByProcess;
+use crate::model::cumulative::{DeviceCounters, KernelRow, ProcessCounters, Sum, Sums};
+use crate::model::snapshot::Text;
 
-/// Stays the same when the aggregator restarts.
-type Identity = (Option<u32>, u64);
-
-fn identity(process: &ProcessCounters) -> Identity {
-    (process.pid, process.started_unix_nanos)
+/// Which processes someone else may have reported, without our knowing how far.
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Unrecorded {
+    /// None, since the tracker came from the last agent.
+    #[default]
+    None,
+    /// For an exporter that starts with its aggregator.
+    OlderThanAggregator,
+    /// For an aggregator's client: those that started before this time, in nanoseconds since 1970.
+    StartedBefore(u64),
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct DeltaTracker {
-    /// A process that started before this may have been reported without our knowing.
-    horizon: u64,
-    /// By instance.
-    seen: HashMap<u64, LastValues>,
-    /// Processes that were running when their aggregator left, and when that was.
-    absent: HashMap<Identity, u64>,
+    #[serde(skip)]
+    unrecorded: Unrecorded,
+    given: ByProcess<Given>,
 }
 
-#[derive(Debug, Default)]
-struct LastValues {
-    last: ProcessCounters,
-    /// The latest value of every sum that it has had, by device. A sum or a row can be missing for a while.
-    devices: HashMap<Text, LastValuesOnDevice>,
+/// The highest value that each counter of a process has had.
+#[derive(Debug, Default, Serialize, Deserialize)]
+struct Given {
+    wall_seconds: f64,
+    overhead_seconds: f64,
+    unlisted_launches: u64,
+    opaque_graph_launches: u64,
+    /// A sum or a row can be missing for a while.
+    devices: HashMap<Text, GivenOnDevice>,
 }
 
-#[derive(Debug, Default)]
-struct LastValuesOnDevice {
+#[derive(Debug, Default, Serialize, Deserialize)]
+struct GivenOnDevice {
     sums: Sums,
     rest: Sums,
     rows: HashMap<Text, Sums>,
 }
 
 impl DeltaTracker {
-    /// The first delta of a process that starts after `unix_nanos` is all that it has done.
-    pub fn new(unix_nanos: u64) -> Self {
-        Self { horizon: unix_nanos, seen: HashMap::new(), absent: HashMap::new() }
+    /// The first delta of any other process is all that it has done.
+    pub fn new(unrecorded: Unrecorded) -> Self {
+        Self { unrecorded, given: ByProcess::default() }
     }
 
-    /// Notes where the older processes stand, so that all that they do from here on is given.
-    pub fn baseline(&mut self, snapshot: &Snapshot) {
-        for process in &snapshot.counters {
-            let id = identity(process);
-            let was_seen =
-                || self.absent.contains_key(&id) || self.seen.values().any(|seen| identity(&seen.last) == id);
-            if !self.seen.contains_key(&process.instance) && (process.started_unix_nanos < self.horizon || was_seen()) {
-                self.seen.entry(process.instance).or_default().advance(process);
+    /// Notes how far others have reported the processes that are new here, so that all that they do later is given.
+    pub fn baseline(&mut self, processes: &[ProcessCounters]) {
+        for process in processes {
+            let past = || process.at_handover.as_deref().unwrap_or(process);
+            let sent_by_run = process.sent_by_run.as_deref();
+            let reported = match self.unrecorded {
+                Unrecorded::None => sent_by_run,
+                Unrecorded::OlderThanAggregator => sent_by_run.or_else(|| process.predates_aggregator.then(past)),
+                Unrecorded::StartedBefore(unix_nanos) => (process.started_unix_nanos < unix_nanos).then(past),
+            };
+            if let Some(reported) = reported
+                && !self.given.knows(process)
+            {
+                self.given.value_mut(process.instance).advance(reported);
             }
         }
     }
 
     /// Each process, with its times and counts replaced by their deltas. One that has ended is given once.
-    pub fn take(&mut self, snapshot: &Snapshot) -> Vec<ProcessCounters> {
-        self.baseline(snapshot);
-        let (mut before, mut deltas) = (std::mem::take(&mut self.seen), Vec::new());
-        for process in &snapshot.counters {
-            let earlier = before.remove(&process.instance);
-            let is_over = !process.running && earlier.as_ref().is_some_and(|earlier| !earlier.last.running);
-            let seen = self.seen.entry(process.instance).or_insert(earlier.unwrap_or_default());
-            if !is_over {
-                deltas.push(seen.advance(process));
+    pub fn take(&mut self, processes: &[ProcessCounters]) -> Vec<ProcessCounters> {
+        self.baseline(processes);
+        let (round, mut deltas) = (self.given.begin_round(), Vec::new());
+        for process in processes {
+            let given = self.given.enter(process);
+            if given.final_since.is_none_or(|since| since == round) {
+                deltas.push(given.value.advance(process));
             }
         }
-        let gone = before.values().filter(|seen| seen.last.running);
-        self.absent.extend(gone.map(|seen| (identity(&seen.last), snapshot.unix_nanos)));
-        self.horizon = self.horizon.max(snapshot.unix_nanos.saturating_sub(RETENTION_NANOS));
-        self.absent.retain(|_, since| *since >= self.horizon);
+        self.given.end_round();
         deltas
     }
 }
 
-impl LastValues {
+impl Given {
     fn advance(&mut self, now: &ProcessCounters) -> ProcessCounters {
-        let last = std::mem::replace(&mut self.last, ProcessCounters { devices: Vec::new(), ..now.clone() });
-        let on_device = |device: &DeviceCounters| {
-            let seen = self.devices.entry(device.usage.device.clone()).or_default();
-            let row = |row: &KernelRow| {
-                let sums = take_delta(seen.rows.entry(row.id.clone()).or_default(), &row.sums);
-                KernelRow { sums, ..row.clone() }
-            };
-            DeviceCounters {
-                usage: device.usage.clone(),
-                rows: device.rows.iter().map(row).collect(),
-                sums: take_delta(&mut seen.sums, &device.sums),
-                rest: take_delta(&mut seen.rest, &device.rest),
-            }
-        };
+        let on_device = |now: &DeviceCounters| self.devices.entry(now.usage.device.clone()).or_default().advance(now);
         ProcessCounters {
-            wall_seconds: (now.wall_seconds - last.wall_seconds).max(0.0),
-            overhead_seconds: (now.overhead_seconds - last.overhead_seconds).max(0.0),
-            unlisted_launches: now.unlisted_launches.saturating_sub(last.unlisted_launches),
-            opaque_graph_launches: now.opaque_graph_launches.saturating_sub(last.opaque_graph_launches),
             devices: now.devices.iter().map(on_device).collect(),
-            ..self.last.clone()
+            wall_seconds: gain(&mut self.wall_seconds, now.wall_seconds),
+            overhead_seconds: gain(&mut self.overhead_seconds, now.overhead_seconds),
+            unlisted_launches: gain(&mut self.unlisted_launches, now.unlisted_launches),
+            opaque_graph_launches: gain(&mut self.opaque_graph_launches, now.opaque_graph_launches),
+            ..now.without_devices()
         }
     }
 }
 
-fn take_delta(seen: &mut Sums, now: &Sums) -> Sums {
-    let delta = now.since(seen);
-    *seen = now.or(seen);
-    delta
+impl GivenOnDevice {
+    fn advance(&mut self, now: &DeviceCounters) -> DeviceCounters {
+        let row = |row: &KernelRow| KernelRow {
+            sums: self.rows.entry(row.id.clone()).or_default().raise_to(&row.sums),
+            ..row.clone()
+        };
+        let mut delta = DeviceCounters {
+            usage: now.usage.clone(),
+            rows: now.rows.iter().map(row).collect(),
+            sums: self.sums.raise_to(&now.sums),
+            rest: self.rest.raise_to(&now.rest),
+        };
+        let launches = |sums: &Sums| sums[Sum::Launches].unwrap_or(0.0);
+        let in_rows: f64 = delta.rows.iter().map(|row| launches(&row.sums)).sum();
+        if in_rows + launches(&delta.rest) > launches(&delta.sums) {
+            // What was given came from another aggregator, which had rows for other kernels. Which kernels the new
+            // launches belong to cannot be told, so this once they all go to the rest.
+            self.rest = now.rest;
+            self.rows = now.rows.iter().map(|row| (row.id.clone(), row.sums)).collect();
+            (delta.rows, delta.rest) = (Vec::new(), delta.sums);
+        }
+        delta
+    }
+}
+
+/// Raises `highest` to `now`, and returns by how much.
+fn gain<T: Copy + PartialOrd + std::ops::Sub<Output = T>>(highest: &mut T, now: T) -> T {
+    let before = *highest;
+    if now > before {
+        *highest = now;
+    }
+    *highest - before
 }

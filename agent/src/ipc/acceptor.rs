@@ -18,6 +18,7 @@ use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use rustix::process::{Resource, getrlimit};
 use warpmeter_proto::handshake::{self, BACKLOG, MAX_LINE, OVERFLOW_BACKLOG};
 
+use super::files::OwnFile;
 use crate::os::lock::lock;
 use crate::os::poll::PollSet;
 use crate::os::signals;
@@ -54,7 +55,7 @@ impl Arrival {
 #[derive(Debug)]
 struct Socket {
     listener: UnixListener,
-    path: PathBuf,
+    file: OwnFile,
 }
 
 impl Socket {
@@ -66,8 +67,8 @@ impl Socket {
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
         let file = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
         net::bind(&file, &SocketAddrUnix::new(&path)?)?;
-        let socket = Self { listener: file.into(), path };
-        fs::set_permissions(&socket.path, Permissions::from_mode(mode))?;
+        let socket = Self { listener: file.into(), file: OwnFile::at(path)? };
+        fs::set_permissions(&socket.file.path, Permissions::from_mode(mode))?;
         net::listen(&socket.listener, backlog as i32)?;
         Ok(socket)
     }
@@ -75,7 +76,9 @@ impl Socket {
 
 impl Drop for Socket {
     fn drop(&mut self) {
-        let _ = fs::remove_file(&self.path);
+        if self.file.is_in_place() {
+            let _ = fs::remove_file(&self.file.path);
+        }
     }
 }
 
@@ -167,6 +170,10 @@ impl Acceptor {
         let thread =
             signals::with_all_blocked(|| thread::Builder::new().name("acceptor".into()).spawn(move || theirs.run()))?;
         Ok(Self { shared, thread: Some(thread) })
+    }
+
+    pub fn has_files(&self) -> bool {
+        self.shared.sockets.iter().all(|socket| socket.file.is_in_place())
     }
 
     pub fn watch(&self, poll_set: &mut PollSet) {

@@ -2,5 +2,7 @@
 
 mod acceptor;
 pub mod client;
+mod files;
 pub mod protocol;
+pub mod receipts;
 pub mod server;

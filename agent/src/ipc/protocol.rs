@@ -11,6 +11,9 @@ use crate::model::control::Change;
 use crate::model::cumulative::ProcessCounters;
 use crate::model::snapshot::{Detail, SCHEMA, Snapshot};
 
+/// The line with which `warpmeter run` passes the file of its [`Receipt`](crate::model::receipt::Receipt).
+pub const RECEIPT_LINE: &str = "receipt";
+
 #[derive(Clone, Debug)]
 pub enum Request {
     Snapshot(Detail),

@@ -3,24 +3,26 @@
 //! Each connection is a small state machine ([`Stage`]), driven from the aggregator's `poll` loop. Limits are for each
 //! user.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::ErrorKind;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
+use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 use anyhow::{Context, Result, ensure};
-use rustix::fs::{FlockOperation, flock};
+use log::warn;
 use rustix::io::Errno;
 use rustix::net::{SendFlags, send};
 use rustix::process::geteuid;
 use warpmeter_proto::handshake::{self, MAX_LINE, Offer};
 
 use super::acceptor::{Acceptor, Arrival};
-use super::protocol::Request;
+pub use super::files::InUse;
+use super::files::SocketLock;
+use super::protocol::{RECEIPT_LINE, Request};
 use crate::model::control::{Answer, Change};
 use crate::model::snapshot::Detail;
 use crate::os::paths;
@@ -28,6 +30,7 @@ use crate::os::poll::PollSet;
 use crate::os::users::{self, Credentials};
 use crate::sources::health::SourceHealth;
 use crate::sources::processes::offer::{Offered, Peer};
+use crate::sources::processes::takeover::Run;
 
 /// Connections of one user that have not yet said what they want. A further one ends the oldest.
 const MAX_UNREAD_REQUESTS: usize = 256;
@@ -37,18 +40,8 @@ const MAX_REPLIES: usize = 16;
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long not to accept after running out of descriptors.
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
-
-/// Another aggregator has the socket.
-#[derive(Debug)]
-pub struct InUse(PathBuf);
-
-impl fmt::Display for InUse {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "another warpmeter is listening on {}", self.0.display())
-    }
-}
-
-impl std::error::Error for InUse {}
+/// How often it makes sure that its socket has not been deleted.
+const CHECK_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Who may connect.
 #[derive(Clone, Copy, Debug)]
@@ -58,6 +51,20 @@ pub enum Access {
     Everyone {
         group: Option<u32>,
     },
+}
+
+impl Access {
+    fn socket_mode(self) -> u32 {
+        if matches!(self, Self::Owner) { 0o600 } else { 0o666 }
+    }
+}
+
+fn prepare_folder(socket: &Path, access: Access) -> Result<()> {
+    let mode = if matches!(access, Access::Owner) { paths::PRIVATE } else { paths::READABLE };
+    paths::trusted_folder(socket.parent().context("it names no file")?, mode)?;
+    let stale = socket.symlink_metadata().ok();
+    ensure!(stale.is_none_or(|found| found.file_type().is_socket()), "it exists, and is not a socket");
+    Ok(())
 }
 
 /// Reads a group's name or number.
@@ -112,8 +119,12 @@ pub struct Listener {
     path: PathBuf,
     access: Access,
     isolated: bool,
-    /// Its `flock` tells a socket in use from one that a killed aggregator left behind.
-    _lock: File,
+    lock: SocketLock,
+    /// When the socket's files were last looked at, and whether they were there.
+    last_check: Instant,
+    has_files: bool,
+    /// Those that have connected since [`Self::take_runs`].
+    runs: Vec<Run>,
     clients: Vec<Client>,
     paused_until: Option<Instant>,
 }
@@ -126,23 +137,60 @@ impl Listener {
 
     fn try_bind(path: &Path, access: Access) -> Result<Self> {
         let path = paths::socket_path(path)?;
-        let (folder_mode, socket_mode) = match access {
-            Access::Owner => (paths::PRIVATE, 0o600),
-            Access::Everyone { .. } => (paths::READABLE, 0o666),
-        };
-        paths::trusted_folder(path.parent().context("it names no file")?, folder_mode)?;
-        let stale = path.symlink_metadata().ok();
-        ensure!(stale.is_none_or(|found| found.file_type().is_socket()), "it exists, and is not a socket");
+        prepare_folder(&path, access)?;
+        let lock = SocketLock::take(&path)?;
+        Ok(Self {
+            acceptor: Acceptor::bind(&path, access.socket_mode())?,
+            path,
+            access,
+            isolated: false,
+            lock,
+            last_check: Instant::now(),
+            has_files: true,
+            runs: Vec::new(),
+            clients: Vec::new(),
+            paused_until: None,
+        })
+    }
 
-        let mut lock = path.clone().into_os_string();
-        lock.push(".lock");
-        let lock = File::options().append(true).create(true).mode(0o600).open(lock)?;
-        match flock(&lock, FlockOperation::NonBlockingLockExclusive) {
-            Err(Errno::WOULDBLOCK) => return Err(InUse(path).into()),
-            locked => locked?,
+    /// Makes the socket again if it has been deleted, as by a cleaner of old files. Returns whether it did.
+    pub(crate) fn repair(&mut self, health: &mut SourceHealth) -> bool {
+        if self.last_check.elapsed() < CHECK_INTERVAL {
+            return false;
         }
-        let acceptor = Acceptor::bind(&path, socket_mode)?;
-        Ok(Self { acceptor, path, access, isolated: false, _lock: lock, clients: Vec::new(), paused_until: None })
+        self.last_check = Instant::now();
+        self.has_files = self.acceptor.has_files() && self.lock.has_file();
+        if self.has_files {
+            return false;
+        }
+        match self.bind_again() {
+            Ok(()) => {
+                warn!("{} had been removed, and was made again", self.path.display());
+                self.has_files = true;
+            }
+            Err(error) => health.fail(format_args!("cannot listen on {} again: {error:#}", self.path.display())),
+        }
+        self.has_files
+    }
+
+    fn bind_again(&mut self) -> Result<()> {
+        prepare_folder(&self.path, self.access)?;
+        if !self.lock.has_file() {
+            self.lock = SocketLock::take(&self.path)?;
+        }
+        if !self.acceptor.has_files() {
+            self.acceptor = Acceptor::bind(&self.path, self.access.socket_mode())?;
+        }
+        Ok(())
+    }
+
+    /// Whether a new process could offer its region.
+    pub(crate) fn is_reachable(&self) -> bool {
+        self.has_files && self.paused_until.is_none_or(|until| until <= Instant::now())
+    }
+
+    pub(crate) fn take_runs(&mut self) -> impl Iterator<Item = Run> {
+        self.runs.drain(..)
     }
 
     /// From now on only clients in our own mount namespace may ask or set. Root in a container is root here too,
@@ -151,9 +199,9 @@ impl Listener {
         self.isolated = true;
     }
 
-    /// Where one agent of the host leaves its checkpoints for the next.
-    pub(crate) fn handover_file(&self) -> Option<PathBuf> {
-        if matches!(self.access, Access::Everyone { .. }) { Some(self.path.with_extension("handover")) } else { None }
+    /// Its path, if it is the host's agent's.
+    pub(crate) fn agent_socket(&self) -> Option<&Path> {
+        matches!(self.access, Access::Everyone { .. }).then_some(&self.path)
     }
 
     pub(crate) fn watch(&self, poll_set: &mut PollSet) {
@@ -212,6 +260,9 @@ impl Listener {
                         take(Offered { peer: client.peer, offer, region, stream: client.stream }, health);
                     }
                     (Some(_), None) => health.fail("a process's shared memory did not arrive"),
+                    (None, Some(receipt)) if line == RECEIPT_LINE => {
+                        self.runs.extend(Run::new(client.peer.uid, client.stream, receipt.into()));
+                    }
                     (None, _) => match Request::from_line(&line) {
                         Some(Request::Snapshot(detail)) => self.keep_waiting(client, Stage::AwaitingSnapshot(detail)),
                         Some(Request::Change(change)) => self.keep_waiting(client, Stage::AwaitingChange(change)),

@@ -34,10 +34,26 @@ pub struct ChangedProcess {
 }
 
 /// What each party has asked of one process.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct SettingsByParty {
+    #[serde(with = "as_line")]
     operators: Settings,
+    #[serde(with = "as_line")]
     owner: Settings,
+}
+
+/// Stores settings as the line that a process is sent.
+mod as_line {
+    use serde::{Deserialize, Deserializer, Serializer};
+    use warpmeter_proto::Settings;
+
+    pub fn serialize<S: Serializer>(settings: &Settings, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(settings)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Settings, D::Error> {
+        String::deserialize(deserializer).map(|line| Settings::from_line(&line))
+    }
 }
 
 impl SettingsByParty {
@@ -57,25 +73,23 @@ impl SettingsByParty {
 }
 
 /// What the parties have asked of processes that connect later.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct DefaultSettings {
-    operators: Settings,
-    owners: HashMap<u32, Settings>,
+    /// For users who have set nothing.
+    others: SettingsByParty,
+    by_user: HashMap<u32, SettingsByParty>,
 }
 
 impl DefaultSettings {
     /// `owner` is `None` for an operator.
     pub fn change(&mut self, settings: &Settings, owner: Option<u32>) {
         match owner {
-            Some(uid) => self.owners.entry(uid).or_default().update(settings),
-            None => {
-                self.operators.update(settings);
-                self.owners.values_mut().for_each(|owner| owner.clear_keys_of(settings));
-            }
+            Some(uid) => self.by_user.entry(uid).or_insert_with(|| self.others.clone()).change(settings, true),
+            None => self.by_user.values_mut().chain([&mut self.others]).for_each(|it| it.change(settings, false)),
         }
     }
 
     pub fn of_user(&self, uid: u32) -> SettingsByParty {
-        SettingsByParty { operators: self.operators.clone(), owner: self.owners.get(&uid).cloned().unwrap_or_default() }
+        self.by_user.get(&uid).unwrap_or(&self.others).clone()
     }
 }

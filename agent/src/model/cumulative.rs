@@ -4,6 +4,7 @@
 //! the estimate of that moment, and stays in the series that took it.
 
 use std::ops::{AddAssign, Index, IndexMut};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use warpmeter_proto::Counter;
@@ -14,8 +15,10 @@ use super::snapshot::{DeviceUse, Text, Workload};
 
 /// The name of what is added up for kernels, or processes, that have no series of their own.
 pub const REST: &str = "(other)";
-/// The most processes that have series of their own.
+/// The most processes that have series of their own, but for [`USER_SHARE`].
 pub const MAX_EXPORTED: usize = 1024;
+/// A user with fewer than this gets series even so, until the host has twice [`MAX_EXPORTED`].
+pub const USER_SHARE: usize = 64;
 /// The most kernel rows of all processes together.
 pub const HOST_ROWS: usize = 1280;
 /// The most kernels of a process on a device that get a row of their own.
@@ -126,10 +129,12 @@ impl Sums {
         Self(std::array::from_fn(|i| self.0[i].map(|now| now - earlier.0[i].unwrap_or(0.0))))
     }
 
-    /// Each sum, or `other`'s where it is unknown.
-    #[must_use]
-    pub fn or(&self, other: &Self) -> Self {
-        Self(std::array::from_fn(|i| self.0[i].or(other.0[i])))
+    /// Raises each sum to `now`'s if that is higher, and returns the gains.
+    pub fn raise_to(&mut self, now: &Self) -> Self {
+        Self(std::array::from_fn(|i| {
+            let before = now.0[i].map(|_| self.0[i].unwrap_or(0.0))?;
+            Some(*self.0[i].insert(before.max(now.0[i]?)) - before)
+        }))
     }
 
     pub fn instructions_per_second(&self, wall_seconds: f64) -> Option<f64> {
@@ -193,8 +198,7 @@ impl AddAssign for Sums {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ProcessCounters {
-    /// Tells apart programs with the same PID, or with none, and one program before and after
-    /// the aggregator restarted.
+    /// Tells apart programs with the same PID, or with none. Every aggregator gives a process the same one.
     pub instance: u64,
     pub pid: Option<u32>,
     pub uid: u32,
@@ -203,6 +207,16 @@ pub struct ProcessCounters {
     pub cpu_cores: Option<f64>,
     /// Another aggregator sends these.
     pub exported_elsewhere: bool,
+    /// What `warpmeter run` had delivered when the agent took over from it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sent_by_run: Option<Arc<Self>>,
+    /// It started before the aggregator, so an earlier one may have exported it.
+    #[serde(skip)]
+    pub predates_aggregator: bool,
+    /// Its counters when the last agent stopped, if that stopped cleanly.
+    #[serde(skip)]
+    pub at_handover: Option<Arc<Self>>,
+    /// Neither running nor ended is one that the last agent followed, and that has not reconnected.
     pub running: bool,
     pub started_unix_nanos: u64,
     pub ended_unix_nanos: Option<u64>,
@@ -213,6 +227,32 @@ pub struct ProcessCounters {
     /// Whether it gets the windows of hardware counters that it was asked for.
     pub gets_windows: Option<bool>,
     pub devices: Vec<DeviceCounters>,
+}
+
+impl ProcessCounters {
+    /// A copy, which allocates nothing.
+    #[must_use]
+    pub fn without_devices(&self) -> Self {
+        Self {
+            name: self.name.clone(),
+            workload: self.workload.clone(),
+            sent_by_run: self.sent_by_run.clone(),
+            at_handover: self.at_handover.clone(),
+            devices: Vec::new(),
+            ..*self
+        }
+    }
+
+    /// As `clone_from`, but it keeps its own lists' memory.
+    pub fn copy_from(&mut self, other: &Self) {
+        let mut devices = std::mem::take(&mut self.devices);
+        devices.resize_with(other.devices.len(), DeviceCounters::default);
+        for (ours, theirs) in devices.iter_mut().zip(&other.devices) {
+            (ours.usage, ours.sums, ours.rest) = (theirs.usage.clone(), theirs.sums, theirs.rest);
+            ours.rows.clone_from(&theirs.rows);
+        }
+        *self = Self { devices, ..other.without_devices() };
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

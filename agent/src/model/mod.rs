@@ -12,6 +12,7 @@ pub mod labels;
 pub mod metric;
 pub mod points;
 pub mod ratios;
+pub mod receipt;
 pub mod series;
 pub mod snapshot;
 pub mod thresholds;

@@ -70,10 +70,11 @@ fn processes(now: &Snapshot, earlier: Option<&Snapshot>, visitor: &mut dyn Visit
     let by_instance: HashMap<_, _> = earlier.iter().map(|process| (process.instance, process)).collect();
     let at_start = ProcessCounters::default();
     for now in &now.counters {
-        if visitor.wants(now) {
+        if visitor.enter(now) {
             let earlier = by_instance.get(&now.instance).copied().unwrap_or(&at_start);
             process(ProcessDelta { now, earlier }, visitor);
         }
+        visitor.leave();
     }
     for process in now.unmeasured_processes.iter().take(MAX_EXPORTED) {
         unmeasured(process, visitor);

@@ -6,9 +6,12 @@ use super::metric::Metric;
 
 /// Takes a snapshot's points, a series at a time.
 pub trait Visitor {
-    fn wants(&self, _process: &ProcessCounters) -> bool {
+    /// The series that follow, until [`Self::leave`], are this process's. Returns whether it wants them.
+    fn enter(&mut self, _process: &ProcessCounters) -> bool {
         true
     }
+
+    fn leave(&mut self) {}
 
     /// The points that follow have these labels.
     fn series(&mut self, labels: &Labels<'_>);

@@ -7,8 +7,8 @@ use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use log::debug;
 
+use crate::accounting::handover::{Handover, WRITE_TIMEOUT};
 use crate::analysis::health::HealthEvaluator;
 use crate::config::AggregatorConfig;
 use crate::ipc::protocol;
@@ -37,6 +37,8 @@ const ANSWER_SHARE: u32 = 4;
 #[derive(Debug)]
 pub struct Aggregator {
     listener: Option<Listener>,
+    /// `None` for an aggregator that is not the host's agent.
+    handover: Option<Handover>,
     processes: Processes,
     /// That of the listener and the processes.
     processes_health: SourceHealth,
@@ -60,8 +62,17 @@ impl Aggregator {
     pub fn start(listener: Option<Listener>, config: &AggregatorConfig) -> Result<Self> {
         let clock = Clock::new(config.interval);
         let mut now = Snapshot { schema: SCHEMA, ..Snapshot::default() };
+        let handover = listener.as_ref().and_then(Listener::agent_socket).map(Handover::open).transpose()?;
+        let mut processes = Processes::new(config.max_mapped);
+        if let Some(handover) = &handover {
+            processes.restore(handover);
+            // From now on the file says that its agent has not stopped cleanly.
+            processes.report(Detail::Counters, &mut now);
+            processes.save(handover, &now.counters, false);
+        }
         Ok(Self {
-            processes: Processes::new(listener.as_ref().and_then(Listener::handover_file), config.max_mapped),
+            handover,
+            processes,
             processes_health: SourceHealth::up(SourceStatus::PROCESSES),
             self_test: if listener.is_some() { Some(Runner::new(config)) } else { None },
             listener,
@@ -119,6 +130,9 @@ impl Aggregator {
                 // A short job may be gone by the next regular poll.
                 self.sources.gpus.refresh_now();
             });
+            listener.take_runs().for_each(|run| self.processes.add_run(run));
+            // The handover file may have gone with the socket.
+            self.processes.needs_saving |= listener.repair(&mut self.processes_health);
         }
         let is_tick = may_tick && self.next_tick <= Instant::now();
         if is_tick {
@@ -132,7 +146,7 @@ impl Aggregator {
         if let Some(self_test) = &mut self.self_test {
             self.processes.new_gpus(|gpu| self_test.on_new_gpu(gpu));
             if let Some(verdicts) = self_test.take_verdicts() {
-                self.processes.set_verdicts(verdicts);
+                self.processes.change_base_settings(|settings| settings.verdicts = verdicts);
             }
         }
         self.processes.update_holdings(&mut self.sources.gpus);
@@ -192,7 +206,7 @@ impl Aggregator {
         self.now.sources.clear();
         if self.evaluator.is_some() {
             let mut processes = self.processes_health.status();
-            processes.up &= self.listener.is_some();
+            processes.up &= self.listener.as_ref().is_some_and(Listener::is_reachable);
             self.now.sources.extend([processes, self.workloads.status()]);
         }
         self.sources.report(&mut self.now);
@@ -216,27 +230,58 @@ impl Aggregator {
         self.processes.change(change, None)
     }
 
+    /// Asks every process for windows of hardware counters.
+    pub fn ask_for_hardware_counters(&mut self) {
+        self.processes.change_base_settings(|settings| settings.hardware_counters = Some(true));
+    }
+
+    /// Those of the processes that it follows.
+    pub fn instances(&self) -> impl ExactSizeIterator<Item = u64> {
+        self.processes.instances()
+    }
+
     pub fn set_interval(&mut self, interval: Duration) {
         self.clock.set_interval(interval);
         self.next_tick = self.clock.next_tick();
         self.sources.refresh_now();
     }
 
-    /// Ends the rows of kernels that have fallen behind. Call it right after a snapshot was exported.
-    pub fn end_rows(&mut self) {
-        self.processes.end_rows();
+    /// Ends the rows of kernels that fell behind `lag` ago or earlier. That is no time right after an export.
+    pub fn end_rows(&mut self, lag: Duration) {
+        self.processes.end_rows(lag);
     }
 
-    /// Drops the processes that ended `age` ago or earlier.
-    pub fn forget_ended(&mut self, age: Duration) {
-        self.processes.forget_ended(age);
+    /// Shows a process for `keep_whole` after it has ended, and exports it for `lag` if that is longer. Returns how
+    /// many it has dropped.
+    pub fn forget_ended(&mut self, keep_whole: Duration, lag: Duration) -> usize {
+        self.processes.forget_ended(keep_whole, lag)
     }
 
-    /// Answers those who are waiting, and stops listening. The next agent takes all that was last read as exported.
+    /// Counts and logs a loss of processes' counts.
+    pub(super) fn report_loss(&mut self, what: &str) {
+        self.processes_health.fail(what);
+    }
+
+    pub(super) fn handover(&self) -> Option<&Handover> {
+        self.handover.as_ref()
+    }
+
+    /// Whether the handover file lacks something that only [`Self::save_now`] would give it.
+    pub(super) fn needs_saving(&self) -> bool {
+        self.processes.needs_saving && self.handover.is_some()
+    }
+
+    /// Reads the processes, and saves them.
+    pub(super) fn save_now(&mut self) {
+        self.read(Detail::Counters);
+        self.save();
+    }
+
+    /// Saves the processes as last read, answers those who are waiting, and stops listening.
     pub fn finish(mut self) {
-        if let Err(error) = self.processes.hand_over() {
-            // The next agent then finds what a killed one leaves.
-            debug!("the handover was not written: {error:#}");
+        if let Some(handover) = &self.handover {
+            self.processes.save(handover, &self.now.counters, true);
+            handover.wait_until_written(WRITE_TIMEOUT);
         }
         let deadline = Instant::now() + LINGER_TIMEOUT;
         let is_busy = |listener: &Listener| listener.asked().is_some() || listener.is_replying();
@@ -257,6 +302,17 @@ impl Snapshots for Aggregator {
 
     fn snapshot(&mut self) -> Snapshot {
         Self::snapshot(self)
+    }
+
+    fn save(&mut self) {
+        if let Some(handover) = &self.handover {
+            self.processes.save(handover, &self.now.counters, false);
+            self.processes.needs_saving = false;
+        }
+    }
+
+    fn can_hear_processes(&self) -> bool {
+        self.listener.as_ref().is_none_or(Listener::is_reachable)
     }
 
     fn set_anomaly_log(&mut self, log: AnomalyLog) {

@@ -1,13 +1,18 @@
 //! The loop that feeds an aggregator's snapshots to the sinks, for `warpmeter agent` and for nv-monitor's flags.
 
 use std::os::fd::BorrowedFd;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
 use super::aggregator::Aggregator;
 use crate::os::{memory, poll};
 use crate::sinks::{Context, SINKS, Sink, SinkConfig};
+
+/// Saving on its own account takes at most one part in this many of the loop's time, and is no more frequent than the
+/// interval.
+const SAVE_SHARE: u32 = 50;
+const MIN_SAVE_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(Debug)]
 pub struct Daemon {
@@ -17,6 +22,8 @@ pub struct Daemon {
     /// [`Sink::on_interval`] is called at one reading in this many.
     readings_per_interval: u32,
     readings_to_skip: u32,
+    /// The earliest time for the next save that no export brings about.
+    next_save: Instant,
 }
 
 impl Daemon {
@@ -26,7 +33,7 @@ impl Daemon {
         for open in SINKS {
             sinks.extend(open(&mut config)?);
         }
-        Ok(Self { sinks, keep_ended, readings_per_interval: 1, readings_to_skip: 0 })
+        Ok(Self { sinks, keep_ended, readings_per_interval: 1, readings_to_skip: 0, next_save: Instant::now() })
     }
 
     /// Takes the interval that the user asked for, and returns the one at which the aggregator must read. That is
@@ -38,6 +45,9 @@ impl Daemon {
 
     /// Runs until `stop` is readable, and then delivers what is left.
     pub fn run(mut self, mut aggregator: Aggregator, stop: BorrowedFd<'_>) {
+        if let Some(handover) = aggregator.handover() {
+            self.sinks.iter_mut().for_each(|sink| sink.resume(handover));
+        }
         memory::keep_heap_small();
         memory::release_start_up_pages();
         loop {
@@ -49,7 +59,8 @@ impl Daemon {
                 self.on_reading(&mut aggregator);
             }
             self.step_sinks(&mut aggregator);
-            self.forget_ended(&mut aggregator);
+            self.save_if_needed(&mut aggregator);
+            self.forget_delivered(&mut aggregator);
         }
     }
 
@@ -60,7 +71,8 @@ impl Daemon {
             wake[count] = file;
             count += 1;
         }
-        aggregator.step(self.sinks.iter().filter_map(|sink| sink.deadline()).min(), &wake[..count])
+        let save = aggregator.needs_saving().then_some(self.next_save);
+        aggregator.step(self.sinks.iter().filter_map(|sink| sink.deadline()).chain(save).min(), &wake[..count])
     }
 
     fn on_reading(&mut self, aggregator: &mut Aggregator) {
@@ -73,32 +85,35 @@ impl Daemon {
         self.sinks.iter_mut().for_each(|sink| sink.on_interval(&mut context));
     }
 
-    /// A kernel's row loses whatever it has not exported when it ends. So rows end right after an export by the first
-    /// sink that makes any, which is OTLP if that is on: a lost delta is never made up for.
     fn step_sinks(&mut self, aggregator: &mut Aggregator) {
-        let first_exporter = self.sinks.iter().position(|sink| sink.export_lag().is_some());
-        let mut deliveries = None;
-        for (index, sink) in self.sinks.iter_mut().enumerate() {
-            let mut context = Context { snapshots: aggregator, deliveries };
-            let has_exported = sink.step(&mut context);
-            deliveries = context.deliveries;
-            if has_exported && first_exporter == Some(index) {
-                aggregator.end_rows();
-            }
-        }
-        if first_exporter.is_none() {
-            aggregator.end_rows();
+        let mut context = Context { snapshots: aggregator, deliveries: None };
+        self.sinks.iter_mut().for_each(|sink| sink.step(&mut context));
+    }
+
+    fn save_if_needed(&mut self, aggregator: &mut Aggregator) {
+        let began = Instant::now();
+        if aggregator.needs_saving() && self.next_save <= began {
+            aggregator.save_now();
+            self.next_save = began + MIN_SAVE_INTERVAL.max(began.elapsed() * SAVE_SHARE);
         }
     }
 
-    /// Each sink gets a process's last counts first.
-    fn forget_ended(&self, aggregator: &mut Aggregator) {
-        let lag = self.sinks.iter().filter_map(|sink| sink.export_lag()).max().unwrap_or_default();
+    /// Drops the ended processes and the retired kernels' rows whose last counts every sink has.
+    fn forget_delivered(&self, aggregator: &mut Aggregator) {
+        let lag = self.sinks.iter().filter_map(|sink| sink.export_lag()).max();
         // The aggregator reads the clock a moment after the sinks did.
-        aggregator.forget_ended((lag + Duration::from_secs(1)).max(self.keep_ended));
+        let lag = lag.map_or(Duration::ZERO, |lag| lag + Duration::from_secs(1));
+        aggregator.end_rows(lag);
+        let dropped = aggregator.forget_ended(self.keep_ended, lag);
+        if let Some(why) = self.sinks.iter().find_map(|sink| sink.why_undelivered()) {
+            (0..dropped).for_each(|_| aggregator.report_loss(why));
+        }
     }
 
     fn finish(mut self, mut aggregator: Aggregator) {
+        if aggregator.handover().is_some() {
+            aggregator.save_now();
+        }
         let mut context = Context { snapshots: &mut aggregator, deliveries: None };
         self.sinks.iter_mut().for_each(|sink| sink.flush(&mut context));
         let remaining_work: Vec<_> = self.sinks.into_iter().filter_map(|sink| sink.close(&mut context)).collect();

@@ -132,8 +132,8 @@ impl Feed {
             wake.iter().for_each(|wake| self.poll_set.readable(wake));
             return self.poll_set.wait(deadline.saturating_duration_since(Instant::now()));
         };
-        aggregator.end_rows();
-        aggregator.forget_ended(KEEP_ENDED);
+        aggregator.end_rows(Duration::ZERO);
+        aggregator.forget_ended(KEEP_ENDED, Duration::ZERO);
         loop {
             aggregator.step(Some(deadline), wake);
             if deadline <= Instant::now() || aggregator.was_woken() {

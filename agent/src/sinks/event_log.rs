@@ -23,7 +23,7 @@ struct EventLog {
 }
 
 impl Sink for EventLog {
-    fn step(&mut self, context: &mut Context<'_>) -> bool {
+    fn step(&mut self, context: &mut Context<'_>) {
         let Snapshot { events, sources, .. } = context.snapshots.read(Detail::Host);
         for event in &events[events.partition_point(|event| event.unix_nanos <= self.last_event)..] {
             if event.cleared {
@@ -36,7 +36,6 @@ impl Sink for EventLog {
         if let Some(failures) = &mut self.failures {
             failures.watch(sources, Instant::now(), |name, error| warn!("the source {name} fails: {error}"));
         }
-        false
     }
 }
 

@@ -27,6 +27,7 @@ use anyhow::Result;
 use log::warn;
 
 use self::spool::Spool;
+use crate::accounting::handover::Handover;
 use crate::model::snapshot::{AnomalyLog, DeliveryCounts, Detail, FileStatus, Snapshot};
 
 /// In the order in which they are called. OTLP comes before scrapes, which show its [`Context::deliveries`].
@@ -53,11 +54,14 @@ pub struct SinkConfig {
 /// All of these are called on the aggregator's thread, so none but [`Sink::close`] may block. A sink that writes a file
 /// does so through a [`Spool`].
 pub(crate) trait Sink: Debug + Send {
+    /// Called first, in the host's agent, for a sink that keeps state across restarts.
+    fn resume(&mut self, _handover: &Handover) {}
+
     /// Called once in each interval, after the host has been read.
     fn on_interval(&mut self, _context: &mut Context<'_>) {}
 
-    /// Called whenever the loop wakes. Returns whether it has just exported the cumulative counters.
-    fn step(&mut self, context: &mut Context<'_>) -> bool;
+    /// Called whenever the loop wakes.
+    fn step(&mut self, context: &mut Context<'_>);
 
     /// When [`Sink::step`] must be called at the latest.
     fn deadline(&self) -> Option<Instant> {
@@ -72,6 +76,11 @@ pub(crate) trait Sink: Debug + Send {
     /// `Some` for a sink that exports the cumulative counters: how long ago a process must have ended for its last
     /// counts to have been exported.
     fn export_lag(&self) -> Option<Duration> {
+        None
+    }
+
+    /// `Some` if it has stopped waiting for its receiver, so that processes are dropped undelivered.
+    fn why_undelivered(&self) -> Option<&'static str> {
         None
     }
 
@@ -100,6 +109,12 @@ pub(crate) trait Snapshots {
 
     /// A snapshot in full detail, to keep.
     fn snapshot(&mut self) -> Snapshot;
+
+    /// Saves the processes to the handover file. A sink that exports the cumulative counters calls it right after
+    /// [`Self::read`], so that the next agent never gives lower ones.
+    fn save(&mut self);
+
+    fn can_hear_processes(&self) -> bool;
 
     fn set_anomaly_log(&mut self, log: AnomalyLog);
 

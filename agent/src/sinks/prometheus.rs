@@ -2,7 +2,6 @@
 
 use std::fmt::{self, Write};
 
-use crate::model::cumulative::ProcessCounters;
 use crate::model::labels::{Label, Labels};
 use crate::model::metric::{Groups, Kind, Metric};
 use crate::model::points;
@@ -57,20 +56,36 @@ struct Family {
 }
 
 /// Keeps its buffers, and so allocates only when a scrape is larger than those before.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Renderer {
     /// In the order of their metrics' names.
     families: Vec<Family>,
     groups: Groups,
-    ended_after: u64,
     labels: String,
 }
 
 impl Renderer {
-    /// Adds to `text`. Processes that ended at `ended_after`, in nanoseconds since 1970, or earlier are left out.
-    pub fn render(&mut self, snapshot: &Snapshot, groups: Groups, ended_after: u64, text: &mut String) {
-        (self.groups, self.ended_after) = (groups, ended_after);
+    pub fn new(groups: Groups) -> Self {
+        Self { families: Vec::new(), groups, labels: String::new() }
+    }
+
+    /// Adds a whole snapshot to `text`.
+    pub fn render(&mut self, snapshot: &Snapshot, text: &mut String) {
         points::visit(snapshot, None, self);
+        self.write(text);
+    }
+
+    pub(super) fn shows(&self, metric: &Metric) -> bool {
+        self.groups.has(metric.group)
+    }
+
+    /// Those of the present series, as they are written.
+    pub(super) fn labels(&self) -> &str {
+        &self.labels
+    }
+
+    /// Adds the points that it has been given to `text`.
+    pub(super) fn write(&mut self, text: &mut String) {
         for Family { metric, name, lines } in self.families.iter_mut().filter(|family| !family.lines.is_empty()) {
             let kind = if metric.kind == Kind::Counter { "counter" } else { "gauge" };
             let _ = write!(text, "# HELP {name} {}\n# TYPE {name} {kind}\n{lines}", metric.help);
@@ -85,10 +100,6 @@ impl Renderer {
 }
 
 impl Visitor for Renderer {
-    fn wants(&self, process: &ProcessCounters) -> bool {
-        process.ended_unix_nanos.is_none_or(|ended| ended > self.ended_after)
-    }
-
     fn series(&mut self, labels: &Labels<'_>) {
         self.labels.clear();
         for (index, (key, value)) in labels.all().iter().enumerate() {
@@ -104,7 +115,7 @@ impl Visitor for Renderer {
     }
 
     fn point(&mut self, metric: &'static Metric, value: f64) {
-        if !self.groups.has(metric.group) {
+        if !self.shows(metric) {
             return;
         }
         let at = self.families.binary_search_by_key(&metric.name, |family| family.metric.name).unwrap_or_else(|at| {

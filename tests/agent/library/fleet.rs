@@ -117,7 +117,7 @@ fn totals_survive_an_outage_and_a_restart_and_every_dashboard_has_data() {
 }
 
 #[test]
-fn after_an_agent_is_killed_nothing_is_counted_twice() {
+fn after_an_agent_is_killed_nothing_is_lost_or_counted_twice() {
     let (receiver, mut node) = (Victoria::start("-opentelemetry.usePrometheusNaming"), Node::new(0));
     node.start_agent(&receiver);
     let steps = "device=1 kernel=k shape=1 launch=100 offer=WARPMETER_SOCKET pause launch=20 offer=WARPMETER_SOCKET pause launch=3";
@@ -135,11 +135,11 @@ fn after_an_agent_is_killed_nothing_is_counted_twice() {
     node.await_running();
     job.finish();
     node.stop_agent();
-    assert_eq!(await_total(101.0), 103.0);
+    assert_eq!(await_total(123.0), 123.0);
 }
 
 #[test]
-fn books_wait_for_a_process_that_misses_an_agent() {
+fn a_checkpoint_waits_for_a_process_that_misses_an_agent() {
     let (receiver, mut node) = (Victoria::start("-opentelemetry.usePrometheusNaming"), Node::new(0));
     node.start_agent(&receiver);
     let steps = "device=1 kernel=k shape=1 launch=5 offer=WARPMETER_SOCKET pause launch=7 offer=WARPMETER_SOCKET";

@@ -3,6 +3,7 @@
 mod agents;
 pub mod allocations;
 mod built;
+mod chaos;
 pub mod commands;
 mod containers;
 mod contexts;

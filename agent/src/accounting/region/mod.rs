@@ -12,6 +12,7 @@ use std::cmp::Reverse;
 use std::time::Instant;
 
 use ::warpmeter_proto as proto;
+use serde::{Deserialize, Serialize};
 use warpmeter_proto::{Counter, Exact, Origin, Reader, Samples, Tally};
 
 pub use self::hw_counters::WindowsCheckpoint;
@@ -29,6 +30,15 @@ const MAX_PHRASE: usize = 256;
 const UUID_LENGTH: usize = 36;
 /// A generous estimate of the memory that a record takes, besides a kernel's names.
 const RECORD_BYTES: usize = 1024;
+
+/// A process's counters that belong to no device.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Tallies {
+    pub overhead_nanos: u64,
+    pub unlisted_launches: u64,
+    pub opaque_graph_launches: u64,
+}
 
 #[derive(Debug)]
 struct DeviceCopy {
@@ -53,8 +63,9 @@ struct KernelCopy {
     /// The sums that it added while it had a row of its own, if it ever had one.
     row: Option<Box<KernelRow>>,
     has_row: bool,
-    /// It has fallen so far down the ranking that it loses its row after the next export.
-    is_evictable: bool,
+    /// Since when it has been so far down the ranking that it must give up its row. Its launches go to the rest from
+    /// then on, and the row stays until every sink has its last counts.
+    retired: Option<Instant>,
 }
 
 #[derive(Debug)]
@@ -124,6 +135,11 @@ impl Region {
         self.unlisted_launches = self.unlisted_launches.max(unlisted);
         self.overhead_nanos = self.overhead_nanos.max(reader.tally(Tally::OverheadNanos));
         self.opaque_graph_launches = self.opaque_graph_launches.max(reader.tally(Tally::OpaqueGraphLaunches));
+    }
+
+    pub fn tallies(&self) -> Tallies {
+        let Self { overhead_nanos, unlisted_launches, opaque_graph_launches, .. } = *self;
+        Tallies { overhead_nanos, unlisted_launches, opaque_graph_launches }
     }
 
     /// Reads why kernels have no counts, and the process no windows.
@@ -217,7 +233,7 @@ impl KernelCopy {
             has_new_launches: false,
             row: None,
             has_row: false,
-            is_evictable: false,
+            retired: None,
         }
     }
 

@@ -4,15 +4,18 @@
 //! time get one. With hysteresis, so that rows do not flap: a kernel keeps its row until its rank is 1.5 times the
 //! limit.
 
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
 use warpmeter_proto::{Exact, Origin};
 
-use super::{KernelCopy, Region};
+use super::{DeviceCopy, KernelCopy, Region};
 use crate::accounting::accumulator::Accumulator;
-use crate::accounting::handover::ProcessCheckpoint;
+use crate::accounting::checkpoint::{AsList, DeviceSums, RegionCheckpoint, RowSums};
 use crate::format::names;
 use crate::model::cumulative::{DeviceCounters, HOST_ROWS, KernelRow, MAX_ROWS, Sum, Sums, TOP_KERNELS, kernel_id};
 use crate::model::labels::MAX_VALUE;
-use crate::model::snapshot::{DeviceUse, Text, unix_nanos};
+use crate::model::snapshot::{DeviceUse, Text};
 
 /// How the host's rows are shared out.
 #[derive(Debug)]
@@ -24,8 +27,11 @@ pub struct RowBudget {
 }
 
 impl RowBudget {
-    pub fn among<'a>(regions: impl Iterator<Item = &'a Region>) -> Self {
+    /// `retained` are the rows of processes that have ended and wait for a sink. They have an allowance of their own,
+    /// so that short jobs do not take the rows of running ones.
+    pub fn among<'a>(regions: impl Iterator<Item = &'a Region>, retained: usize) -> Self {
         let (users, taken) = regions.fold((0, 0), |(users, rows), r| (users + r.devices.len(), rows + r.rows));
+        let taken = taken + retained.saturating_sub(HOST_ROWS);
         Self { top: (HOST_ROWS / 2 / users.max(1)).clamp(1, TOP_KERNELS), free: HOST_ROWS.saturating_sub(taken) }
     }
 }
@@ -66,7 +72,9 @@ impl Region {
             let mut on_device = Sums::default();
             for (rank, at) in own.iter().enumerate() {
                 let Some(kernel) = &mut kernels[*at] else { continue };
-                kernel.is_evictable = 2 * rank >= 3 * budget.top;
+                let was_retired = kernel.retired.is_some();
+                let has_fallen = kernel.has_row && 2 * rank >= 3 * budget.top;
+                kernel.retired = has_fallen.then(|| kernel.retired.unwrap_or_else(Instant::now));
                 if !kernel.has_row && rank < budget.top && rows < MAX_ROWS && budget.free > 0 {
                     kernel.has_row = true;
                     rows += 1;
@@ -76,12 +84,13 @@ impl Region {
                 let added = kernel.advance();
                 device.sums += added;
                 on_device += added;
-                if kernel.has_row {
-                    let row = kernel.row();
-                    row.sums += added;
-                    out.rows.push(row.clone());
+                if kernel.has_row && !(was_retired && has_fallen) {
+                    kernel.row().sums += added;
                 } else {
                     device.rest += added;
+                }
+                if kernel.has_row {
+                    out.rows.push(kernel.row().clone());
                 }
             }
             device.sums += device.windows.advance(&on_device);
@@ -109,43 +118,51 @@ impl Region {
         }
     }
 
-    /// How far it has been accumulated.
-    pub fn checkpoint(&self) -> ProcessCheckpoint {
-        let of_kernel =
-            |kernel: &Option<Box<KernelCopy>>| kernel.as_ref().map(|k| k.accumulator.checkpoint()).unwrap_or_default();
-        let Self { overhead_nanos, unlisted_launches, opaque_graph_launches, .. } = *self;
-        ProcessCheckpoint {
-            unix_nanos: unix_nanos(),
-            overhead_nanos,
-            unlisted_launches,
-            opaque_graph_launches,
-            kernels: self.kernels.iter().map(of_kernel).collect(),
-            windows: self
-                .devices
-                .iter()
-                .map(|it| it.as_ref().map(|it| it.windows.checkpoint).unwrap_or_default())
-                .collect(),
+    /// Serialises as a [`RegionCheckpoint`], without allocating.
+    pub fn checkpoint(&self) -> impl Serialize {
+        let kernels = || self.kernels.iter().map(Option::as_deref);
+        let devices = || self.devices.iter().map(Option::as_ref);
+        let row = |(index, kernel): (usize, Option<&KernelCopy>)| {
+            Some(RowSums { kernel: index, is_exported: kernel?.has_row, sums: kernel?.row.as_ref()?.sums })
+        };
+        let sums = |device: &DeviceCopy| DeviceSums { sums: device.sums, rest: device.rest };
+        RegionCheckpoint {
+            kernels: AsList(move || {
+                kernels().map(|kernel| AsList(move || kernel.into_iter().flat_map(|it| it.accumulator.checkpoint())))
+            }),
+            windows: AsList(move || devices().map(|it| it.map(|it| it.windows.checkpoint).unwrap_or_default())),
+            devices: AsList(move || devices().map(move |it| it.map(sums).unwrap_or_default())),
+            rows: AsList(move || kernels().enumerate().filter_map(row)),
         }
     }
 
-    /// Leaves out what another aggregator has accumulated. Call it once the region has been read.
-    pub fn resume(&mut self, checkpoint: &ProcessCheckpoint) {
+    /// Carries on from where another aggregator had got. Call it once the region has been read.
+    pub fn resume(&mut self, checkpoint: &RegionCheckpoint) {
         for (kernel, saved) in self.kernels.iter_mut().zip(&checkpoint.kernels) {
             if let Some(kernel) = kernel {
                 kernel.accumulator = Accumulator::resume(saved);
             }
         }
-        for (device, saved) in self.devices.iter_mut().zip(&checkpoint.windows) {
-            if let Some(device) = device {
-                device.windows.checkpoint = *saved;
+        for saved in &checkpoint.rows {
+            if let Some(Some(kernel)) = self.kernels.get_mut(saved.kernel) {
+                (kernel.row().sums, kernel.has_row) = (saved.sums, saved.is_exported);
             }
+        }
+        self.rows = self.kernels.iter().flatten().filter(|kernel| kernel.has_row).count();
+        for (index, device) in self.devices.iter_mut().enumerate() {
+            let Some(device) = device else { continue };
+            device.windows.checkpoint = checkpoint.windows.get(index).copied().unwrap_or_default();
+            let DeviceSums { sums, rest } = checkpoint.devices.get(index).copied().unwrap_or_default();
+            (device.sums, device.rest) = (sums, rest);
         }
     }
 
-    /// Ends the rows of kernels that have fallen behind. Call it once their last counts were taken.
-    pub fn end_rows(&mut self) {
+    /// Ends the rows that were retired `lag` ago or earlier.
+    pub fn end_rows(&mut self, lag: Duration) {
         for at in &self.ranking {
-            if let Some(kernel) = self.kernels[*at].as_mut().filter(|kernel| kernel.has_row && kernel.is_evictable) {
+            if let Some(kernel) = &mut self.kernels[*at]
+                && kernel.retired.take_if(|since| since.elapsed() >= lag).is_some()
+            {
                 (kernel.has_row, self.rows) = (false, self.rows - 1);
             }
         }

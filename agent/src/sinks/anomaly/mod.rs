@@ -137,12 +137,11 @@ pub(super) fn open(config: &mut SinkConfig) -> Opened {
 }
 
 impl Sink for Logger {
-    fn step(&mut self, context: &mut Context<'_>) -> bool {
+    fn step(&mut self, context: &mut Context<'_>) {
         let detail = if self.needs_processes(context.snapshots.latest()) { Detail::Counters } else { Detail::Host };
         self.observe(context.snapshots.read(detail));
         context.snapshots.set_anomaly_log(self.state());
         context.report_file(&self.entries);
-        false
     }
 
     fn deadline(&self) -> Option<Instant> {

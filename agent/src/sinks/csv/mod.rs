@@ -71,9 +71,8 @@ impl Sink for Writer {
         self.write(context.snapshots.read(Detail::Host));
     }
 
-    fn step(&mut self, context: &mut Context<'_>) -> bool {
+    fn step(&mut self, context: &mut Context<'_>) {
         context.report_file(&self.spool);
-        false
     }
 
     fn close(mut self: Box<Self>, context: &mut Context<'_>) -> Option<Box<dyn FnOnce()>> {

@@ -5,10 +5,11 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::net::{IpAddr, TcpStream};
 use std::time::Instant;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustls::ServerConnection;
 
+use super::Scraper;
 use super::request::{Answer, MAX_HEAD};
-use super::scrapers::Scraper;
 
 #[derive(Debug)]
 pub struct Client {
@@ -25,7 +26,7 @@ pub struct Client {
 pub struct Reply {
     pub text: String,
     sent: usize,
-    /// For a scrape: who gets the snapshot, and that snapshot's time.
+    /// For a scrape: who gets it, and its number.
     pub scrape: Option<(Scraper, u64)>,
 }
 
@@ -52,6 +53,12 @@ impl Client {
         };
         self.request.extend(&bytes[..count]);
         if count == 0 { Err(ErrorKind::UnexpectedEof.into()) } else { Ok(()) }
+    }
+
+    /// As a scraper has whose time ran out. Sending to it may still succeed.
+    pub fn has_hung_up(&self) -> bool {
+        let mut watched = [PollFd::new(&self.socket, PollFlags::RDHUP)];
+        poll(&mut watched, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
     }
 
     /// Succeeds once all of the reply is on its way.

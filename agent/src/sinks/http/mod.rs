@@ -5,7 +5,6 @@
 mod address;
 mod client;
 mod request;
-mod scrapers;
 
 use std::io::{self, ErrorKind};
 use std::mem::MaybeUninit;
@@ -19,13 +18,12 @@ use anyhow::{Context, Result};
 use rustix::event::Timespec;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustls::{ServerConfig, ServerConnection};
+use serde::{Deserialize, Serialize};
 
 pub use self::address::Address;
 use self::client::{Client, Reply};
 use self::request::Body;
 pub use self::request::Token;
-use self::scrapers::Scrapers;
-use crate::model::snapshot::unix_nanos;
 use crate::net::tls;
 
 /// A further connection ends the one that has been silent longest, and a further scrape the slowest.
@@ -38,6 +36,27 @@ const MAX_SPARE_BUFFERS: usize = 4;
 /// The epoll token of every listener. A client's is the index of its slot.
 const LISTENER: u64 = u64::MAX;
 
+/// Who asks for the metrics, as far as a request tells.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Scraper {
+    pub address: IpAddr,
+    /// A hash of `User-Agent`.
+    pub user_agent: u64,
+    /// It sends `X-Prometheus-Scrape-Timeout-Seconds`, as Prometheus, vmagent and the OpenTelemetry Collector do.
+    pub is_prometheus: bool,
+}
+
+/// What the server serves.
+pub trait Pages {
+    fn is_healthy(&self) -> bool;
+
+    /// Writes the metrics, and returns a number for this scrape.
+    fn render(&mut self, scraper: Scraper, text: &mut String) -> u64;
+
+    /// All of that scrape is on its way, to a scraper that was still waiting for it.
+    fn served(&mut self, scraper: Scraper, scrape: u64);
+}
+
 #[derive(Debug)]
 pub struct Server {
     listeners: Vec<TcpListener>,
@@ -45,7 +64,6 @@ pub struct Server {
     token: Option<Token>,
     tls: Option<Arc<ServerConfig>>,
     clients: Vec<Option<Client>>,
-    scrapers: Scrapers,
     metrics: String,
     spare_requests: Vec<Vec<u8>>,
     spare_replies: Vec<String>,
@@ -67,7 +85,6 @@ impl Server {
             token,
             tls,
             clients: Vec::new(),
-            scrapers: Scrapers::new(),
             metrics: String::new(),
             spare_requests: Vec::with_capacity(MAX_SPARE_BUFFERS),
             spare_replies: Vec::with_capacity(MAX_SPARE_BUFFERS),
@@ -90,20 +107,14 @@ impl Server {
         self.clients.iter().flatten().map(|client| client.active + CLIENT_TIMEOUT).chain(self.backlog).min()
     }
 
-    /// How long ago a process must have ended for no scraper to be waiting for its last counts.
-    pub fn lag(&self) -> Duration {
-        self.scrapers.lag(unix_nanos())
-    }
-
-    /// Does what can be done now. `render` gets the time of the snapshot that the scraper had last, or 0.
-    /// It writes the metrics, and returns their snapshot's time.
-    pub fn serve(&mut self, mut render: impl FnMut(u64, &mut String) -> u64) {
+    /// Does what can be done now.
+    pub fn serve(&mut self, pages: &mut impl Pages) {
         let mut buffer = [MaybeUninit::uninit(); MAX_SCRAPES];
         let ready = epoll::wait(&self.events, &mut buffer, Some(&Timespec::default()));
         for event in ready.iter().flat_map(|(ready, _)| ready.iter()) {
             match event.data.u64() {
                 LISTENER => self.backlog = Some(Instant::now()),
-                slot => self.advance(slot as usize, &mut render),
+                slot => self.advance(slot as usize, pages),
             }
         }
         if self.backlog.is_some_and(|at| at <= Instant::now()) {
@@ -151,11 +162,11 @@ impl Server {
         slot
     }
 
-    fn advance(&mut self, slot: usize, render: &mut impl FnMut(u64, &mut String) -> u64) {
+    fn advance(&mut self, slot: usize, pages: &mut impl Pages) {
         let Some(mut client) = self.clients[slot].take() else { return };
-        let outcome = self.converse(&mut client, render);
-        if let (Ok(()), Some(Reply { scrape: Some((scraper, unix_nanos)), .. })) = (&outcome, &client.reply) {
-            self.scrapers.served(*scraper, *unix_nanos);
+        let outcome = self.converse(&mut client, pages);
+        if let (Ok(()), Some(Reply { scrape: Some((scraper, scrape)), .. })) = (&outcome, &client.reply) {
+            pages.served(*scraper, *scrape);
         }
         self.clients[slot] = Some(client);
         if !outcome.is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
@@ -163,18 +174,20 @@ impl Server {
         }
     }
 
-    fn converse(&mut self, client: &mut Client, render: &mut impl FnMut(u64, &mut String) -> u64) -> io::Result<()> {
+    fn converse(&mut self, client: &mut Client, pages: &mut impl Pages) -> io::Result<()> {
         while client.reply.is_none() {
             client.receive()?;
-            let Some(answer) = request::answer(&client.request, self.token.as_ref()) else { continue };
+            let Some(answer) = request::answer(&client.request, self.token.as_ref(), pages.is_healthy()) else {
+                continue;
+            };
             let (body, scrape) = match answer.body {
                 Body::Fixed(text) => (text, None),
-                Body::Metrics(agent) => {
+                Body::Metrics { user_agent, is_prometheus } => {
                     self.limit_scrapes();
                     self.metrics.clear();
-                    let scraper = (client.peer, agent);
-                    let unix_nanos = render(self.scrapers.last(scraper), &mut self.metrics);
-                    (&*self.metrics, Some((scraper, unix_nanos)))
+                    let scraper = Scraper { address: client.peer, user_agent, is_prometheus };
+                    let scrape = pages.render(scraper, &mut self.metrics);
+                    (&*self.metrics, (!client.has_hung_up()).then_some((scraper, scrape)))
                 }
             };
             client.reply = Some(Reply::new(self.spare_replies.pop().unwrap_or_default(), &answer, body, scrape));

@@ -1,10 +1,10 @@
 //! What a request asks for, and whether it may have it.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::{fmt, str};
 
 use anyhow::{Result, ensure};
 use subtle::ConstantTimeEq;
+use warpmeter_proto::text::fnv1a;
 
 /// The most bytes in a request's line and headers.
 pub const MAX_HEAD: usize = 16 << 10;
@@ -55,12 +55,15 @@ pub struct Answer {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Body {
     Fixed(&'static str),
-    /// With a hash of the client's `User-Agent`.
-    Metrics(u64),
+    /// With what its headers say of the [`Scraper`](super::Scraper).
+    Metrics {
+        user_agent: u64,
+        is_prometheus: bool,
+    },
 }
 
 /// `None` while the request is incomplete.
-pub fn answer(bytes: &[u8], token: Option<&Token>) -> Option<Answer> {
+pub fn answer(bytes: &[u8], token: Option<&Token>, is_healthy: bool) -> Option<Answer> {
     let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
     let mut request = httparse::Request::new(&mut headers);
     let parsed = request.parse(bytes);
@@ -81,13 +84,14 @@ pub fn answer(bytes: &[u8], token: Option<&Token>) -> Option<Answer> {
             fixed("405 Method Not Allowed", "Allow: GET, HEAD\r\n", "Method not allowed\n")
         }
         // Probes carry no token, and learn nothing.
-        "/health" => fixed("200 OK", PLAIN, "ok\n"),
+        "/health" if is_healthy => fixed("200 OK", PLAIN, "ok\n"),
+        "/health" => fixed("503 Service Unavailable", PLAIN, "Processes cannot reach the agent's socket\n"),
         _ if !is_allowed => fixed("401 Unauthorized", "WWW-Authenticate: Bearer\r\n", "Unauthorized\n"),
         "/metrics" => {
-            let mut agent = DefaultHasher::new();
-            header("user-agent").hash(&mut agent);
+            let user_agent = fnv1a(header("user-agent").unwrap_or_default().iter().copied());
+            let is_prometheus = header("x-prometheus-scrape-timeout-seconds").is_some();
             let headers = "Content-Type: text/plain; version=0.0.4; charset=utf-8\r\n";
-            Some(Answer { status: "200 OK", headers, body: Body::Metrics(agent.finish()), only_head })
+            Some(Answer { status: "200 OK", headers, body: Body::Metrics { user_agent, is_prometheus }, only_head })
         }
         // As nv-monitor answers any other path. Probes that were set up for it count on that.
         _ => fixed("200 OK", "Content-Type: text/html; charset=utf-8\r\n", INDEX),
@@ -103,9 +107,9 @@ mod tests {
         let sound = b"GET /metrics HTTP/1.1\r\nHost: h\r\nAuthorization: Bearer secret\r\n\r\n";
         let (token, mut random) = (Token::new("secret\r\n").unwrap(), fastrand::Rng::with_seed(1));
         let gets_metrics =
-            |bytes: &[u8]| answer(bytes, Some(&token)).is_some_and(|a| matches!(a.body, Body::Metrics(_)));
+            |bytes: &[u8]| answer(bytes, Some(&token), true).is_some_and(|a| matches!(a.body, Body::Metrics { .. }));
         assert!(gets_metrics(sound));
-        assert!((0..sound.len()).all(|length| answer(&sound[..length], Some(&token)).is_none()));
+        assert!((0..sound.len()).all(|length| answer(&sound[..length], Some(&token), true).is_none()));
         for _ in 0..20_000 {
             let mut bytes = sound.to_vec();
             for _ in 0..random.usize(1..4) {

@@ -9,8 +9,10 @@ use opentelemetry_proto::tonic::resource::v1::Resource;
 
 use super::body::Body;
 use super::encode;
+use super::outbox::{Outbox, Queue};
 use super::sample::{Aggregation, Sample};
-use super::sender::Queue;
+use super::saved::SavedSamples;
+use crate::accounting::handover::{Edit, Handover, Section};
 
 /// Up to this many are kept as they are.
 const UNFOLDED: usize = 20_000;
@@ -32,7 +34,9 @@ impl Backlog {
         let (mut indices, mut folded) = (HashMap::new(), Vec::<Sample>::new());
         // From the newest, so that each series keeps its latest time and position.
         for older in std::mem::take(&mut self.samples).into_iter().rev() {
-            let life = matches!(older.aggregation, Aggregation::Cumulative).then_some(older.start_unix_nanos);
+            // A cumulative series keeps its sample of 0, and one for each time that it was reset.
+            let life =
+                (older.aggregation == Aggregation::Cumulative).then_some((older.start_unix_nanos, older.value == 0.0));
             match indices.entry((older.key(), life)) {
                 Entry::Vacant(index) => {
                     index.insert(folded.len());
@@ -82,13 +86,13 @@ impl Queue for Backlog {
         dropped
     }
 
-    fn take(&mut self) -> Vec<Sample> {
+    fn take(&mut self, limit: usize) -> Vec<Sample> {
         let mut bytes = 0;
         let has_room = |sample: &&Sample| {
             bytes += encode::most_bytes(sample);
             bytes <= MAX_BYTES
         };
-        let count = self.samples.iter().take(MAX_POINTS).take_while(has_room).count();
+        let count = self.samples.iter().take(MAX_POINTS.min(limit)).take_while(has_room).count();
         self.folded = self.folded.saturating_sub(count);
         if count == self.samples.len() {
             std::mem::take(&mut self.samples).into()
@@ -100,6 +104,31 @@ impl Queue for Backlog {
     fn encode<'a>(samples: &'a [Sample], resource: &Resource) -> Body<'a> {
         encode::request(samples, resource)
     }
+
+    fn is_empty(&self) -> bool {
+        self.samples.is_empty()
+    }
+
+    fn outlives_refusal(sample: &Sample) -> bool {
+        sample.aggregation != Aggregation::Level
+    }
+
+    /// The lists are the refused samples, the queue, and then each request.
+    fn save(outbox: &Outbox<Self>, edit: &mut Edit<'_>) {
+        let queues = [&outbox.refused, &outbox.queue].map(|queue| queue.samples.as_slices());
+        let requests = outbox.requests.iter().map(|request| (&request.items[..], &[][..]));
+        let lists = queues.into_iter().chain(requests).map(|(front, back)| front.iter().chain(back));
+        edit.set(Section::OtlpBacklog, &SavedSamples::new(lists));
+    }
+}
+
+/// Takes what the last agent could not deliver.
+pub fn restore(outbox: &mut Outbox<Backlog>, handover: &Handover) {
+    let saved: SavedSamples = handover.read(Section::OtlpBacklog).unwrap_or_default();
+    let mut lists = saved.into_lists().into_iter();
+    outbox.refused.add(lists.next().unwrap_or_default());
+    outbox.add(lists.next().unwrap_or_default());
+    lists.for_each(|request| outbox.add_request(request));
 }
 
 #[cfg(test)]
@@ -132,7 +161,7 @@ mod tests {
         }
 
         let (mut found, mut ends) = (HashMap::new(), HashMap::new());
-        while let taken @ [_, ..] = &*backlog.take() {
+        while let taken @ [_, ..] = &*backlog.take(usize::MAX) {
             assert!(taken.len() <= MAX_POINTS);
             for sample in taken.iter().filter(|sample| sample.aggregation == Aggregation::Delta) {
                 *found.entry(sample.key()).or_insert(0.0) += sample.value;
@@ -153,7 +182,7 @@ mod tests {
             let one = Sample { attributes, ..sample(&catalogue::OVERHEAD, Aggregation::Level, 0, 1, 0.5) };
             backlog.add(vec![one; count]);
             let mut sent = 0;
-            while let taken @ [_, ..] = &*backlog.take() {
+            while let taken @ [_, ..] = &*backlog.take(usize::MAX) {
                 assert!(taken.len() <= 15_000 && Backlog::encode(taken, &Resource::default()).length() < 3_100_000);
                 sent += taken.len();
             }

@@ -9,7 +9,7 @@ use prost::Message;
 
 use super::body::Body;
 use super::encode::{pair, scope, text};
-use super::sender::Queue;
+use super::outbox::Queue;
 use crate::format::names;
 use crate::model::snapshot::{AlarmKind, Event, Level};
 
@@ -27,8 +27,12 @@ impl Queue for Events {
         self.0.drain(..self.0.len().saturating_sub(MAX_EVENTS)).len()
     }
 
-    fn take(&mut self) -> Vec<Event> {
-        std::mem::take(&mut self.0).into()
+    fn take(&mut self, limit: usize) -> Vec<Event> {
+        self.0.drain(..limit.min(self.0.len())).collect()
+    }
+
+    fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     fn encode<'a>(events: &'a [Event], resource: &Resource) -> Body<'a> {

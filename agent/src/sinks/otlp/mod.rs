@@ -1,6 +1,6 @@
 //! OTLP over HTTP or gRPC: metrics, and health events as logs.
 //!
-//! A snapshot becomes samples (`collect`), which wait in a `backlog` for a `sender` to `encode` them for its
+//! A snapshot becomes samples (`collect`), which wait in the `backlog` of an `outbox` for a `sender` to `encode` them for its
 //! `transport`. The messages are built here, and not by `opentelemetry-otlp`: the SDK's data types have no public
 //! constructors, so its exporter cannot be given points with start times of their own.
 
@@ -14,7 +14,9 @@ mod events;
 mod grpc;
 mod http;
 mod merge;
+mod outbox;
 mod sample;
+mod saved;
 mod sender;
 mod settings;
 pub(super) mod sink;
@@ -29,8 +31,10 @@ use self::backlog::Backlog;
 use self::collect::Collector;
 pub use self::config::Config;
 use self::events::Events;
-use self::sender::Sender;
+use self::sample::Sample;
+use self::sender::{Acknowledgement, Sender};
 pub use self::settings::{Compression, Preset, Protocol, Settings, Temporality};
+use crate::accounting::handover::{Edit, Handover, Section};
 use crate::model::metric::Groups;
 use crate::model::snapshot::{DeliveryCounts, Event, Snapshot};
 
@@ -64,16 +68,42 @@ impl Exporter {
         self.due
     }
 
+    /// Carries on from the last agent, and keeps in the handover file what the next will need.
+    fn resume(&mut self, handover: &Handover) {
+        let is_continued = handover.read(Section::OtlpCollector).is_some_and(|history| self.collector.resume(history));
+        if let Some(metrics) = &self.metrics {
+            metrics.keep_in(handover, |outbox| {
+                if is_continued {
+                    backlog::restore(outbox, handover);
+                }
+            });
+        }
+    }
+
     /// Notes where the counters that began before us stand. Without it, their deltas begin at their first export.
-    pub fn baseline(&mut self, snapshot: &Snapshot) {
+    fn baseline(&mut self, snapshot: Snapshot) {
         self.collector.baseline(snapshot);
+        self.send(Vec::new(), None);
+    }
+
+    fn send(&self, samples: Vec<Sample>, then: Option<Acknowledgement>) {
+        let save = |edit: &mut Edit<'_>| edit.set(Section::OtlpCollector, self.collector.history());
+        if let Some(metrics) = &self.metrics {
+            metrics.send(samples, then, save);
+        }
     }
 
     /// Queues a snapshot. A process is left out once its last counts have been queued.
     pub fn export(&mut self, snapshot: Snapshot) {
+        self.export_then(snapshot, None);
+    }
+
+    /// The same, and calls `then` when the receiver has accepted it, unless there is a later export by that time.
+    pub fn export_then(&mut self, snapshot: Snapshot, then: Option<Acknowledgement>) {
         self.announce(&snapshot.events);
-        if let Some(metrics) = &self.metrics {
-            metrics.send(self.collector.take(snapshot, metrics.deliveries()));
+        if let Some(deliveries) = self.deliveries() {
+            let samples = self.collector.take(snapshot, deliveries);
+            self.send(samples, then);
         }
         // Dynatrace adds up deltas by the minute, so exports must not drift.
         let now = Instant::now();
@@ -84,7 +114,7 @@ impl Exporter {
     pub fn announce(&mut self, events: &[Event]) {
         let new = &events[events.partition_point(|event| event.unix_nanos <= self.last_event)..];
         if let Some((sender, last)) = self.events.as_ref().zip(new.last()) {
-            sender.send(new.to_vec());
+            sender.send(new.to_vec(), None, |_| {});
             self.last_event = last.unix_nanos;
         }
     }

@@ -3,15 +3,17 @@
 
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::sync::{Arc, Mutex};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{fmt, thread};
 
 use anyhow::{Context, Result};
+use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsPartialSuccess;
 use opentelemetry_proto::tonic::resource::v1::Resource;
 
-use super::body::Body;
 use super::config::{Endpoint, Signal};
+use super::outbox::{Outbox, Queue};
 use super::transport::{Failure, TOO_SLOW, Transport, quote};
+use crate::accounting::handover::{Edit, Handover, WRITE_TIMEOUT};
 use crate::format::names;
 use crate::model::snapshot::DeliveryCounts;
 use crate::os::lock::lock;
@@ -24,22 +26,21 @@ const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
 /// Attempts after the last snapshot. Someone is waiting for the command to end.
 const LAST_ATTEMPTS: usize = 3;
 
-/// What waits to be sent.
-pub trait Queue: Default + Send + 'static {
-    type Item: Send;
+/// Called when the receiver has accepted all that was queued.
+pub type Acknowledgement = Box<dyn FnOnce() + Send>;
 
-    /// Returns how many items had to be dropped for room.
-    fn add(&mut self, items: Vec<Self::Item>) -> usize;
-    /// The oldest items, as many as one request may have.
-    fn take(&mut self) -> Vec<Self::Item>;
-    /// The same items give the same bytes.
-    fn encode<'a>(items: &'a [Self::Item], resource: &Resource) -> Body<'a>;
+/// Its lock is taken before the handover file's.
+#[derive(Default)]
+struct Shared<Q: Queue> {
+    outbox: Outbox<Q>,
+    handover: Option<Handover>,
+    acknowledgement: Option<Acknowledgement>,
 }
 
-#[derive(Debug, Default)]
-struct Shared<Q> {
-    queue: Q,
-    deliveries: DeliveryCounts,
+impl<Q: Queue> fmt::Debug for Shared<Q> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.outbox.fmt(f)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,7 +54,7 @@ enum Problem {
 type Outcome = Option<(Problem, String)>;
 
 #[derive(Debug)]
-pub struct Sender<Q> {
+pub struct Sender<Q: Queue> {
     endpoint: Endpoint,
     shared: Arc<Mutex<Shared<Q>>>,
     /// Closing it asks for the last attempts.
@@ -74,7 +75,6 @@ impl<Q: Queue> Sender<Q> {
             resource,
             shared: shared.clone(),
             report,
-            request: None,
             backoff: FIRST_BACKOFF,
             not_before: Instant::now(),
         };
@@ -85,14 +85,28 @@ impl<Q: Queue> Sender<Q> {
         Ok(Self { endpoint, shared, wake, outcomes, reported: Vec::new() })
     }
 
-    pub fn send(&self, items: Vec<Q::Item>) {
+    /// From now on the outbox is kept in the handover file. `restore` fills it first.
+    pub fn keep_in(&self, handover: &Handover, restore: impl FnOnce(&mut Outbox<Q>)) {
         let mut shared = lock(&self.shared);
-        shared.deliveries.dropped += shared.queue.add(items) as u64;
+        restore(&mut shared.outbox);
+        shared.handover = Some(handover.clone());
+    }
+
+    /// Queues the items. `save` adds to the edit of the handover file that has them, so that the two always agree.
+    pub fn send(&self, items: Vec<Q::Item>, then: Option<Acknowledgement>, save: impl FnOnce(&mut Edit<'_>)) {
+        let mut shared = lock(&self.shared);
+        shared.outbox.add(items);
+        shared.acknowledgement = then;
+        if let Some(handover) = &shared.handover {
+            let mut edit = handover.edit();
+            Q::save(&shared.outbox, &mut edit);
+            save(&mut edit);
+        }
         let _ = self.wake.try_send(());
     }
 
     pub fn deliveries(&self) -> DeliveryCounts {
-        lock(&self.shared).deliveries
+        lock(&self.shared).outbox.deliveries
     }
 
     /// What has gone wrong, once for each kind in each period of failures.
@@ -142,8 +156,6 @@ struct Worker<Q: Queue> {
     resource: Resource,
     shared: Arc<Mutex<Shared<Q>>>,
     report: mpsc::Sender<Outcome>,
-    /// The items of the request that is being tried. A retry has the same bytes, so a receiver can drop duplicates.
-    request: Option<Vec<Q::Item>>,
     backoff: Duration,
     /// The receiver has asked for no request before this.
     not_before: Instant,
@@ -155,65 +167,92 @@ impl<Q: Queue> Worker<Q> {
         let until = |retry: Instant| retry.saturating_duration_since(Instant::now());
         while woken.recv_timeout(retry.map_or(Duration::MAX, until)) != Err(RecvTimeoutError::Disconnected) {
             if retry.is_none_or(|retry| retry <= Instant::now()) {
-                retry = self.round().map(|wait| Instant::now() + wait);
+                retry = self.round(false).map(|wait| Instant::now() + wait);
                 // The items were many small blocks, which glibc would keep.
                 memory::release_free_pages();
             }
         }
         self.backoff = FIRST_BACKOFF;
-        let mut wait = retry.map(|_| self.wait());
+        let mut wait = retry.map_or(Some(Duration::ZERO), |_| Some(self.wait()));
         for _ in 0..LAST_ATTEMPTS {
             let Some(time) = wait.filter(|wait| *wait < self.endpoint.timeout) else { break };
             thread::sleep(time);
-            wait = self.round();
+            wait = self.round(true);
         }
+        self.wait_until_saved();
     }
 
-    /// Sends the queue. Returns how long to wait, if some of it is left.
-    fn round(&mut self) -> Option<Duration> {
-        let (mut outcome, mut tried) = (None, false);
-        while let Some(request) = self.request.take().or_else(|| self.next_request()) {
+    /// Sends the outbox. Returns how long to wait, if the receiver was unavailable.
+    fn round(&mut self, is_last: bool) -> Option<Duration> {
+        let (mut outcome, mut tried, mut is_unavailable) = (None, false, false);
+        lock(&self.shared).outbox.begin();
+        while !is_unavailable && let Some(items) = self.next_request(is_last) {
             tried = true;
-            let items = request.len() as u64;
-            let answer = self.transport.send(&self.endpoint, Q::encode(&request, &self.resource));
-            let (rejected, problem) = match answer {
-                Ok(answer) => {
-                    match (answer.rejected_data_points.clamp(0, items as i64) as u64, quote(&answer.error_message)) {
-                        (0, words) if words.is_empty() => (0, None),
-                        (0, words) => (0, Some((Problem::Warning, format!("it gave a warning{words}")))),
-                        (count, words) => {
-                            let noun = if self.endpoint.signal == Signal::Metrics { "points" } else { "events" };
-                            (count, Some((Problem::Refusal, format!("it refused {count} {noun}{words}"))))
-                        }
-                    }
-                }
-                Err(Failure::Refused(why) | Failure::TooLarge(why)) => (items, Some((Problem::Refusal, why))),
-                Err(Failure::Unavailable(why, after)) => {
-                    outcome = Some((Problem::Outage, why));
-                    self.not_before = Instant::now() + after.unwrap_or_default().min(MAX_RETRY_AFTER);
-                    self.request = Some(request);
-                    // A certificate that has expired may have been replaced.
-                    if let Ok(fresh) = Transport::new(&self.endpoint) {
-                        self.transport = fresh;
-                    }
-                    break;
-                }
-            };
-            outcome = problem.or(outcome);
-            let deliveries = &mut lock(&self.shared).deliveries;
-            deliveries.accepted += items - rejected;
-            deliveries.rejected += rejected;
+            // If these were sent and the agent killed before they are in the file, the next would send their counts
+            // again, under other times.
+            self.wait_until_saved();
+            let answer = self.transport.send(&self.endpoint, Q::encode(&items, &self.resource));
+            is_unavailable = matches!(answer, Err(Failure::Unavailable(..)));
+            outcome = self.settle(answer, items.len()).or(outcome);
         }
-        let wait = if self.request.is_some() { Some(self.wait()) } else { None };
-        self.backoff = if wait.is_some() { MAX_BACKOFF.min(self.backoff * 2) } else { FIRST_BACKOFF };
+        if is_unavailable {
+            // A certificate that has expired may have been replaced.
+            if let Ok(fresh) = Transport::new(&self.endpoint) {
+                self.transport = fresh;
+            }
+        }
+        let wait = is_unavailable.then(|| self.wait());
+        self.backoff = if is_unavailable { MAX_BACKOFF.min(self.backoff * 2) } else { FIRST_BACKOFF };
         if tried {
             let _ = self.report.send(outcome);
         }
         wait
     }
 
-    fn next_request(&self) -> Option<Vec<Q::Item>> {
-        Some(lock(&self.shared).queue.take()).filter(|items| !items.is_empty())
+    /// A new request is saved before it is sent, so that the next agent would repeat it unchanged.
+    fn next_request(&self, is_last: bool) -> Option<Arc<Vec<Q::Item>>> {
+        let Shared { outbox, handover, acknowledgement } = &mut *lock(&self.shared);
+        let items = outbox.next(is_last);
+        if let Some(handover) = handover {
+            Q::save(outbox, &mut handover.edit());
+        }
+        if let Some(acknowledge) = acknowledgement.take_if(|_| outbox.is_empty()) {
+            acknowledge();
+        }
+        items
+    }
+
+    fn wait_until_saved(&self) {
+        let handover = lock(&self.shared).handover.clone();
+        handover.iter().for_each(|handover| handover.wait_until_written(WRITE_TIMEOUT));
+    }
+
+    /// Tells the outbox what became of a request of `count` items.
+    fn settle(&mut self, answer: Result<ExportMetricsPartialSuccess, Failure>, count: usize) -> Outcome {
+        let outbox = &mut lock(&self.shared).outbox;
+        match answer {
+            Ok(answer) => {
+                let (rejected, words) =
+                    (answer.rejected_data_points.clamp(0, count as i64), quote(&answer.error_message));
+                outbox.accepted(rejected as u64);
+                let noun = if self.endpoint.signal == Signal::Metrics { "points" } else { "events" };
+                match rejected {
+                    0 if words.is_empty() => None,
+                    0 => Some((Problem::Warning, format!("it gave a warning{words}"))),
+                    _ => Some((Problem::Refusal, format!("it refused {rejected} {noun}{words}"))),
+                }
+            }
+            Err(Failure::TooLarge(why)) => (!outbox.too_large()).then_some((Problem::Refusal, why)),
+            Err(Failure::Refused(why)) => {
+                outbox.refused();
+                Some((Problem::Refusal, why))
+            }
+            Err(Failure::Unavailable(why, after)) => {
+                outbox.unavailable();
+                self.not_before = Instant::now() + after.unwrap_or_default().min(MAX_RETRY_AFTER);
+                Some((Problem::Outage, why))
+            }
+        }
     }
 
     fn wait(&self) -> Duration {

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use log::warn;
 
 use super::Exporter;
-use crate::model::snapshot::Detail;
+use crate::accounting::handover::Handover;
+use crate::model::snapshot::{Detail, Snapshot};
 use crate::sinks::{Context, Opened, Sink, SinkConfig};
 
 /// The times after the loop's start at which to note where older counters stand. Processes that ran before the agent
@@ -37,28 +38,36 @@ impl OtlpSink {
 
     fn export(&mut self, context: &mut Context<'_>) {
         self.last_export = Instant::now();
-        let mut snapshot = context.snapshots.read(Detail::Counters).clone();
-        snapshot.counters.retain(|process| !process.exported_elsewhere);
-        self.exporter.export(snapshot);
+        self.exporter.export(read_and_save(context));
     }
 }
 
+/// A snapshot of the processes that are ours to export.
+fn read_and_save(context: &mut Context<'_>) -> Snapshot {
+    let mut snapshot = context.snapshots.read(Detail::Counters).clone();
+    context.snapshots.save();
+    snapshot.counters.retain(|process| !process.exported_elsewhere);
+    snapshot
+}
+
 impl Sink for OtlpSink {
-    fn step(&mut self, context: &mut Context<'_>) -> bool {
+    fn resume(&mut self, handover: &Handover) {
+        self.exporter.resume(handover);
+    }
+
+    fn step(&mut self, context: &mut Context<'_>) {
         self.exporter.announce(&context.snapshots.latest().events);
         if self.next_baseline().is_some_and(|at| at <= Instant::now()) {
-            self.exporter.baseline(context.snapshots.read(Detail::Counters));
+            self.exporter.baseline(read_and_save(context));
             self.baselines = &self.baselines[1..];
         }
-        let is_due = self.exporter.due() <= Instant::now();
-        if is_due {
+        if self.exporter.due() <= Instant::now() {
             self.export(context);
         }
         context.deliveries = self.exporter.deliveries();
         if let Some(warning) = self.exporter.take_warning() {
             warn!("{warning}");
         }
-        is_due
     }
 
     fn deadline(&self) -> Option<Instant> {
@@ -70,8 +79,6 @@ impl Sink for OtlpSink {
         Some(self.last_export.elapsed())
     }
 
-    /// Every reading accumulates launches, which the next agent takes as exported. So no sink after this one may read
-    /// the counters in its own `flush`.
     fn flush(&mut self, context: &mut Context<'_>) {
         self.export(context);
     }

@@ -48,9 +48,8 @@ impl Sink for Recorder {
         self.spool.send(|snapshot| *snapshot = context.snapshots.snapshot());
     }
 
-    fn step(&mut self, context: &mut Context<'_>) -> bool {
+    fn step(&mut self, context: &mut Context<'_>) {
         context.report_file(&self.spool);
-        false
     }
 
     fn flush(&mut self, context: &mut Context<'_>) {

@@ -1,13 +1,16 @@
 //! One process that has offered a region.
 
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use warpmeter_proto::{Reader, Settings, Verdicts};
+use warpmeter_proto::Settings;
 
 use super::connection::Connection;
 use super::mapping::RegionHandle;
 use super::offer::Peer;
-use crate::accounting::handover::{Key, Past, ProcessCheckpoint};
+use super::series::{Key, Series};
+use crate::accounting::overflow::Overflow;
 use crate::accounting::region::{Region, RowBudget};
 use crate::model::control::SettingsByParty;
 use crate::model::cumulative::{DeviceCounters, ProcessCounters};
@@ -32,58 +35,59 @@ pub(super) struct FileId {
     pub inode: u64,
 }
 
+/// A time by both clocks. Durations come from the monotonic one, since the wall clock may be stepped.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Moment {
+    pub instant: Instant,
+    pub unix_nanos: u64,
+}
+
+impl Moment {
+    pub fn now() -> Self {
+        Self { instant: Instant::now(), unix_nanos: unix_nanos() }
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Entry {
     pub peer: Peer,
     pub file: FileId,
-    pub instance: u64,
+    pub series: Series,
     pub exported_elsewhere: bool,
-    /// It came after the limit on series was reached, and is exported only in its user's [`Overflow`].
-    pub overflows: bool,
+    pub predates_aggregator: bool,
+    pub at_handover: Option<Arc<ProcessCounters>>,
     pub workload: Workload,
-    /// When its series began: at its start, or when this agent took it over from another.
-    pub series_began: u64,
-    /// What that other agent had exported.
-    pub inherited: ProcessCheckpoint,
+    /// When it first offered its region here, and how old it was then.
+    pub offered: Instant,
+    pub age_at_offer: Duration,
     pub region: Region,
     pub holdings: Holdings,
     pub settings_by_party: SettingsByParty,
     /// How many of its GPUs [`Processes::new_gpus`] has given.
     pub gpus_announced: usize,
     pub live: Option<Live>,
-    /// When its connection was closed, and when it ended, in nanoseconds since 1970.
-    pub hung_up: Option<u64>,
-    pub ended: Option<u64>,
+    /// When its connection was closed, and when it ended.
+    pub hung_up: Option<Moment>,
+    pub ended: Option<Moment>,
 }
 
 impl Entry {
-    fn seconds_since(&self, start: u64) -> f64 {
-        seconds(self.ended.unwrap_or_else(unix_nanos).saturating_sub(start) as f64)
+    fn age(&self) -> Duration {
+        self.age_at_offer + (self.ended.map_or_else(Instant::now, |ended| ended.instant) - self.offered)
     }
 
-    pub fn settings(&self, verdicts: &Verdicts) -> Settings {
-        Settings { verdicts: verdicts.clone(), ..self.settings_by_party.joined() }
+    /// `base` is what the aggregator asks of every process.
+    pub fn settings(&self, base: &Settings) -> Settings {
+        self.settings_by_party.joined().over(base)
     }
 
     pub fn key(&self) -> Key {
         Key { uid: self.peer.uid, inode: self.file.inode, started_unix_nanos: self.region.process.started_unix_nanos }
     }
 
-    /// Skips what an earlier agent has exported, or may have.
-    pub fn inherit(&mut self, past: Past, reader: &Reader, max_growth: usize) {
-        if matches!(past, Past::Unexported) {
-            return;
-        }
-        self.region.refresh(reader, max_growth);
-        let checkpoint = if let Past::ExportedUpTo(checkpoint) = past {
-            self.region.resume(&checkpoint);
-            checkpoint
-        } else {
-            self.region.accumulate_into(|_, _| {});
-            self.region.checkpoint()
-        };
-        (self.series_began, self.inherited) =
-            (unix_nanos(), ProcessCheckpoint { kernels: Vec::new(), windows: Vec::new(), ..checkpoint });
+    /// Begins new series, for what it does from now on. All that it has done must have been accumulated.
+    pub fn begin_series_now(&mut self) {
+        (self.series.began_unix_nanos, self.series.offsets) = (unix_nanos(), self.region.tallies());
     }
 
     pub fn report(&self, detail: Detail) -> Process {
@@ -91,18 +95,23 @@ impl Entry {
         let mut process = Process {
             pid,
             uid,
-            instance: self.instance,
+            instance: self.series.instance,
             workload: self.workload.clone(),
             cpu_cores: self.holdings.cpu_cores(running),
             running,
-            ..self.region.report(detail, self.seconds_since(self.region.process.started_unix_nanos), |device| {
-                self.holdings.on(device, running)
-            })
+            ..self.region.report(detail, self.age().as_secs_f64(), |device| self.holdings.on(device, running))
         };
         for usage in self.holdings.all(running) {
             find_or_add(&mut process.devices, |listed| listed.device == usage.device, || usage.clone());
         }
         process
+    }
+
+    /// For a process that has no series of its own.
+    pub fn accumulate_into(&mut self, overflow: &mut Overflow) {
+        if !self.exported_elsewhere {
+            self.region.accumulate_into(|device, added| overflow.add(self.peer.uid, &self.workload, device, added));
+        }
     }
 
     pub fn accumulate(&mut self, budget: &mut RowBudget, slot: &mut ProcessCounters) {
@@ -113,24 +122,26 @@ impl Entry {
             let idle = || DeviceCounters { usage: usage.clone(), ..DeviceCounters::default() };
             find_or_add(&mut devices, |listed| listed.usage.device == usage.device, idle);
         }
+        let Series { instance, began_unix_nanos, offsets, .. } = self.series;
+        let before_series = seconds(began_unix_nanos.saturating_sub(self.region.process.started_unix_nanos) as f64);
         *slot = ProcessCounters {
-            instance: self.instance,
+            instance,
             pid: self.peer.pid,
             uid: self.peer.uid,
             name: self.region.name.clone(),
             workload: self.workload.clone(),
             cpu_cores: self.holdings.cpu_cores(running),
             exported_elsewhere: self.exported_elsewhere,
+            sent_by_run: None,
+            predates_aggregator: self.predates_aggregator,
+            at_handover: self.at_handover.clone(),
             running,
-            started_unix_nanos: self.series_began,
-            ended_unix_nanos: self.ended,
-            wall_seconds: self.seconds_since(self.series_began),
-            overhead_seconds: seconds(self.region.overhead_nanos.saturating_sub(self.inherited.overhead_nanos) as f64),
-            unlisted_launches: self.region.unlisted_launches.saturating_sub(self.inherited.unlisted_launches),
-            opaque_graph_launches: self
-                .region
-                .opaque_graph_launches
-                .saturating_sub(self.inherited.opaque_graph_launches),
+            started_unix_nanos: began_unix_nanos,
+            ended_unix_nanos: self.ended.map(|ended| ended.unix_nanos),
+            wall_seconds: (self.age().as_secs_f64() - before_series).max(0.0),
+            overhead_seconds: seconds(self.region.overhead_nanos.saturating_sub(offsets.overhead_nanos) as f64),
+            unlisted_launches: self.region.unlisted_launches.saturating_sub(offsets.unlisted_launches),
+            opaque_graph_launches: self.region.opaque_graph_launches.saturating_sub(offsets.opaque_graph_launches),
             gets_windows: self.region.gets_windows(),
             devices,
         };

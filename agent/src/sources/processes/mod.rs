@@ -1,48 +1,57 @@
 //! The processes that have offered a region, from their offer until their last counts were taken.
 
+mod admission;
 mod connection;
 mod entry;
 mod mapping;
 pub mod offer;
+mod restart;
+mod saved;
+mod series;
+mod settings;
+pub mod takeover;
 
 use std::collections::HashMap;
-use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
-use log::debug;
-use rustix::io::Errno;
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
-use warpmeter_proto::{Device, Reader, Settings, Verdicts};
+use warpmeter_proto::{Device, Settings};
 
-use self::connection::Connection;
-use self::entry::{Entry, FileId, Live};
-use self::mapping::RegionHandle;
-use self::offer::{Offered, Peer};
-use super::gpus::{Gpus, Holdings};
-use super::health::SourceHealth;
-use super::workload::Workloads;
-use crate::accounting::handover::{Handover, ProcessCheckpoint};
+use self::entry::{Entry, Moment};
+use self::saved::SavedProcess;
+use self::takeover::{Run, Takeovers};
+use super::gpus::Gpus;
 use crate::accounting::overflow::Overflow;
-use crate::accounting::region::{Region, RowBudget};
-use crate::model::control::{Answer, Change, Changed, ChangedProcess, DefaultSettings};
-use crate::model::cumulative::{MAX_EXPORTED, ProcessCounters};
-use crate::model::snapshot::{Detail, Snapshot, Workload, unix_nanos};
+use crate::accounting::region::RowBudget;
+use crate::model::control::DefaultSettings;
+use crate::model::cumulative::ProcessCounters;
+use crate::model::snapshot::{Detail, Snapshot};
 use crate::os::poll::PollSet;
 
-/// The most processes of one user that are followed at one time.
-const MAX_RUNNING: usize = 2048;
 /// The most memory spent on copies of one user's regions, ended processes included.
 const MAX_BYTES: usize = 4 << 30;
 
-#[derive(Debug, Default)]
+/// The last counters of a process that has ended, or that the last agent followed, while sinks still need them.
+#[derive(Debug)]
+struct Retained {
+    counters: ProcessCounters,
+    since: Instant,
+}
+
+#[derive(Debug)]
 pub struct Processes {
+    started: Moment,
     entries: Vec<Entry>,
-    last_instance: u64,
-    defaults: DefaultSettings,
-    verdicts: Verdicts,
+    retained: Vec<Retained>,
     overflow: Overflow,
-    handover: Handover,
+    takeovers: Takeovers,
+    /// From the handover file: see [`saved::Saved`].
+    awaited: Vec<SavedProcess>,
+    unknown_before: u64,
+    /// Something has happened that a killed agent would lose: a process has ended, or a setting has changed.
+    pub needs_saving: bool,
+    defaults: DefaultSettings,
+    /// What the aggregator itself asks of every process: its flags, and the self-test's verdicts.
+    base_settings: Settings,
     max_mapped: usize,
     /// Kept only to save allocations: each PID's latest instance, and the bytes that each user's regions take.
     newest: HashMap<u32, u64>,
@@ -50,119 +59,30 @@ pub struct Processes {
 }
 
 impl Processes {
-    /// With a `handover` file, it carries on from the agent that left it.
-    pub fn new(handover: Option<PathBuf>, max_mapped: usize) -> Self {
-        Self { handover: handover.as_deref().map(Handover::take).unwrap_or_default(), max_mapped, ..Self::default() }
-    }
-
-    pub fn hand_over(&mut self) -> Result<()> {
-        let running = self.entries.iter().filter(|entry| entry.ended.is_none());
-        self.handover.leave(running.map(|entry| (entry.key(), entry.region.checkpoint())))
-    }
-
-    pub fn take(&mut self, offered: Offered, workloads: &mut Workloads, health: &mut SourceHealth) {
-        if let Err(error) = self.try_take(offered, workloads) {
-            health.fail(format_args!("a process was turned away: {error}"));
+    pub fn new(max_mapped: usize) -> Self {
+        Self {
+            started: Moment::now(),
+            entries: Vec::new(),
+            retained: Vec::new(),
+            overflow: Overflow::default(),
+            takeovers: Takeovers::default(),
+            awaited: Vec::new(),
+            unknown_before: 0,
+            needs_saving: false,
+            defaults: DefaultSettings::default(),
+            base_settings: Settings::default(),
+            max_mapped,
+            newest: HashMap::new(),
+            spent: HashMap::new(),
         }
     }
 
-    fn try_take(&mut self, Offered { peer, offer, region, stream }: Offered, workloads: &mut Workloads) -> Result<()> {
-        let reader = Reader::open(&region)?;
-        let file = rustix::fs::fstat(&region).map(|found| FileId { device: found.st_dev, inode: found.st_ino })?;
-        let known = self.entries.iter().position(|entry| entry.file == file && entry.peer == peer);
-        let index = match known {
-            Some(index) => index,
-            None => self.add(peer, file, &reader, || workloads.of_offering(peer, &offer.job))?,
-        };
-
-        let mapped = self.entries.iter().flat_map(|entry| &entry.live).filter(|live| live.handle.is_mapped()).count();
-        let pid = peer.pid.and_then(|pid| Pid::from_raw(pid as i32));
-        let pidfd = pid.map(|pid| pidfd_open(pid, PidfdFlags::empty()));
-        let entry = &mut self.entries[index];
-        entry.ended = if matches!(pidfd, Some(Err(Errno::SRCH))) { Some(unix_nanos()) } else { None };
-        entry.hung_up = None;
-        entry.exported_elsewhere = offer.exported_elsewhere;
-        let (mut stream, settings) = (Connection::new(stream), entry.settings(&self.verdicts));
-        if settings != Settings::default() {
-            stream.send_settings(&settings);
-        }
-        let handle =
-            if mapped < self.max_mapped { RegionHandle::Mapped(reader) } else { RegionHandle::Unmapped(region) };
-        entry.live = Some(Live { handle, stream: Some(stream), pidfd: pidfd.and_then(Result::ok) });
-        Ok(())
+    pub fn add_run(&mut self, run: Run) {
+        self.takeovers.add_run(run);
     }
 
-    fn add(&mut self, peer: Peer, file: FileId, reader: &Reader, workload: impl FnOnce() -> Workload) -> Result<usize> {
-        let theirs = || self.entries.iter().filter(|entry| entry.peer.uid == peer.uid);
-        let running = theirs().filter(|entry| entry.live.is_some() && entry.ended.is_none()).count();
-        ensure!(running < MAX_RUNNING, "its user has {MAX_RUNNING} others");
-        let bytes: usize = theirs().map(|entry| entry.region.bytes).sum();
-        ensure!(bytes < MAX_BYTES, "its user's other processes take all the memory that one user is given");
-
-        self.last_instance = (unix_nanos() / 1000).max(self.last_instance + 1);
-        let region = Region::new(reader);
-        let mut entry = Entry {
-            peer,
-            file,
-            instance: self.last_instance,
-            exported_elsewhere: false,
-            overflows: self.entries.iter().filter(|entry| !entry.overflows).count() >= MAX_EXPORTED,
-            workload: workload(),
-            series_began: region.process.started_unix_nanos,
-            inherited: ProcessCheckpoint::default(),
-            region,
-            holdings: Holdings::default(),
-            settings_by_party: self.defaults.of_user(peer.uid),
-            gpus_announced: 0,
-            live: None,
-            hung_up: None,
-            ended: None,
-        };
-        entry.inherit(self.handover.past_of(entry.key()), reader, MAX_BYTES - bytes);
-        debug!("following {} (PID {:?}, user {})", entry.region.name, peer.pid, peer.uid);
-        self.entries.push(entry);
-        Ok(self.entries.len() - 1)
-    }
-
-    /// Changes settings. `only` is the user whose processes alone the caller may set.
-    pub fn change(&mut self, Change { pid, settings }: &Change, only: Option<u32>) -> Answer {
-        settings.check_length()?;
-        let is_meant = |entry: &&mut Entry| {
-            only.is_none_or(|uid| uid == entry.peer.uid) && (pid.is_none() || *pid == entry.peer.pid)
-        };
-        let mut processes = Vec::new();
-        for entry in self.entries.iter_mut().filter(is_meant) {
-            entry.settings_by_party.change(settings, only.is_some());
-            if let Some(stream) = entry.live.as_mut().and_then(|live| live.stream.as_mut()) {
-                let (name, joined) = (entry.region.name.to_string(), entry.settings_by_party.joined());
-                stream.send_settings(&Settings { verdicts: self.verdicts.clone(), ..joined.clone() });
-                processes.push(ChangedProcess { pid: entry.peer.pid, name, settings: joined.to_string() });
-            }
-        }
-        match (pid, only) {
-            (None, _) => self.defaults.change(settings, only),
-            _ if !processes.is_empty() => {}
-            (Some(pid), None) => return Err(format!("no running process with PID {pid} is connected")),
-            // The answer must not reveal whether another user has such a process.
-            (Some(pid), Some(_)) => {
-                return Err(format!("no process of yours with PID {pid} is connected, and you may set only your own"));
-            }
-        }
-        Ok(Changed { all_users: only.is_none(), processes })
-    }
-
-    /// Sends them to every process, and to those that come later.
-    pub fn set_verdicts(&mut self, verdicts: Verdicts) {
-        if verdicts == self.verdicts {
-            return;
-        }
-        for entry in &mut self.entries {
-            let settings = entry.settings(&verdicts);
-            if let Some(Live { stream: Some(stream), .. }) = &mut entry.live {
-                stream.send_settings(&settings);
-            }
-        }
-        self.verdicts = verdicts;
+    pub fn instances(&self) -> impl ExactSizeIterator<Item = u64> {
+        self.entries.iter().map(|entry| entry.series.instance)
     }
 
     /// Calls `on_new_gpu` for each GPU that a process has begun to use since last time. To save mapping it again and
@@ -181,6 +101,7 @@ impl Processes {
     }
 
     pub fn watch(&self, poll_set: &mut PollSet) {
+        self.takeovers.watch(poll_set);
         for live in self.entries.iter().filter_map(|entry| entry.live.as_ref()) {
             // Nothing is read after the offer, so a process cannot keep us busy by writing.
             if let Some(stream) = &live.stream {
@@ -194,7 +115,8 @@ impl Processes {
 
     /// Notes closed connections and ended processes, and sends settings for which the socket had no room.
     pub fn handle_events(&mut self, ready: &PollSet) {
-        let now = unix_nanos();
+        self.needs_saving |= self.takeovers.handle_events(ready);
+        let now = Moment::now();
         for entry in &mut self.entries {
             let Some(live) = &mut entry.live else { continue };
             match &mut live.stream {
@@ -214,15 +136,17 @@ impl Processes {
         for entry in self.entries.iter_mut().rev().filter(|entry| entry.live.is_some()) {
             let Some(pid) = entry.peer.pid else { continue };
             // A later region under the same PID comes from the program that replaced this one.
-            let newest = *self.newest.entry(pid).or_insert(entry.instance);
-            if newest == entry.instance {
+            let newest = *self.newest.entry(pid).or_insert(entry.series.instance);
+            if newest == entry.series.instance {
                 gpus.claim(pid, &mut entry.holdings);
             } else {
                 entry.ended = entry.hung_up.or(entry.ended);
             }
         }
         self.refresh(|entry| entry.ended.is_some(), true);
-        self.entries.iter_mut().filter(|entry| entry.ended.is_some()).for_each(|entry| entry.live = None);
+        for entry in self.entries.iter_mut().filter(|entry| entry.ended.is_some()) {
+            self.needs_saving |= entry.live.take().is_some();
+        }
     }
 
     fn refresh(&mut self, wanted: fn(&Entry) -> bool, with_reasons: bool) {
@@ -248,38 +172,66 @@ impl Processes {
     /// Reads every region, and overwrites the processes in `snapshot`.
     pub fn report(&mut self, detail: Detail, snapshot: &mut Snapshot) {
         self.refresh(|_| true, detail == Detail::Kernels);
-        let exported = || self.entries.iter().filter(|entry| !entry.overflows);
-        let (count, mut budget) = (exported().count(), RowBudget::among(exported().map(|entry| &entry.region)));
+        self.promote();
+        let mut budget = self.row_budget();
+        let count = self.retained.len() + self.entries.iter().filter(|entry| !entry.series.overflows).count();
         snapshot.processes.clear();
         if snapshot.counters.len() < count {
             snapshot.counters.resize_with(count, ProcessCounters::default);
         }
         let mut slots = snapshot.counters.iter_mut();
+        self.retained.iter().zip(&mut slots).for_each(|(retained, slot)| slot.copy_from(&retained.counters));
         for entry in &mut self.entries {
             entry.region.name_devices(&snapshot.devices);
             if detail >= Detail::Processes {
                 snapshot.processes.push(entry.report(detail));
             }
-            let slot = if entry.overflows { None } else { slots.next() };
-            if let Some(slot) = slot {
-                entry.accumulate(&mut budget, slot);
-            } else if !entry.exported_elsewhere {
-                entry
-                    .region
-                    .accumulate_into(|device, added| self.overflow.add(entry.peer.uid, &entry.workload, device, added));
+            match if entry.series.overflows { None } else { slots.next() } {
+                Some(slot) => entry.accumulate(&mut budget, slot),
+                None => entry.accumulate_into(&mut self.overflow),
             }
         }
         snapshot.counters.resize_with(count + self.overflow.len(), ProcessCounters::default);
         self.overflow.report(&mut snapshot.counters[count..]);
+        self.takeovers.apply(&mut snapshot.counters[..count]);
     }
 
-    /// Drops the processes that ended `age` ago or earlier.
-    pub fn forget_ended(&mut self, age: Duration) {
-        let limit = unix_nanos().saturating_sub(age.as_nanos() as u64);
-        self.entries.retain(|entry| entry.ended.is_none_or(|ended| ended > limit));
+    fn row_budget(&self) -> RowBudget {
+        let regions = self.entries.iter().filter(|entry| !entry.series.overflows).map(|entry| &entry.region);
+        let devices = self.retained.iter().flat_map(|retained| &retained.counters.devices);
+        RowBudget::among(regions, devices.map(|device| device.rows.len()).sum())
     }
 
-    pub fn end_rows(&mut self) {
-        self.entries.iter_mut().for_each(|entry| entry.region.end_rows());
+    /// Keeps only the counters of processes that ended `keep_whole` ago or earlier, and drops those of the ones that
+    /// ended `lag` ago or earlier. Returns how many it dropped.
+    pub fn forget_ended(&mut self, keep_whole: Duration, lag: Duration) -> usize {
+        let is_over = |entry: &Entry| entry.ended.is_some_and(|ended| ended.instant.elapsed() >= keep_whole);
+        if self.entries.iter().any(is_over) {
+            let mut budget = self.row_budget();
+            for mut entry in self.entries.extract_if(.., |entry| is_over(entry)) {
+                if entry.series.overflows {
+                    entry.accumulate_into(&mut self.overflow);
+                    self.takeovers.forget(entry.series.instance);
+                } else if let Some(ended) = entry.ended {
+                    let mut counters = ProcessCounters::default();
+                    entry.accumulate(&mut budget, &mut counters);
+                    self.retained.push(Retained { counters, since: ended.instant });
+                }
+            }
+        }
+        let before = self.retained.len();
+        self.retained.retain(|Retained { counters, since }| {
+            let stays = since.elapsed() < lag.max(keep_whole) || self.takeovers.holds(counters.instance, lag);
+            if !stays {
+                self.takeovers.forget(counters.instance);
+            }
+            stays
+        });
+        before - self.retained.len()
+    }
+
+    /// Ends the kernels' rows that were retired `lag` ago or earlier.
+    pub fn end_rows(&mut self, lag: Duration) {
+        self.entries.iter_mut().for_each(|entry| entry.region.end_rows(lag));
     }
 }

@@ -3,14 +3,13 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Error, Result, anyhow};
+use anyhow::{Result, anyhow};
 use clap::Args;
 use clap::builder::BoolishValueParser;
 use log::{info, warn};
 use warpmeter::config::AggregatorConfig;
 use warpmeter::format::units;
 use warpmeter::ipc::server::{self, Access, InUse, Listener};
-use warpmeter::model::control::Change;
 use warpmeter::model::snapshot::Detail;
 use warpmeter::os::process;
 use warpmeter::os::signals::{self, Signals};
@@ -19,7 +18,7 @@ use warpmeter::runtime::daemon::Daemon;
 use warpmeter::sinks::compat::Compat;
 use warpmeter::sinks::scrapes::Scrapes;
 use warpmeter::sinks::{SinkConfig, csv};
-use warpmeter_proto::{Settings, env};
+use warpmeter_proto::env;
 
 use super::config_file::ConfigFile;
 use super::options::{FileOptions, HostOptions, List, OtlpOption, named, parse_interval};
@@ -83,8 +82,7 @@ pub fn run(options: &Options) -> Result<()> {
     let mut aggregator = Aggregator::start(Some(listener), &config)?;
     // Without the flag nothing is sent, since an explicit "off" would override a job's own flag.
     if options.hardware_counters.unwrap_or(file.hardware_counters) {
-        let settings = Settings { hardware_counters: Some(true), ..Settings::default() };
-        aggregator.change(&Change { pid: None, settings }).map_err(Error::msg)?;
+        aggregator.ask_for_hardware_counters();
     }
     aggregator.test_gpus_early();
     aggregator.warm_up(Duration::ZERO);

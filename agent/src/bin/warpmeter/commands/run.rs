@@ -12,7 +12,9 @@ use clap::Args;
 use log::{error, info, warn};
 use warpmeter::analysis::report::Report;
 use warpmeter::config::{AggregatorConfig, Scope};
+use warpmeter::ipc::receipts::Receipts;
 use warpmeter::ipc::server::{Access, Listener};
+use warpmeter::model::snapshot::Snapshot;
 use warpmeter::os::signals::{self, Signals};
 use warpmeter::os::{paths, process};
 use warpmeter::preload::variables;
@@ -70,7 +72,7 @@ fn measure(options: &Options) -> Result<ExitStatus> {
     // Until the signals are taken, Ctrl+C ends the test and us at once.
     let verdicts = test_gpus(options, &mut config);
     let signals = Signals::take(signals::forwarded().chain([libc::SIGCHLD]))?;
-    let mut exporter = options.otlp.exporter()?;
+    let mut exporter = options.otlp.exporter()?.map(|exporter| JobExporter::new(exporter, options)).transpose()?;
     options.outputs.check()?;
     let (_folder, socket) = paths::run_socket()?;
     let mut aggregator = Aggregator::start(Some(Listener::bind(&socket, Access::Owner)?), &config)?;
@@ -103,10 +105,9 @@ fn measure(options: &Options) -> Result<ExitStatus> {
     aggregator.warm_up(Duration::ZERO);
     let report = Report::of_run(aggregator.snapshot(), started.elapsed().as_secs_f64());
     show(&report, &options.outputs);
-    let snapshot = report.snapshot;
     if let Some(mut exporter) = exporter {
-        exporter.export(snapshot);
-        if let Some(warning) = exporter.finish() {
+        exporter.export(report.snapshot, &aggregator);
+        if let Some(warning) = exporter.otlp.finish() {
             warn!("{warning}");
         }
     }
@@ -155,7 +156,7 @@ fn follow(
     child: &mut Child,
     signals: &Signals,
     aggregator: &mut Aggregator,
-    mut exporter: Option<&mut Exporter>,
+    mut exporter: Option<&mut JobExporter>,
 ) -> Result<ExitStatus> {
     loop {
         while let Some(signal) = signals.next() {
@@ -164,16 +165,41 @@ fn follow(
         if let Some(status) = child.try_wait().context("cannot wait for the program")? {
             return Ok(status);
         }
-        aggregator.step(exporter.as_deref().map(Exporter::due), &[signals.as_fd()]);
+        aggregator.step(exporter.as_deref().map(|exporter| exporter.otlp.due()), &[signals.as_fd()]);
         if let Some(exporter) = &mut exporter {
-            if exporter.due() <= Instant::now() {
-                exporter.export(aggregator.snapshot());
-                aggregator.end_rows();
-            }
-            if let Some(warning) = exporter.take_warning() {
-                warn!("{warning}");
-            }
+            exporter.step(aggregator);
         }
+    }
+}
+
+/// Exports the job's processes, and leaves to the host's agent what it does not deliver.
+struct JobExporter {
+    otlp: Exporter,
+    receipts: Receipts,
+}
+
+impl JobExporter {
+    fn new(otlp: Exporter, options: &Options) -> Result<Self> {
+        let mut receipts = Receipts::new(options.host.socket.path()?)?;
+        receipts.update(std::iter::empty());
+        Ok(Self { otlp, receipts })
+    }
+
+    fn step(&mut self, aggregator: &mut Aggregator) {
+        self.receipts.update(aggregator.instances());
+        if self.otlp.due() <= Instant::now() {
+            self.export(aggregator.snapshot(), aggregator);
+            aggregator.end_rows(Duration::ZERO);
+        }
+        if let Some(warning) = self.otlp.take_warning() {
+            warn!("{warning}");
+        }
+    }
+
+    fn export(&mut self, snapshot: Snapshot, aggregator: &Aggregator) {
+        self.receipts.update(aggregator.instances());
+        let acknowledgement = self.receipts.acknowledgement(&snapshot);
+        self.otlp.export_then(snapshot, Some(acknowledgement));
     }
 }
 

@@ -46,7 +46,7 @@ pub fn run(options: &Options) -> Result<()> {
         Format::Prometheus => {
             let (snapshot, mut text) = (feed.read(Detail::Counters)?, String::new());
             compat::Renderer::new(&compat).render(snapshot, &mut text);
-            prometheus::Renderer::default().render(snapshot, groups, 0, &mut text);
+            prometheus::Renderer::new(groups).render(snapshot, &mut text);
             text
         }
     };

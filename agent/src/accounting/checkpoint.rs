@@ -1,0 +1,43 @@
+//! How far a region has been accumulated, and with what result. From it, another agent carries on the same series.
+
+use serde::{Deserialize, Serialize, Serializer};
+
+use super::accumulator::Checkpoint;
+use super::region::WindowsCheckpoint;
+use crate::model::cumulative::Sums;
+
+/// The type parameters let a region write its checkpoint from iterators, without a copy.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct RegionCheckpoint<K = Vec<Checkpoint>, W = Vec<WindowsCheckpoint>, D = Vec<DeviceSums>, R = Vec<RowSums>> {
+    /// Each kernel's cursors, in the region's order.
+    pub kernels: K,
+    /// Each device's, likewise.
+    pub windows: W,
+    pub devices: D,
+    pub rows: R,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct DeviceSums {
+    pub sums: Sums,
+    pub rest: Sums,
+}
+
+/// The row of a kernel that has or had one.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct RowSums {
+    /// The kernel's index in the region.
+    pub kernel: usize,
+    pub is_exported: bool,
+    pub sums: Sums,
+}
+
+/// Serialises as a list what a function iterates over.
+#[derive(Clone, Copy, Debug)]
+pub struct AsList<F>(pub F);
+
+impl<F: Fn() -> I, I: Iterator<Item: Serialize>> Serialize for AsList<F> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0())
+    }
+}

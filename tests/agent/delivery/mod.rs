@@ -1,0 +1,114 @@
+//! Every count arrives exactly once: through restarts, outages, refusals and steps of the clock.
+
+mod otlp;
+mod runs;
+mod scrapes;
+mod upkeep;
+
+use std::collections::HashMap;
+use std::fs;
+
+use crate::daemon::OFFER;
+use crate::receiver::{Point, Receiver};
+use crate::support::*;
+
+const LAUNCHES: &str = "process.gpu.launches";
+const OFTEN: (&str, &str) = ("OTEL_METRIC_EXPORT_INTERVAL", "100");
+
+/// The fake job's steps for one kernel.
+fn launching(launches: u32) -> String {
+    format!("device=1 kernel=k shape=1 launch={launches} count=100 time=5000")
+}
+
+fn short_job(sandbox: &Sandbox, launches: u32) {
+    succeed(&mut sandbox.job(&format!("{} {OFFER}", launching(launches))));
+}
+
+/// Starts a job, and waits for its first `pause`.
+fn paused_job(sandbox: &Sandbox, steps: &str) -> Running {
+    let mut job = Running::start(&mut sandbox.job(steps));
+    job.paused();
+    job
+}
+
+fn resume(job: &mut Running) {
+    job.type_in("\n");
+    job.paused();
+}
+
+/// How an agent ends, and what is left of its files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum End {
+    Stop,
+    Kill,
+    StopAndLoseSocketFolder,
+    KillAndLoseAllFiles,
+}
+
+impl End {
+    const WITH_A_HANDOVER: [Self; 3] = [Self::Stop, Self::Kill, Self::StopAndLoseSocketFolder];
+
+    fn apply(self, agent: Running, sandbox: &Sandbox) {
+        match self {
+            Self::Stop | Self::StopAndLoseSocketFolder => assert!(agent.stop().status.success()),
+            Self::Kill | Self::KillAndLoseAllFiles => drop(agent),
+        }
+        if matches!(self, Self::StopAndLoseSocketFolder | Self::KillAndLoseAllFiles) {
+            fs::remove_dir_all(sandbox.path("host")).unwrap();
+        }
+        if self == Self::KillAndLoseAllFiles {
+            fs::remove_dir_all(sandbox.path("home/.local")).unwrap();
+        }
+    }
+}
+
+/// A back end: a receiver behind a proxy, and the points that it has stored.
+struct BackEnd {
+    receiver: Receiver,
+    proxy: Proxy,
+    points: Vec<Point>,
+}
+
+impl BackEnd {
+    fn new() -> Self {
+        let receiver = Receiver::start(&[], None);
+        let proxy = Proxy::start(receiver.url.rsplit_once(':').unwrap().1.parse().unwrap());
+        Self { receiver, proxy, points: Vec::new() }
+    }
+
+    fn flag(&self) -> String {
+        format!("--otlp http://127.0.0.1:{}", self.proxy.port)
+    }
+
+    fn agent(&self, sandbox: &Sandbox, flags: &str) -> Running {
+        let mut command = sandbox.warpmeter(&format!("agent {} {flags}", self.flag()));
+        sandbox.agent(sandbox.with_fake_clock(command.envs([OFTEN])))
+    }
+
+    /// The sum of a counter's deltas, and of what its cumulative series have gained since their first samples. As in
+    /// Prometheus, a value that falls is a reset.
+    fn total(&mut self, name: &str) -> f64 {
+        self.points.extend(self.receiver.requests.try_iter().flat_map(|it| it.zeros.into_iter().chain(it.points)));
+        self.points.sort_by_key(|point| point.times.1);
+        let (mut last, mut total) = (HashMap::new(), 0.0);
+        for point in self.points.iter().filter(|point| point.name == name) {
+            total += match last.insert(&point.attributes, (point.times.1, point.value)) {
+                Some((time, _)) if time == point.times.1 => 0.0,
+                _ if point.delta => point.value,
+                Some((_, before)) if before <= point.value => point.value - before,
+                Some(_) => point.value,
+                None => 0.0,
+            };
+        }
+        total
+    }
+
+    #[track_caller]
+    fn expect(&mut self, launches: f64) {
+        for name in [LAUNCHES, "gpu.kernel.launches"] {
+            let total =
+                eventually(&format!("{launches} arrive"), || Some(self.total(name)).filter(|it| *it >= launches));
+            assert_eq!(total, launches, "{name}");
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! The agent takes over a job whose `run --otlp` has gone.
+
+use rustix::process::Signal;
+
+use super::*;
+
+fn job_steps() -> String {
+    format!("{} offer {OFFER} pause launch=1000", launching(10))
+}
+
+#[test]
+fn the_agent_sends_what_a_killed_run_had_not() {
+    for mode in ["", "--otlp-temporality delta"] {
+        let (sandbox, mut of_agent, mut of_run) = (Sandbox::new(), BackEnd::new(), BackEnd::new());
+        let _agent = of_agent.agent(&sandbox, mode);
+        let mut run = Running::start(sandbox.run_job(&format!("{} {mode}", of_run.flag()), &job_steps()).envs([OFTEN]));
+        run.paused();
+        of_run.expect(10.0);
+        // By the time that it sends more, it has noted that those were accepted.
+        let answered = of_run.proxy.with(|proxy| proxy.answered);
+        eventually("it sends more", || of_run.proxy.with(|proxy| (proxy.answered > answered + 3).then_some(())));
+        signal(run.pid(), Signal::KILL);
+        run.finish();
+        of_agent.expect(1000.0);
+        of_run.expect(10.0);
+    }
+}
+
+#[test]
+fn the_agent_sends_what_a_job_does_after_its_run_has_ended() {
+    let (sandbox, mut of_agent, mut of_run) = (Sandbox::new(), BackEnd::new(), BackEnd::new());
+    let _agent = of_agent.agent(&sandbox, "");
+    succeed(sandbox.command("mkfifo").args(["go", "ready"]));
+    let script = format!("$FAKE_JOB {} 0<>go >ready 2>&1 & read pid <ready", job_steps());
+    succeed(&mut sandbox.run_script(&of_run.flag(), &script));
+    of_run.expect(10.0);
+    fs::write(sandbox.path("go"), "\n").unwrap();
+    of_agent.expect(1000.0);
+
+    // This one starts when its `run` is gone already.
+    succeed(sandbox.job(&format!("{} {OFFER}", launching(5))).env("WARPMETER_RUN_EXPORTS", "1"));
+    of_agent.expect(1005.0);
+}
+
+#[test]
+fn the_agent_sends_all_of_a_run_whose_receiver_is_dead() {
+    let (sandbox, mut of_agent, of_run) = (Sandbox::new(), BackEnd::new(), BackEnd::new());
+    let _agent = of_agent.agent(&sandbox, "--keep-ended 0");
+    of_run.proxy.with(|proxy| proxy.is_down = true);
+    assert_has(&stderr_of(&mut sandbox.run_job(&of_run.flag(), &job_steps())), "did not reach");
+    of_agent.expect(1010.0);
+}
+
+#[test]
+fn a_run_keeps_its_job_through_a_restart_of_the_agent() {
+    let (sandbox, mut of_agent, mut of_run) = (Sandbox::new(), BackEnd::new(), BackEnd::new());
+    let agent = of_agent.agent(&sandbox, "");
+    let steps = format!("{} offer {OFFER} pause {OFFER} sleep=4000 launch=1000", launching(10));
+    let mut run = Running::start(&mut sandbox.run_job(&of_run.flag(), &steps));
+    run.paused();
+    End::Kill.apply(agent, &sandbox);
+    let agent = of_agent.agent(&sandbox, "");
+    run.finish();
+    short_job(&sandbox, 1);
+    agent.stop();
+    of_run.expect(1010.0);
+    of_agent.expect(1.0);
+}
