@@ -9,7 +9,7 @@ pub mod os;
 
 pub mod format;
 
-pub mod net;
+mod net;
 
 pub mod cuda;
 

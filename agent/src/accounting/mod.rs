@@ -1,9 +1,13 @@
 //! From a region's samples to totals, cumulative sums and deltas.
+//!
+//! `region` copies a process's records. [`estimate`] turns their samples into the totals of reports, and
+//! [`accumulator`] into the cumulative sums that are exported, of which [`deltas`] takes differences. `handover`
+//! carries those sums from one agent to the next.
 
 pub mod accumulator;
 pub mod deltas;
 pub mod estimate;
-pub mod handover;
-pub mod hw_counters;
-pub mod overflow;
-pub mod region;
+pub(crate) mod handover;
+pub(crate) mod hw_counters;
+pub(crate) mod overflow;
+pub(crate) mod region;

@@ -2,5 +2,5 @@
 
 mod acceptor;
 pub mod client;
-pub mod protocol;
+pub(crate) mod protocol;
 pub mod server;

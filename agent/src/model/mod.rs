@@ -7,12 +7,12 @@
 pub mod catalogue;
 pub mod control;
 pub mod cumulative;
-pub mod in_place;
-pub mod labels;
+pub(crate) mod in_place;
+pub(crate) mod labels;
 pub mod metric;
-pub mod points;
+pub(crate) mod points;
 pub mod ratios;
-pub mod series;
+pub(crate) mod series;
 pub mod snapshot;
 pub mod thresholds;
 pub mod totals;

@@ -1,4 +1,8 @@
 //! One unary gRPC call on an HTTP/2 connection of its own, so that nothing runs between calls.
+//!
+//! It does not use `tonic`, because a receiver's answer must never stop the exports. tonic 0.14 panics on a
+//! `grpc-status-details-bin` that is not base64, and reports UNAVAILABLE as UNKNOWN, which is not retried, if the
+//! message is not UTF-8.
 
 use std::time::Duration;
 

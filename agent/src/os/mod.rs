@@ -2,12 +2,12 @@
 
 pub mod local_time;
 pub mod lock;
-pub mod memory;
+pub(crate) mod memory;
 pub mod paths;
-pub mod poll;
+pub(crate) mod poll;
 pub mod process;
 pub mod signals;
 pub mod small_file;
 pub mod stdout;
-pub mod subprocess;
-pub mod users;
+pub(crate) mod subprocess;
+pub(crate) mod users;

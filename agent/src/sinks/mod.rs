@@ -14,7 +14,7 @@ pub mod prometheus;
 pub mod record;
 mod rotation;
 pub mod scrapes;
-pub mod spool;
+mod spool;
 pub mod summary;
 pub mod text;
 

@@ -7,7 +7,7 @@
 //! preloaded processes, [`gpus`] keeps what NVML says of devices and their users, and [`workload`] finds a process's
 //! user, container and job.
 
-pub mod clock;
+pub(crate) mod clock;
 mod files;
 pub(crate) mod gpus;
 pub(crate) mod health;
