@@ -30,7 +30,7 @@ class NotMeasuredWarning(RuntimeWarning):
 
 @dataclass
 class Window:
-    """A report on one stretch of code. It is filled in when the `with` block ends."""
+    """A report on one block of code. It is filled in when the `with` block ends."""
 
     #: This process, or None if it has launched no kernel under the library.
     process: Process | None = None
@@ -57,11 +57,11 @@ class Monitor:
         interval: float = 1.0,
         stand_in: bool = False,
     ) -> None:
-        def place(given: Path | None, name: str) -> Path | None:
+        def path(given: Path | None, name: str) -> Path | None:
             return given or os.environ.get(f"WARPMETER_{name}") or None
 
-        places = place(socket, "SOCKET"), place(procfs, "PROCFS"), place(sysfs, "SYSFS"), place(nvml, "NVML")
-        self._native = _native.Monitor(*places, interval, stand_in, _command())
+        paths = path(socket, "SOCKET"), path(procfs, "PROCFS"), path(sysfs, "SYSFS"), path(nvml, "NVML")
+        self._native = _native.Monitor(*paths, interval, stand_in, _command())
         # It also runs at exit, before NVML is unloaded under the aggregator's threads.
         self._close = weakref.finalize(self, self._native.close)
 

@@ -12,8 +12,8 @@ class Control:
     def __init__(self, monitor: warpmeter.Monitor, form: Form) -> None:
         self._monitor, self._form = monitor, form
         self._names = {name.casefold() for name in form.names}
-        # Whether each process that has been told samples, by instance.
-        self._told: dict[int, bool] = {}
+        # The value of `enabled` that was last sent to each process, by instance.
+        self._sent: dict[int, bool] = {}
         #: Whether the aggregator lets us see and set other users' processes.
         self.is_operator = True
 
@@ -23,21 +23,21 @@ class Control:
         return not self._names or any(name.casefold() in self._names for name in names)
 
     def apply(self, jobs: Collection[Job]) -> None:
-        """Each process is told once, so `warpmeter set` still works on it."""
+        """A setting is sent to each process once, so `warpmeter set` still works on it."""
         form = self._form
-        usual = form.instrumentation_enabled and not self._names
+        default = form.instrumentation_enabled and not self._names
         running = {job.instance: job for job in jobs if job.running and job.instance is not None}
-        self._told = {instance: told for instance, told in self._told.items() if instance in running}
+        self._sent = {instance: enabled for instance, enabled in self._sent.items() if instance in running}
         # Without a process in common, the aggregator may be a new one, which has no settings.
-        if not self._told:
+        if not self._sent:
             metrics = ["counts"] * form.counts + ["timing"] * form.timing
-            self.is_operator = self._monitor.set(enabled=usual, budget=form.budget, metrics=metrics).all_users
+            self.is_operator = self._monitor.set(enabled=default, budget=form.budget, metrics=metrics).all_users
         for instance, job in running.items():
             wanted = form.instrumentation_enabled and self.selects(job)
-            if job.pid is not None and wanted != self._told.get(instance, usual):
+            if job.pid is not None and wanted != self._sent.get(instance, default):
                 try:
                     self._monitor.set(job.pid, enabled=wanted)
                 except warpmeter.Error:
                     # It has just ended. If not, the next poll tries again.
                     continue
-            self._told[instance] = wanted
+            self._sent[instance] = wanted

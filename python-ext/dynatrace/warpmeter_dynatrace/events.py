@@ -42,11 +42,11 @@ class Events:
         new = [event for event in snapshot.events if event.unix_nanos > self._last]
         self._last = max([self._last, *(event.unix_nanos for event in new)])
         due: dict[Key, Alarm] = {_key(event): event for event in new if not event.cleared}
-        told = {_key(event): event for event in snapshot.events if not event.cleared}
+        raised = {_key(event): event for event in snapshot.events if not event.cleared}
         holding = {_key(alarm): alarm for alarm in snapshot.alarms}
         for key, alarm in holding.items():
             if now - self._sent.get(key, 0) >= REPEAT_NANOS:
-                due.setdefault(key, told.get(key, alarm))
+                due.setdefault(key, raised.get(key, alarm))
         self._sent = {key: now if key in due else self._sent[key] for key in holding}
         cleared = {_key(event): event for event in new if event.cleared and _key(event) not in holding}
         return [_event(alarm, host_id) for alarm in [*due.values(), *cleared.values()]]

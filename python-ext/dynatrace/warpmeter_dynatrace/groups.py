@@ -50,9 +50,9 @@ class Groups:
         self.names |= {str(process.process_name).casefold() for entry in entries for process in entry.processes}
         self.taken = taken
 
-    def of(self, pid: int, born: float, alive: float) -> Group | None:
+    def of(self, pid: int, started: float, last_seen: float) -> Group | None:
         """A snapshot from outside a process's known life may list another under its PID."""
-        return self._by_pid.get(pid) if born <= self.taken <= alive else None
+        return self._by_pid.get(pid) if started <= self.taken <= last_seen else None
 
 
 def _usual_file() -> Path:
@@ -62,7 +62,7 @@ def _usual_file() -> Path:
         return Path(sdk.find_log_dir()) / "plugin/oneagent_latest_snapshot.log"
 
 
-def birth(pid: int) -> float | None:
+def start_time(pid: int) -> float | None:
     """When a process started, in seconds since 1970."""
     try:
         stat = Path(os.environ.get("WARPMETER_PROCFS") or "/proc", str(pid), "stat").read_bytes()

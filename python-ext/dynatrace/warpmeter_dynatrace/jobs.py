@@ -1,6 +1,6 @@
 """The GPU processes, and what each has done since the last report.
 
-Their groups are settled as late as can be, since OneAgent learns of a process after we do.
+Their groups are looked up as late as possible, since OneAgent learns of a process after we do.
 """
 
 from collections import Counter, defaultdict
@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from warpmeter import Gains, ProcessGain, UnmeasuredProcess
 
-from .groups import Group, Groups, birth
+from .groups import Group, Groups, start_time
 
 Key = tuple[int | None, int | None]
 
@@ -40,8 +40,8 @@ class Job:
     pid: int | None
     name: str
     #: It was alive from the first of these times to the second.
-    born: float
-    alive: float
+    started: float
+    last_seen: float
     #: The aggregator's number for it, if the library reports on it.
     instance: int | None = None
     group: Group | None = None
@@ -59,40 +59,42 @@ class Jobs:
     def observe(self, gains: Gains, groups: Groups) -> None:
         self._poll += 1
         now = gains.snapshot.unix_nanos / 1e9
-        seen = {self._measured(gain, now) for gain in gains.processes}
+        seen = {self._measured(delta, now) for delta in gains.processes}
         seen |= {self._unmeasured(process, now) for process in gains.snapshot.unmeasured_processes}
         for key, job in self.all.items():
             job.running &= key in seen
             if job.pid is not None:
-                job.group = groups.of(job.pid, job.born, job.alive) or job.group
+                job.group = groups.of(job.pid, job.started, job.last_seen) or job.group
 
-    def _measured(self, gain: ProcessGain, now: float) -> Key:
-        key, launched = (gain.pid, gain.started_unix_nanos), gain.started_unix_nanos / 1e9
+    def _measured(self, delta: ProcessGain, now: float) -> Key:
+        key, launched = (delta.pid, delta.started_unix_nanos), delta.started_unix_nanos / 1e9
         if key not in self.all:
             # An ended process's PID may be another's by now.
-            born = birth(gain.pid) if gain.pid and gain.running else None
-            self.all[key] = Job(gain.pid, gain.name, min(born or launched, launched), launched)
+            started = start_time(delta.pid) if delta.pid and delta.running else None
+            self.all[key] = Job(delta.pid, delta.name, min(started or launched, launched), launched)
         job = self.all[key]
-        job.instance, job.running = gain.instance, gain.running
-        job.alive = now if gain.running else min(now, job.alive + gain.wall_seconds)
+        job.instance, job.running = delta.instance, delta.running
+        job.last_seen = now if delta.running else min(now, job.last_seen + delta.wall_seconds)
         whole = ("wall_seconds", "overhead_seconds", "unlisted_launches", "opaque_graph_launches")
-        add_sums(job.work.whole, {name: getattr(gain, name) for name in whole})
-        for device in gain.devices:
+        add_sums(job.work.whole, {name: getattr(delta, name) for name in whole})
+        for device in delta.devices:
             add_sums(job.work.on_device[device.device], device.sums)
             # The memory of one that has ended counts only if no poll saw it run.
-            if device.memory_bytes is not None and (gain.running or job.alive - launched <= gain.wall_seconds + 0.01):
+            if device.memory_bytes is not None and (
+                delta.running or job.last_seen - launched <= delta.wall_seconds + 0.01
+            ):
                 job.work.memory[device.device][self._poll] = device.memory_bytes
         return key
 
     def _unmeasured(self, process: UnmeasuredProcess, now: float) -> Key:
-        born = birth(process.pid) if process.pid else None
+        started = start_time(process.pid) if process.pid else None
         key = (None, process.nvml_pid)
         earlier = self.all.get(key)
-        if earlier and born and born > max(earlier.alive, earlier.born + 1):
+        if earlier and started and started > max(earlier.last_seen, earlier.started + 1):
             # Its PID has gone to a new process. It keeps its own figures under a key that nothing renews.
             self.all[(-self._poll, process.nvml_pid)] = self.all.pop(key)
-        job = self.all.setdefault(key, Job(process.pid, process.name or "", born or now, now))
-        job.alive, job.running = now, True
+        job = self.all.setdefault(key, Job(process.pid, process.name or "", started or now, now))
+        job.last_seen, job.running = now, True
         lacks_library = not process.preloaded and not all(use.graphics for use in process.devices)
         job.polls_without_library = job.polls_without_library + 1 if lacks_library else 0
         for use in process.devices:

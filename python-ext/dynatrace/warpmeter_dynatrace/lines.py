@@ -53,10 +53,10 @@ class Series:
             low, high = _number(min(values)), _number(max(values))
             self._add(key, f"gauge,min={low},max={high},sum={_number(total)},count={len(values)}")
 
-    def count(self, key: str, gain: float | None) -> None:
+    def count(self, key: str, delta: float | None) -> None:
         # Dynatrace adds the suffix to a counter that lacks it.
-        if gain is not None and math.isfinite(gain):
-            self._add(f"{key}.count", f"count,delta={_number(gain)}")
+        if delta is not None and math.isfinite(delta):
+            self._add(f"{key}.count", f"count,delta={_number(delta)}")
 
     def _add(self, key: str, payload: str) -> None:
         self._lines.all.append(f"{PREFIX}{key}{self._dimensions} {payload} {self._lines.unix_millis}")
