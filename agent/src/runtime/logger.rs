@@ -23,7 +23,7 @@ pub fn install() {
 }
 
 /// Runs `work` without printing this thread's messages, as while `top` has the terminal. Returns the last, for
-/// [`print`].
+/// [`print()`].
 pub fn hold_back(work: impl FnOnce()) -> String {
     HELD.set(Some(String::new()));
     work();

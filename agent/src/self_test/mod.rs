@@ -1,6 +1,6 @@
 //! On most architectures, twins stay off until a self-test has passed on that model of GPU and driver.
 //!
-//! [`twins`] is the test: it runs the [`program`] of known [`cases`] under each twin. [`verdicts`] runs it for each
+//! [`twins`] is the test: it runs the [`program`] of known [`cases`] under each twin. [`mod@verdicts`] runs it for each
 //! model of GPU, and a [`Record`] keeps each outcome. An aggregator's [`Runner`] starts all that in a child, when a GPU
 //! needs it.
 

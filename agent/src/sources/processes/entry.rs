@@ -38,7 +38,7 @@ pub(super) struct Entry {
     pub file: FileId,
     pub instance: u64,
     pub exported_elsewhere: bool,
-    /// It came after the limit on series was reached, and is exported only in its user's [`Overflow`].
+    /// It came after the limit on series was reached, and is exported only in its user's `Overflow`.
     pub overflows: bool,
     pub workload: Workload,
     /// When its series began: at its start, or when this agent took it over from another.
@@ -48,7 +48,7 @@ pub(super) struct Entry {
     pub region: Region,
     pub holdings: Holdings,
     pub settings_by_party: SettingsByParty,
-    /// How many of its GPUs [`Processes::new_gpus`] has given.
+    /// How many of its GPUs `Processes::new_gpus` has given.
     pub gpus_announced: usize,
     pub live: Option<Live>,
     /// When its connection was closed, and when it ended, in nanoseconds since 1970.
