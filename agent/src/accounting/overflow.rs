@@ -45,7 +45,7 @@ impl Overflow {
         }
     }
 
-    pub(crate) fn len(&self) -> usize {
+    pub fn len(&self) -> usize {
         self.sums.len()
     }
 

@@ -3,6 +3,6 @@
 mod acceptor;
 pub mod client;
 mod files;
-pub mod protocol;
+pub(crate) mod protocol;
 pub mod receipts;
 pub mod server;

@@ -63,7 +63,7 @@ pub(super) struct Entry {
     pub region: Region,
     pub holdings: Holdings,
     pub settings_by_party: SettingsByParty,
-    /// How many of its GPUs [`Processes::new_gpus`] has given.
+    /// How many of its GPUs `Processes::new_gpus` has given.
     pub gpus_announced: usize,
     pub live: Option<Live>,
     /// When its connection was closed, and when it ended.
