@@ -88,9 +88,14 @@ fn run_passes_the_flag_on() {
 
 #[test]
 fn the_agent_asks_for_windows_until_it_is_told_not_to() {
-    let sandbox = Sandbox::new();
-    std::fs::write(sandbox.path("on.toml"), "hardware_counters = true").unwrap();
+    // What is set on a host outlives its agent, so each case has its own.
+    let new_host = || {
+        let sandbox = Sandbox::new();
+        sandbox.file("on.toml", "hardware_counters = true");
+        sandbox
+    };
     for (flags, variable) in [("--hardware-counters", "0"), ("", "1"), ("--config on.toml", "")] {
+        let sandbox = new_host();
         let mut command = sandbox.warpmeter(&format!("agent {flags}"));
         let agent = sandbox.agent(command.env("WARPMETER_HARDWARE_COUNTERS", variable));
         let mut stream = Job::new(1).offer_to_agent(&sandbox);
@@ -103,6 +108,7 @@ fn the_agent_asks_for_windows_until_it_is_told_not_to() {
         assert_eq!(heard(&mut Job::new(1).offer_to_agent(&sandbox)), "settings hardware_counters=false");
         agent.stop();
     }
+    let sandbox = new_host();
     let _agent = sandbox.agent(&mut sandbox.warpmeter("agent --config on.toml --hardware-counters=false"));
     let mut stream = Job::new(1).offer_to_agent(&sandbox);
     succeed(&mut sandbox.warpmeter("set budget=2"));
@@ -180,6 +186,7 @@ fn each_interval_is_accumulated_once_at_the_recent_rates() {
     job.windows(0, 1, 1000.0, 1000.0);
     job.writer.set_windows_note("");
     job.work(0, 10);
+    assert_like(&scraped(port), json!({"up": 1.0, "warp_instructions_total": 0.0}));
     assert_like(&scraped(port), json!({"up": 1.0, "warp_instructions_total": 10_000.0}));
     job.windows(0, 3, 2000.0, 4000.0);
     job.work(0, 10);
@@ -200,16 +207,16 @@ fn each_interval_is_accumulated_once_at_the_recent_rates() {
     job.work(0, 2);
     let (_agent, port) = serve(&sandbox, "");
     let _stream = job.offer_to_agent(&sandbox);
-    let rest = json!({"windows_total": 1.0, "seen_time_seconds_total": 1.0, "warp_instructions_total": 6000.0});
-    assert_like(&scraped(port), rest);
+    let more = json!({"windows_total": 4.0, "seen_time_seconds_total": 4.0, "warp_instructions_total": 56_000.0});
+    assert_like(&scraped(port), more);
 }
 
 #[test]
-fn after_an_agent_is_killed_no_window_is_counted_again() {
+fn after_an_agent_is_killed_each_window_is_counted_once() {
     let (sandbox, mut job) = (Sandbox::new(), Job::new(1));
     job.work(0, 10);
     job.windows(0, 5, 1000.0, 1000.0);
-    for (windows, instructions) in [(5.0, 11_000.0), (0.0, 1000.0)] {
+    for (windows, instructions) in [(5.0, 11_000.0), (5.0, 12_000.0)] {
         let (_agent, port) = serve(&sandbox, "");
         let _stream = job.offer_to_agent(&sandbox);
         sandbox.snapshot();

@@ -59,7 +59,9 @@ fn a_short_job_is_stored_by_victoria_metrics_beside_its_device() {
             victoria.get("/internal/force_flush");
             serde_json::from_str(&victoria.get(&format!("/api/v1/export?match={name}"))?).ok()
         });
-        assert_like(&stored, json!({"metric": attributes, "values": [value]}));
+        let is_counter = ["process.gpu.sectors", "gpu.kernel.time"].contains(&name);
+        let values = if is_counter { vec![0.0, value] } else { vec![value] };
+        assert_like(&stored, json!({"metric": attributes, "values": values}));
     }
 }
 

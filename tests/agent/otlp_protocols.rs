@@ -79,7 +79,7 @@ fn both_protocols_carry_gzip_and_headers_over_tls_with_a_client_certificate() {
 #[test]
 fn grpc_is_tried_again_only_where_the_specification_says() {
     let sandbox = Sandbox::new();
-    let answers = "UNAVAILABLE RESOURCE_EXHAUSTED+ OK RESOURCE_EXHAUSTED UNAUTHENTICATED partial";
+    let answers = "UNAVAILABLE RESOURCE_EXHAUSTED+ OK UNAUTHENTICATED partial RESOURCE_EXHAUSTED OK OK";
     let mut receiver = Receiver::start(&sandbox, &format!("grpc plain {answers}"));
     let flags = format!("--otlp-protocol grpc --otlp {}", receiver.address);
     let stderr = || stderr_of(export(&sandbox, &flags).env("OTEL_EXPORTER_OTLP_INSECURE", "true"));
@@ -89,10 +89,14 @@ fn grpc_is_tried_again_only_where_the_specification_says() {
     let mut requests = Vec::from_iter((0..3).map(|_| receiver.next()["resourceMetrics"].take()));
     requests.dedup();
     assert_eq!(requests.len(), 1);
-    for why in ["it answered RESOURCE_EXHAUSTED (said é)", "UNAUTHENTICATED", "it refused 2 points (too old)"] {
+    for why in ["it answered UNAUTHENTICATED (said é)", "it refused 2 points (too old)"] {
         assert_has(&stderr(), why);
         receiver.next();
     }
+    // Without a time to come back, it says that the message was too long.
+    assert!(!stderr().contains("did not reach"));
+    let [whole, first, second] = [(); 3].map(|()| receiver.next().to_string().matches("asDouble").count());
+    assert!(first > 0 && second > 0 && first + second == whole, "{first} and {second} of {whole}");
 }
 
 #[test]

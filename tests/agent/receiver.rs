@@ -70,6 +70,10 @@ impl Receiver {
         Self { url, requests, is_down }
     }
 
+    pub fn port(&self) -> u16 {
+        self.url.rsplit_once(':').unwrap().1.parse().unwrap()
+    }
+
     /// While it is down, it hangs up without reading.
     pub fn set_down(&self, is_down: bool) {
         self.is_down.store(is_down, SeqCst);

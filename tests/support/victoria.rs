@@ -48,6 +48,12 @@ impl Victoria {
         client.get(format!("http://127.0.0.1:{}{path}", self.port)).call().ok()?.body_mut().read_to_string().ok()
     }
 
+    /// Stores lines of Prometheus's text format.
+    pub fn import(&self, lines: &str) {
+        let client: ureq::Agent = ureq::Agent::config_builder().proxy(None).build().into();
+        client.post(format!("http://127.0.0.1:{}/api/v1/import/prometheus", self.port)).send(lines).unwrap();
+    }
+
     /// The labels and the present value of each series that a query gives.
     pub fn query(&self, query: &str) -> Vec<(Value, f64)> {
         self.query_with(query, "")

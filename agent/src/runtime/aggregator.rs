@@ -7,6 +7,7 @@ use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use rustix::time::{ClockId, clock_gettime};
 
 use crate::accounting::handover::{Handover, WRITE_TIMEOUT};
 use crate::analysis::health::HealthEvaluator;
@@ -140,6 +141,8 @@ impl Aggregator {
         }
         self.sources.update(is_tick, &mut self.now);
         self.now.unix_nanos = unix_nanos();
+        self.now.monotonic_nanos =
+            Duration::try_from(clock_gettime(ClockId::Monotonic)).ok().map(|it| it.as_nanos() as u64);
         if let Some(evaluator) = &mut self.evaluator {
             evaluator.evaluate(&mut self.now, self.clock.origin.elapsed());
         }

@@ -72,7 +72,7 @@ struct BackEnd {
 impl BackEnd {
     fn new() -> Self {
         let receiver = Receiver::start(&[], None);
-        let proxy = Proxy::start(receiver.url.rsplit_once(':').unwrap().1.parse().unwrap());
+        let proxy = Proxy::start(receiver.port());
         Self { receiver, proxy, points: Vec::new() }
     }
 

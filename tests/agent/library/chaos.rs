@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::rig::*;
 use crate::network::port_of;
+use crate::receiver::{Point, Receiver};
 use crate::support::*;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +25,8 @@ enum Mode {
 struct BackEnd {
     victoria: Victoria,
     proxy: Proxy,
+    /// VictoriaMetrics drops OTLP's deltas, so they come here, and are imported as they are.
+    deltas: Option<Receiver>,
 }
 
 impl BackEnd {
@@ -35,13 +38,28 @@ impl BackEnd {
             proxy.port
         );
         sandbox.file(name, format!("scrape_configs: [{job}]"));
-        Self { victoria: Victoria::start(&format!("-promscrape.config={}", sandbox.path(name).display())), proxy }
+        let victoria = Victoria::start(&format!("-promscrape.config={}", sandbox.path(name).display()));
+        Self { victoria, proxy, deltas: None }
     }
 
     /// A request that timed out arrives twice, with the same timestamps.
-    fn receiving() -> Self {
+    fn receiving(mode: Mode) -> Self {
         let victoria = Victoria::start("-opentelemetry.usePrometheusNaming -dedup.minScrapeInterval=1ms");
-        Self { proxy: Proxy::start(victoria.port()), victoria }
+        let deltas = (mode == Mode::Deltas).then(|| Receiver::start(&[], None));
+        Self { proxy: Proxy::start(deltas.as_ref().map_or(victoria.port(), Receiver::port)), victoria, deltas }
+    }
+
+    fn total(&self, query: &str) -> f64 {
+        let points = self.deltas.iter().flat_map(|it| it.requests.try_iter()).flat_map(|request| request.points);
+        let line = |point: Point| {
+            let labels = point.attributes.iter().map(|(key, value)| format!("{}={value:?}", key.replace('.', "_")));
+            let (name, labels) = (point.name.replace('.', "_"), Vec::from_iter(labels).join(","));
+            format!("{name}_total{{{labels}}} {} {}\n", point.value, point.times.1 / 1_000_000)
+        };
+        self.victoria.import(&points.filter(|point| point.delta).map(line).collect::<String>());
+        // Some exports were made while the agent's clock was ahead.
+        let time = format!("&time={}", SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() + 900);
+        self.victoria.query_with(query, &time).iter().map(|(_, value)| value).sum()
     }
 }
 
@@ -162,7 +180,7 @@ fn every_launch_arrives_once(mode: Mode) {
     let sandbox = Sandbox::new();
     let back_ends = match mode {
         Mode::Scrapes => vec![BackEnd::scraping(&sandbox, "first"), BackEnd::scraping(&sandbox, "second")],
-        _ => vec![BackEnd::receiving()],
+        _ => vec![BackEnd::receiving(mode)],
     };
     let random = fastrand::Rng::with_seed(seed + 1000 * mode as u64);
     let mut chaos = Chaos { mode, random, sandbox, back_ends, agent: None, jobs: Vec::new(), last_ended: None };
@@ -177,7 +195,7 @@ fn every_launch_arrives_once(mode: Mode) {
     let rule = shipped_rule("workload:launches:increase1h");
     let queries = match mode {
         Mode::Deltas => {
-            vec![rule.replace("increase(", "sum_over_time(").replace("launches_total", "launches(_total)?")]
+            vec![rule.replace("increase(", "sum_over_time(")]
         }
         // Prometheus's own function takes a series' first sample as its starting point.
         _ => vec![rule.replace("increase(", "increase_prometheus("), rule],
@@ -186,12 +204,9 @@ fn every_launch_arrives_once(mode: Mode) {
     assert!(truth > 0.0);
     for (back_end, query) in chaos.back_ends.iter().flat_map(|it| queries.iter().map(move |query| (it, query))) {
         for counter in ["process_gpu_launches", "gpu_kernel_launches"] {
-            let query = query.replace("process_gpu_launches(_total)?", "{__name__=~\"process_gpu_launches(_total)?\"}");
             let query = query.replace("process_gpu_launches", counter);
-            // Some exports were made while the agent's clock was ahead.
-            let time = format!("&time={}", SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() + 900);
-            let total = || back_end.victoria.query_with(&query, &time).iter().map(|(_, value)| value).sum::<f64>();
-            let stored = eventually(&format!("{query} reaches {truth}"), || Some(total()).filter(|it| *it >= truth));
+            let total = || Some(back_end.total(&query)).filter(|total| *total >= truth);
+            let stored = eventually(&format!("{query} reaches {truth}, with seed {seed}"), total);
             assert_eq!(stored, truth, "{query}, with seed {seed}");
         }
     }

@@ -78,7 +78,9 @@ impl Interval {
     }
 
     pub fn seconds(&self) -> f64 {
-        seconds(self.last.unix_nanos.saturating_sub(self.first.unix_nanos) as f64)
+        let monotonic = self.first.monotonic_nanos.zip(self.last.monotonic_nanos);
+        let (first, last) = monotonic.unwrap_or((self.first.unix_nanos, self.last.unix_nanos));
+        seconds(last.saturating_sub(first) as f64)
     }
 
     pub fn observe(&mut self, snapshot: &Snapshot) {
@@ -98,7 +100,7 @@ impl Interval {
     fn follow(&mut self, process: &Process) {
         let started = seconds(self.last.unix_nanos as f64) - process.wall_seconds;
         let mut now = Process { devices: process.devices.iter().map(at_present).collect(), ..process.clone() };
-        // Another aggregator, as after an agent's restart, gives the same process another instance.
+        // An agent of the first release gives the same process another instance after it has restarted.
         let has_moved = |it: &Followed| {
             let is_alike = it.now.pid.is_some() && it.now.pid == process.pid && it.now.name == process.name;
             is_alike && it.now.totals.launches <= process.totals.launches && (it.started - started).abs() < START_SLACK

@@ -47,6 +47,9 @@ pub struct Snapshot {
     pub schema: u32,
     #[serde(default)]
     pub unix_nanos: u64,
+    /// The same moment by the host's monotonic clock, which is never stepped.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub monotonic_nanos: Option<u64>,
     /// Processes that launched kernels under the library, oldest first.
     pub processes: Vec<Process>,
     /// Processes that NVML lists, and of which the library has told nothing.

@@ -81,7 +81,7 @@ impl Processes {
             .extract_if(.., |it| it.counters.instance == series.instance && it.counters.uid == key.uid)
             .next();
         let restored = restored.map(|it| it.counters);
-        // A user could choose a start that gives the hash of another's process.
+        // A user could claim the start of another's process.
         while self.uses_instance(series.instance) {
             series.instance += 1;
         }

@@ -1,7 +1,6 @@
 //! What names a process's series. It follows from the process alone, so every aggregator gives it the same ones.
 
 use serde::{Deserialize, Serialize};
-use warpmeter_proto::text::fnv1a;
 
 use crate::accounting::region::Tallies;
 
@@ -16,11 +15,11 @@ pub(super) struct Key {
 }
 
 impl Key {
-    /// A hash of 52 bits, which any reader of JSON keeps whole. Its top bit is set, so that it is never a user's id,
-    /// which is the instance of that user's [`Overflow`](crate::accounting::overflow::Overflow).
+    /// Its start in milliseconds, so that instances sort by age, and then the last bits of its inode. That is under
+    /// 2^53, which any reader of JSON keeps whole. It is above any user's id, which is the instance of that user's
+    /// [`Overflow`](crate::accounting::overflow::Overflow).
     pub fn instance(self) -> u64 {
-        let words = [self.uid.into(), self.inode, self.started_unix_nanos];
-        fnv1a(words.into_iter().flat_map(u64::to_le_bytes)) >> 13 | 1 << 51
+        (self.started_unix_nanos / 1_000_000).clamp(1 << 21, (1 << 42) - 2) * 2048 + self.inode % 2048
     }
 }
 
