@@ -26,6 +26,21 @@ fn as_user(sandbox: &Sandbox, uid: u32, groups: &str, line: &str) -> Command {
 
 #[test]
 #[ignore = "needs root, to act as other users"]
+fn one_users_short_jobs_leave_series_for_another() {
+    let sandbox = shared_sandbox();
+    let _agent = sandbox.agent(&mut sandbox.warpmeter("agent --keep-ended 1h"));
+    (0..1030).for_each(|_| _ = succeed(&mut sandbox.job(&format!("{WORK} {OFFER}"))));
+    succeed(&mut as_user(&sandbox, 5001, "1", &format!("./fake-job name=later {WORK} {OFFER}")));
+    let metrics = stdout_of(&mut sandbox.warpmeter("snapshot --format prometheus"));
+    let launches = |name| {
+        let line = metrics.lines().find(|line| line.starts_with("process_gpu_launches_total{") && line.contains(name));
+        line.unwrap().rsplit_once(' ').unwrap().1
+    };
+    assert_eq!(["name=\"later\"", "name=\"(other)\""].map(launches), ["10", "60"]);
+}
+
+#[test]
+#[ignore = "needs root, to act as other users"]
 fn a_user_sees_only_their_own_processes() {
     let sandbox = shared_sandbox();
     sandbox.on_the_host();
