@@ -61,15 +61,17 @@ fn pass_on(mut client: TcpStream, state: &Mutex<ProxyState>) -> io::Result<()> {
     let mut body = vec![0; length.unwrap_or(0)];
     reader.read_exact(&mut body)?;
 
-    let (target, fault) = match &mut *state.lock().unwrap() {
+    // A request that finds no server uses up no fault.
+    let target = state.lock().unwrap().target;
+    let (mut server, mut answer) = (TcpStream::connect(("127.0.0.1", target))?, Vec::new());
+    let fault = match &mut *state.lock().unwrap() {
         ProxyState { is_down: true, .. } => return Ok(()),
-        ProxyState { max_body: Some(limit), .. } if body.len() > *limit => (0, Fault::Status(413)),
-        ProxyState { target, faults, .. } => (*target, faults.pop_front().unwrap_or(Fault::None)),
+        ProxyState { max_body: Some(limit), .. } if body.len() > *limit => Fault::Status(413),
+        ProxyState { faults, .. } => faults.pop_front().unwrap_or(Fault::None),
     };
     if let Fault::Status(status) = fault {
         return write!(client, "HTTP/1.1 {status} No\r\nconnection: close\r\ncontent-length: 0\r\n\r\n");
     }
-    let (mut server, mut answer) = (TcpStream::connect(("127.0.0.1", target))?, Vec::new());
     server.write_all(&[head.replacen("\r\n", "\r\nconnection: close\r\n", 1).as_bytes(), &body].concat())?;
     server.read_to_end(&mut answer)?;
     if matches!(fault, Fault::Timeout) {

@@ -33,7 +33,7 @@ impl BackEnd {
     fn scraping(sandbox: &Sandbox, name: &str) -> Self {
         let proxy = Proxy::start(0);
         let job = format!(
-            "{{job_name: {name}, scrape_interval: 250ms, headers: ['User-Agent: {name}'], \
+            "{{job_name: {name}, scrape_interval: 500ms, headers: ['User-Agent: {name}'], \
              static_configs: [{{targets: ['127.0.0.1:{}']}}]}}",
             proxy.port
         );
@@ -71,6 +71,7 @@ struct Chaos {
     agent: Option<Running>,
     jobs: Vec<Running>,
     last_ended: Option<u32>,
+    events: u32,
 }
 
 impl Chaos {
@@ -143,6 +144,7 @@ impl Chaos {
         let (random, is_scraped) = (&mut self.random, self.mode == Mode::Scrapes);
         self.back_ends[random.usize(..self.back_ends.len())].proxy.with(|proxy| match random.u8(..5) {
             0 | 1 => proxy.is_down = !proxy.is_down,
+            // Two in a row could be both of the scrapes that show a new series as 0.
             2 => proxy.faults.extend([Fault::Timeout, Fault::None]),
             3 => proxy
                 .faults
@@ -152,7 +154,16 @@ impl Chaos {
         });
     }
 
+    fn finish_all(&mut self) {
+        std::mem::take(&mut self.jobs).into_iter().for_each(|job| self.finish(job));
+    }
+
     fn event(&mut self) {
+        self.events += 1;
+        // The host program takes itself for hung if it runs long.
+        if self.events.is_multiple_of(30) {
+            self.finish_all();
+        }
         match self.random.u8(..12) {
             0..3 => {
                 let steps = format!("linked launch_times {}", self.random.u32(1..2000));
@@ -183,13 +194,14 @@ fn every_launch_arrives_once(mode: Mode) {
         _ => vec![BackEnd::receiving(mode)],
     };
     let random = fastrand::Rng::with_seed(seed + 1000 * mode as u64);
-    let mut chaos = Chaos { mode, random, sandbox, back_ends, agent: None, jobs: Vec::new(), last_ended: None };
+    let mut chaos =
+        Chaos { mode, random, sandbox, back_ends, agent: None, jobs: Vec::new(), last_ended: None, events: 0 };
     chaos.start_agent();
     for back_end in &chaos.back_ends {
         eventually("it is in touch", || back_end.proxy.with(|proxy| (proxy.answered > 1).then_some(())));
     }
     (0..events).for_each(|_| chaos.event());
-    std::mem::take(&mut chaos.jobs).into_iter().for_each(|job| chaos.finish(job));
+    chaos.finish_all();
     chaos.back_ends.iter().for_each(|back_end| back_end.proxy.with(|proxy| proxy.is_down = false));
 
     let rule = shipped_rule("workload:launches:increase1h");
