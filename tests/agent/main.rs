@@ -23,6 +23,7 @@ mod network;
 mod otlp;
 mod otlp_deltas;
 mod otlp_protocols;
+mod otlp_settings;
 mod preload;
 mod prometheus;
 mod receiver;

@@ -98,24 +98,6 @@ fn the_url_and_the_standard_variables_are_obeyed() {
 }
 
 #[test]
-fn a_bad_variable_is_named() {
-    let (sandbox, receiver) = (Sandbox::new(), Receiver::start(&[], None));
-    let cases = [
-        ("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json"),
-        ("OTEL_EXPORTER_OTLP_COMPRESSION", "zstd"),
-        ("OTEL_EXPORTER_OTLP_CLIENT_KEY", "alone.pem"),
-        ("OTEL_METRIC_EXPORT_TIMEOUT", "-1"),
-        ("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", "both"),
-        ("OTEL_EXPORTER_OTLP_TIMEOUT", "soon"),
-        ("OTEL_EXPORTER_OTLP_HEADERS", "secret"),
-        ("OTEL_METRIC_EXPORT_INTERVAL", "0"),
-    ];
-    for (variable, value) in cases {
-        refuse(export_to(&sandbox, &receiver.url).env(variable, value), 125, variable);
-    }
-}
-
-#[test]
 fn https_needs_a_trusted_certificate() {
     let sandbox = Sandbox::new();
     let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -keyout key.pem \

@@ -58,6 +58,11 @@ fn both_protocols_carry_gzip_and_headers_over_tls_with_a_client_certificate() {
         let stderr = |variables: &[(&str, &str)]| stderr_of(export(&sandbox, &flags).envs(variables.iter().copied()));
         assert_has(&stderr(&variables[..5]), "metrics did not reach");
         assert_has(&stderr(&[variables[0], ("OTEL_EXPORTER_OTLP_CERTIFICATE", "client.pem")]), "certificate");
+        // The certificates are for the endpoint of a program's own SDK.
+        let elsewhere = stderr(&[&variables[..], &[("OTEL_EXPORTER_OTLP_ENDPOINT", "https://127.0.0.1:1")]].concat());
+        for words in ["_CLIENT_CERTIFICATE is ignored", "_CLIENT_KEY is ignored", "metrics did not reach"] {
+            assert_has(&elsewhere, words);
+        }
         assert!(!stderr(&variables).contains("did not reach"));
 
         let request = receiver.next();

@@ -122,7 +122,10 @@ fn a_configuration() {
     fs::rename(sandbox.path("server.key"), sandbox.path("key.pem")).unwrap();
     sandbox.file("token", "secret");
     sandbox.gpus("gpu=1 celsius=61");
-    let flags = format!("--otlp {} --otlp-protocol http/protobuf --otlp-events=false", receiver.url);
+    // The file's headers go only to the file's URL.
+    let settings = fs::read_to_string(sandbox.path("agent.toml")).unwrap();
+    sandbox.file("agent.toml", settings.replace("https://127.0.0.1:4318", &receiver.url));
+    let flags = "--otlp-protocol http/protobuf --otlp-events=false";
     let agent = sandbox.agent(&mut sandbox.warpmeter(&format!("agent --config agent.toml {flags}")));
     sandbox.snapshot_like(json!({"host": {"name": "node7"}, "alarms": [{"kind": "gpu_temperature", "number": 61}]}));
     assert!(["readings.csv", "recording", "anomalies"].iter().all(|name| sandbox.path(name).exists()));

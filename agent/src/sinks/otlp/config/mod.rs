@@ -1,0 +1,146 @@
+//! Joins the flags, the standard variables and the configuration file. The first of them wins.
+
+mod credentials;
+mod url;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use ureq::http::{HeaderMap, Uri};
+
+use self::credentials::Credentials;
+use super::settings::{Compression, Protocol, Settings, Temporality};
+use super::variables::{Variable, says, variable};
+use crate::os::paths;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Signal {
+    Metrics,
+    Logs,
+}
+
+impl Signal {
+    /// How the names of its own variables begin.
+    fn prefix(self) -> &'static str {
+        match self {
+            Self::Metrics => "OTEL_EXPORTER_OTLP_METRICS_",
+            Self::Logs => "OTEL_EXPORTER_OTLP_LOGS_",
+        }
+    }
+
+    fn own_variable(self, suffix: &str) -> Option<Variable> {
+        variable(&format!("{}{suffix}", self.prefix()))
+    }
+
+    /// Its own variable, and then the one for all signals.
+    fn variables(self, suffix: &str) -> impl Iterator<Item = Variable> + use<> {
+        [self.own_variable(suffix), variable(&format!("OTEL_EXPORTER_OTLP_{suffix}"))].into_iter().flatten()
+    }
+
+    fn path(self) -> &'static str {
+        ["/v1/metrics", "/v1/logs"][self as usize]
+    }
+
+    fn grpc_method(self) -> &'static str {
+        match self {
+            Self::Metrics => "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export",
+            Self::Logs => "/opentelemetry.proto.collector.logs.v1.LogsService/Export",
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub(super) metrics: Option<Endpoint>,
+    pub(super) logs: Option<Endpoint>,
+    pub(super) interval: Duration,
+    pub(super) temporality: Temporality,
+    pub(super) pids: bool,
+    pub(super) resource: BTreeMap<String, String>,
+}
+
+impl Config {
+    /// `None` if the standard variables switch off all that would be sent.
+    pub fn new(flags: &Settings, file: &Settings) -> Result<Option<Self>> {
+        let (flags, file) = (flags.expanded(), file.expanded());
+        let is_on = |exporter| !says("OTEL_SDK_DISABLED", "true") && !says(exporter, "none");
+        let endpoint =
+            |signal, wanted: bool| if wanted { Endpoint::new(signal, &flags, &file).map(Some) } else { Ok(None) };
+        let metrics = endpoint(Signal::Metrics, is_on("OTEL_METRICS_EXPORTER"))?;
+        let logs = endpoint(Signal::Logs, is_on("OTEL_LOGS_EXPORTER") && flags.events.or(file.events) == Some(true))?;
+        if metrics.is_none() && logs.is_none() {
+            return Ok(None);
+        }
+
+        let mut resource = BTreeMap::from([
+            ("host.name".to_owned(), paths::host_name()),
+            ("service.name".to_owned(), "warpmeter".to_owned()),
+        ]);
+        resource.extend(file.resource);
+        resource.extend(variable("OTEL_RESOURCE_ATTRIBUTES").and_then(|list| list.pairs()).unwrap_or_default());
+        resource.extend(variable("OTEL_SERVICE_NAME").map(|name| ("service.name".to_owned(), name.value)));
+        // Receivers refuse an empty value.
+        resource.retain(|_, value| !value.is_empty());
+
+        let interval = flags.interval.or_else(|| variable("OTEL_METRIC_EXPORT_INTERVAL")?.milliseconds());
+        let interval = interval.or(file.interval).unwrap_or(Duration::from_secs(60));
+        ensure!(!interval.is_zero(), "the time between OTLP exports cannot be 0");
+        let preference = || Signal::Metrics.own_variable("TEMPORALITY_PREFERENCE")?.choice();
+        let temporality = flags.temporality.or_else(preference).or(file.temporality);
+        let (temporality, pids) =
+            (temporality.unwrap_or(Temporality::Cumulative), flags.pids.or(file.pids) != Some(false));
+        Ok(Some(Self { metrics, logs, interval, temporality, pids, resource }))
+    }
+}
+
+/// Where one signal goes, and how.
+#[derive(Clone, Debug)]
+pub struct Endpoint {
+    pub signal: Signal,
+    /// With gRPC's method as its path.
+    pub url: Uri,
+    pub protocol: Protocol,
+    pub gzip: bool,
+    pub headers: HeaderMap,
+    pub timeout: Duration,
+    /// What to trust in place of the system's certificates.
+    pub certificate: Option<PathBuf>,
+    /// Our certificate chain and its key.
+    pub identity: Option<(PathBuf, PathBuf)>,
+}
+
+impl Endpoint {
+    fn new(signal: Signal, flags: &Settings, file: &Settings) -> Result<Self> {
+        let protocol = flags.protocol.or_else(|| signal.variables("PROTOCOL").find_map(Variable::choice));
+        let protocol = protocol.or(file.protocol).unwrap_or(Protocol::Http);
+        let compression = flags.compression.or_else(|| signal.variables("COMPRESSION").find_map(Variable::choice));
+        let of_export = if signal == Signal::Metrics { variable("OTEL_METRIC_EXPORT_TIMEOUT") } else { None };
+        let limits =
+            [signal.variables("TIMEOUT").find_map(Variable::milliseconds), of_export.and_then(Variable::milliseconds)];
+        let timeout = limits.into_iter().flatten().min().or(file.timeout).unwrap_or(Duration::from_secs(10));
+        ensure!(!timeout.is_zero(), "the timeout of OTLP cannot be 0");
+
+        let url = url::choose(signal, protocol, flags, file)?;
+        // A file without a URL is for the receiver of the metrics, or else for the only one.
+        let file_url = file.url.clone().unwrap_or_else(|| {
+            url::origin(url::choose(Signal::Metrics, protocol, flags, file).as_ref().unwrap_or(&url))
+        });
+        let Credentials { headers, certificate, client_certificate, client_key } =
+            Credentials::new(signal, &url, file, &file_url)?;
+        let (gzip, identity) =
+            (compression.or(file.compression) == Some(Compression::Gzip), client_certificate.zip(client_key));
+        Ok(Self { signal, url, protocol, gzip, headers, timeout, certificate, identity })
+    }
+
+    pub fn is_secure(&self) -> bool {
+        self.url.scheme_str() == Some("https")
+    }
+
+    /// The receiver without its password or query, which may be secret.
+    pub fn name(&self) -> String {
+        let path = if self.protocol == Protocol::Http { self.url.path() } else { "" };
+        url::origin(&self.url) + path
+    }
+}
