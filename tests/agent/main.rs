@@ -24,6 +24,7 @@ mod otlp;
 mod otlp_deltas;
 mod otlp_protocols;
 mod otlp_settings;
+mod otlp_writers;
 mod preload;
 mod prometheus;
 mod receiver;

@@ -75,7 +75,9 @@ pub fn run(options: &Options) -> Result<()> {
     if let Some(name) = &config.name {
         file.otlp.resource.entry("host.name".to_owned()).or_insert(name.clone());
     }
-    let sinks = sinks(options, &file)?;
+    let (otlp, host_series) = options.otlp.exporter(&file, Some(&socket))?;
+    let _claim = host_series.claim_for_agent();
+    let sinks = SinkConfig { otlp, ..sinks(options, &file)? };
     let urls = sinks.scrapes.as_ref().map(Scrapes::urls).unwrap_or_default();
     let mut daemon = Daemon::open(sinks, options.keep_ended.or(file.keep_ended).unwrap_or(Duration::from_secs(60)))?;
     config.interval = daemon.divide_interval(config.interval);
@@ -120,7 +122,7 @@ fn sinks(options: &Options, file: &ConfigFile) -> Result<SinkConfig> {
     files.check_distinct()?;
     let FileOptions { csv, record, anomaly_dir, .. } = files;
     Ok(SinkConfig {
-        otlp: options.otlp.exporter_with(file)?,
+        otlp: None,
         scrapes: server.map(|server| Scrapes::new(server, Detail::Counters, groups, &compat)),
         csv: csv.map(|path| (path, csv::Mode::Keep)),
         record,

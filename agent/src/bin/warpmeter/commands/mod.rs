@@ -7,6 +7,7 @@ mod demo;
 mod diff;
 mod doctor;
 mod env;
+mod host_series;
 mod load;
 mod nv_monitor;
 mod options;

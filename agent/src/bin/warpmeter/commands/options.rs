@@ -18,6 +18,7 @@ use warpmeter::sinks::otlp;
 use warpmeter_proto::env;
 
 use super::config_file::ConfigFile;
+use super::host_series::HostSeries;
 
 pub fn parse_interval(text: &str) -> Result<Duration> {
     let allowed = Duration::from_millis(50)..=Duration::from_secs(3600);
@@ -179,11 +180,18 @@ pub struct OtlpOption {
 }
 
 impl OtlpOption {
-    pub fn exporter(&self) -> Result<Option<otlp::Exporter>> {
-        self.exporter_with(&ConfigFile::default())
+    /// Only an agent gives `agent_socket`.
+    pub fn exporter(
+        &self,
+        file: &ConfigFile,
+        agent_socket: Option<&Path>,
+    ) -> Result<(Option<otlp::Exporter>, HostSeries)> {
+        let config = self.config(file, agent_socket)?;
+        let host_series = HostSeries::new(config.as_ref());
+        Ok((config.map(|config| otlp::Exporter::start(config, self.groups.or(file))).transpose()?, host_series))
     }
 
-    pub fn exporter_with(&self, file: &ConfigFile) -> Result<Option<otlp::Exporter>> {
+    fn config(&self, file: &ConfigFile, agent_socket: Option<&Path>) -> Result<Option<otlp::Config>> {
         if self.otlp.is_none() && file.otlp.url.is_none() {
             return Ok(None);
         }
@@ -196,11 +204,11 @@ impl OtlpOption {
             events: self.otlp_events,
             ..otlp::Settings::default()
         };
-        let config = otlp::Config::new(&flags, &file.otlp)?;
+        let config = otlp::Config::new(&flags, &file.otlp, agent_socket)?;
         if config.is_none() {
             info!("nothing is sent over OTLP: OTEL_SDK_DISABLED or OTEL_METRICS_EXPORTER says so");
         }
-        config.map(|config| otlp::Exporter::start(config, self.groups.or(file))).transpose()
+        Ok(config)
     }
 }
 

@@ -22,6 +22,8 @@ use warpmeter::sinks::otlp::Exporter;
 use warpmeter::sinks::text;
 use warpmeter_proto::{Exact, Settings, Verdicts, env};
 
+use super::config_file::ConfigFile;
+use super::host_series::HostSeries;
 use super::options::{HostOptions, LibraryOption, OtlpOption};
 use super::outputs::Outputs;
 
@@ -70,7 +72,7 @@ fn measure(options: &Options) -> Result<ExitStatus> {
     // Until the signals are taken, Ctrl+C ends the test and us at once.
     let verdicts = test_gpus(options, &mut config);
     let signals = Signals::take(signals::forwarded().chain([libc::SIGCHLD]))?;
-    let mut exporter = options.otlp.exporter()?;
+    let (mut exporter, mut host_series) = options.otlp.exporter(&ConfigFile::default(), None)?;
     options.outputs.check()?;
     let (_folder, socket) = paths::run_socket()?;
     let mut aggregator = Aggregator::start(Some(Listener::bind(&socket, Access::Owner)?), &config)?;
@@ -98,14 +100,14 @@ fn measure(options: &Options) -> Result<ExitStatus> {
     };
     // Only now, so that the program does not inherit the raised limit.
     process::raise_file_limit();
-    let status = follow(&mut child, &signals, &mut aggregator, exporter.as_mut())?;
+    let status = follow(&mut child, &signals, &mut aggregator, exporter.as_mut(), &mut host_series)?;
 
     aggregator.warm_up(Duration::ZERO);
     let report = Report::of_run(aggregator.snapshot(), started.elapsed().as_secs_f64());
     show(&report, &options.outputs);
     let snapshot = report.snapshot;
     if let Some(mut exporter) = exporter {
-        exporter.export(snapshot);
+        exporter.export(host_series.select(snapshot));
         if let Some(warning) = exporter.finish() {
             warn!("{warning}");
         }
@@ -156,6 +158,7 @@ fn follow(
     signals: &Signals,
     aggregator: &mut Aggregator,
     mut exporter: Option<&mut Exporter>,
+    host_series: &mut HostSeries,
 ) -> Result<ExitStatus> {
     loop {
         while let Some(signal) = signals.next() {
@@ -167,7 +170,7 @@ fn follow(
         aggregator.step(exporter.as_deref().map(Exporter::due), &[signals.as_fd()]);
         if let Some(exporter) = &mut exporter {
             if exporter.due() <= Instant::now() {
-                exporter.export(aggregator.snapshot());
+                exporter.export(host_series.select(aggregator.snapshot()));
                 aggregator.end_rows();
             }
             if let Some(warning) = exporter.take_warning() {

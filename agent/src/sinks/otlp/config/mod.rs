@@ -4,16 +4,21 @@ mod credentials;
 mod url;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use ureq::http::{HeaderMap, Uri};
+use uuid::{Uuid, uuid};
 
 use self::credentials::Credentials;
 use super::settings::{Compression, Protocol, Settings, Temporality};
 use super::variables::{Variable, says, variable};
 use crate::os::paths;
+
+/// The semantic conventions' namespace for a `service.instance.id` that is derived from a name.
+const INSTANCE_NAMESPACE: Uuid = uuid!("4d63009a-8d0f-11ee-aad7-4c796ed8e320");
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Signal {
@@ -62,8 +67,8 @@ pub struct Config {
 }
 
 impl Config {
-    /// `None` if the standard variables switch off all that would be sent.
-    pub fn new(flags: &Settings, file: &Settings) -> Result<Option<Self>> {
+    /// `None` if the standard variables switch off all that would be sent. Only an agent gives `agent_socket`.
+    pub fn new(flags: &Settings, file: &Settings, agent_socket: Option<&Path>) -> Result<Option<Self>> {
         let (flags, file) = (flags.expanded(), file.expanded());
         let is_on = |exporter| !says("OTEL_SDK_DISABLED", "true") && !says(exporter, "none");
         let endpoint =
@@ -83,6 +88,8 @@ impl Config {
         resource.extend(variable("OTEL_SERVICE_NAME").map(|name| ("service.name".to_owned(), name.value)));
         // Receivers refuse an empty value.
         resource.retain(|_, value| !value.is_empty());
+        let instance = instance_id(resource.get("host.name").map_or("", String::as_str), agent_socket);
+        resource.entry("service.instance.id".to_owned()).or_insert(instance.to_string());
 
         let interval = flags.interval.or_else(|| variable("OTEL_METRIC_EXPORT_INTERVAL")?.milliseconds());
         let interval = interval.or(file.interval).unwrap_or(Duration::from_secs(60));
@@ -93,6 +100,18 @@ impl Config {
             (temporality.unwrap_or(Temporality::Cumulative), flags.pids.or(file.pids) != Some(false));
         Ok(Some(Self { metrics, logs, interval, temporality, pids, resource }))
     }
+
+    /// The scheme, host and port to which metrics go.
+    pub fn metrics_origin(&self) -> Option<String> {
+        Some(url::origin(&self.metrics.as_ref()?.url))
+    }
+}
+
+/// No two writers may send the same series. An agent carries on those of the one before it, and any other writer's
+/// are new.
+fn instance_id(host_name: &str, agent_socket: Option<&Path>) -> Uuid {
+    let Some(socket) = agent_socket else { return Uuid::new_v4() };
+    Uuid::new_v5(&INSTANCE_NAMESPACE, &[host_name.as_bytes(), b"\0", socket.as_os_str().as_bytes()].concat())
 }
 
 /// Where one signal goes, and how.

@@ -62,7 +62,7 @@ pub fn check(options: &Options, file: &ConfigFile, snapshot: &Snapshot, has_agen
 }
 
 fn otlp(option: &OtlpOption, file: &ConfigFile, snapshot: &Snapshot) -> Option<Check> {
-    let sent = option.exporter_with(file).transpose()?.and_then(|mut exporter| {
+    let sent = option.exporter(file, None).map(|(exporter, _)| exporter).transpose()?.and_then(|mut exporter| {
         // Only NVML's health is sent, so that no counter of a running agent gets a second writer's value.
         let sources = snapshot.source(SourceStatus::NVML).cloned().into_iter().collect();
         exporter.export(Snapshot { sources, unix_nanos: snapshot.unix_nanos, ..Snapshot::default() });
