@@ -23,6 +23,7 @@ mod network;
 mod otlp;
 mod otlp_deltas;
 mod otlp_protocols;
+mod otlp_proxies;
 mod otlp_settings;
 mod otlp_writers;
 mod preload;

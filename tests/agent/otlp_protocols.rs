@@ -128,3 +128,45 @@ fn health_events_are_logs_for_those_who_ask() {
         assert_has(&stderr, "warpmeter: GPU_TEMP_91C cleared: ");
     }
 }
+
+#[test]
+fn a_self_signed_certificate_is_accepted_if_it_is_trusted_current_and_for_that_host() {
+    let sandbox = Sandbox::new();
+    certify(&sandbox);
+    let openssl = |line: &str| succeed(sandbox.command("openssl").args(line.split_whitespace()));
+    // As by default, it is marked as a CA's.
+    let sign = |address: &str, days: i32| {
+        sandbox.file("extensions", format!("basicConstraints=critical,CA:TRUE\nsubjectAltName=IP:{address}"));
+        openssl("req -new -key server.key -subj /CN=server -out request");
+        openssl(&format!("x509 -req -in request -key server.key -extfile extensions -days {days} -out server.pem"));
+    };
+    let cases = [
+        ("127.0.0.1", 1, ("OTEL_EXPORTER_OTLP_CERTIFICATE", "server.pem"), None),
+        ("127.0.0.1", 1, ("SSL_CERT_FILE", "server.pem"), None),
+        ("127.0.0.1", 1, ("OTEL_EXPORTER_OTLP_CERTIFICATE", "ca.pem"), Some("UnknownIssuer")),
+        ("127.0.0.1", 1, ("SSL_CERT_FILE", "ca.pem"), Some("UnknownIssuer")),
+        ("127.0.0.2", 1, ("OTEL_EXPORTER_OTLP_CERTIFICATE", "server.pem"), Some("not valid for name")),
+        ("127.0.0.1", 0, ("OTEL_EXPORTER_OTLP_CERTIFICATE", "server.pem"), Some("expired")),
+    ];
+    let identity =
+        [("OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE", "client.pem"), ("OTEL_EXPORTER_OTLP_CLIENT_KEY", "client.key")];
+    for (address, days, trust, refusal) in cases {
+        sign(address, days);
+        if days == 0 {
+            // It is valid for the second in which it was made.
+            std::thread::sleep(std::time::Duration::from_secs(1));
+        }
+        for protocol in ["http", "grpc"] {
+            let mut receiver = Receiver::start(&sandbox, &format!("{protocol} tls"));
+            let flags = format!("--otlp-protocol {protocol} --otlp https://{}", receiver.address);
+            let stderr = stderr_of(export(&sandbox, &flags).envs(identity).envs([trust]));
+            match refusal {
+                Some(why) => assert_has(&stderr, why),
+                None => {
+                    assert!(!stderr.contains("did not reach"), "{stderr}");
+                    assert_eq!(metric(&receiver.next(), "process.gpu.launches")["unit"], "{launch}");
+                }
+            }
+        }
+    }
+}

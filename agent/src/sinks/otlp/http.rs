@@ -1,64 +1,84 @@
 //! OTLP over HTTP, with protobuf.
 
-use std::io::Read;
-use std::path::Path;
+use std::io::{ErrorKind, Read};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use ureq::http::{HeaderValue, header};
-use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
+use ureq::tls::{RootCerts, TlsConfig};
+use ureq::unversioned::resolver::DefaultResolver;
+use ureq::unversioned::transport::{ConnectProxyConnector, Connector, RustlsConnector, TcpConnector};
 use ureq::{Agent, SendBody};
 
 use super::body::Body;
 use super::config::Endpoint;
 use super::transport::{self, Failure, MAX_RESPONSE_BYTES, TOO_SLOW, USER_AGENT};
-use crate::net::tls;
-use crate::os::small_file;
+use super::variables::warn_ignored;
+use crate::net::forward_connector::ForwardConnector;
+use crate::net::tls_connector::TlsConnector;
+use crate::net::{proxy, tls};
 
 /// A request goes out in parts of this size. The longest header must fit in one.
 const BUFFER_BYTES: usize = 32 << 10;
+/// Every server is taken to accept a body of this size.
+const SMALL_BODY_BYTES: u64 = 64 << 10;
 
-pub struct Client(Agent);
+pub struct Client {
+    agent: Agent,
+    /// Only for a proxy that forwards requests. Through a tunnel, the receiver would get it.
+    proxy_authorization: Option<HeaderValue>,
+}
 
 impl Client {
     pub fn new(endpoint: &Endpoint) -> Result<Self> {
-        let mut secure = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier);
-        if endpoint.is_secure() {
-            // ureq would find a bad file only at the first request.
-            transport::tls_config(endpoint)?;
-            if let Some(path) = &endpoint.certificate {
-                secure = secure.root_certs(certificates(path)?.into());
-            }
-            if let Some((chain, key)) = &endpoint.identity {
-                let key = PrivateKey::from_pem(small_file::read(key)?.as_bytes())?;
-                secure = secure.client_cert(Some(ClientCert::new_with_certs(&certificates(chain)?, key)));
-            }
-        }
-        let agent = Agent::config_builder()
-            .tls_config(secure.unversioned_rustls_crypto_provider(tls::provider()).build())
+        let proxy = proxy::for_url(&endpoint.url).unwrap_or_else(|variable| {
+            warn_ignored(variable, "it should be like http://proxy:3128");
+            None
+        });
+        let tls_to_proxy = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier);
+        let config = Agent::config_builder()
+            .proxy(proxy.as_ref().map(|proxy| proxy.server.clone()))
+            .tls_config(tls_to_proxy.unversioned_rustls_crypto_provider(tls::provider()).build())
             .timeout_global(Some(endpoint.timeout))
             .output_buffer_size(BUFFER_BYTES)
             .http_status_as_error(false)
             // The headers hold credentials, which are for this receiver alone.
             .max_redirects(0)
             .user_agent(USER_AGENT);
-        Ok(Self(agent.build().into()))
+
+        if endpoint.is_secure() {
+            let tls = TlsConnector { server: endpoint.url.clone(), config: Arc::new(transport::tls_config(endpoint)?) };
+            let tunnel_or_tcp = ().chain(ConnectProxyConnector::default()).chain(TcpConnector::default());
+            let connector = tunnel_or_tcp.chain(tls).chain(RustlsConnector::default());
+            let agent = Agent::with_parts(config.build(), connector, DefaultResolver::default());
+            Ok(Self { agent, proxy_authorization: None })
+        } else if let Some(proxy) = proxy {
+            let connector = ForwardConnector { proxy: proxy.server.uri().clone(), origin: endpoint.origin() };
+            let agent =
+                Agent::with_parts(config.max_idle_connections(0).build(), connector, DefaultResolver::default());
+            Ok(Self { agent, proxy_authorization: proxy.authorization })
+        } else {
+            Ok(Self { agent: config.build().into(), proxy_authorization: None })
+        }
     }
 
-    pub fn post(&self, endpoint: &Endpoint, mut body: Body<'_>) -> Result<Vec<u8>, Failure> {
-        let mut request = self.0.post(&endpoint.url).content_type("application/x-protobuf");
-        request = request.header(header::CONTENT_LENGTH, body.length());
+    pub fn post(&self, endpoint: &Endpoint, body: Body<'_>) -> Result<Vec<u8>, Failure> {
+        let length = body.length() as u64;
+        let mut request = self.agent.post(&endpoint.url).content_type("application/x-protobuf");
+        request = request.header(header::CONTENT_LENGTH, length);
         if endpoint.gzip {
             request = request.header(header::CONTENT_ENCODING, "gzip");
+        }
+        if let Some(authorization) = &self.proxy_authorization {
+            request = request.header(header::PROXY_AUTHORIZATION, authorization);
         }
         for (name, value) in &endpoint.headers {
             request = request.header(name, value);
         }
-        let mut response = request.send(SendBody::from_reader(&mut body)).map_err(|error| match error {
-            ureq::Error::Io(error) => Failure::unavailable(error),
-            ureq::Error::Timeout(_) => Failure::unavailable(TOO_SLOW),
-            error => Failure::unavailable(error),
-        })?;
+        let mut body = body.take(length);
+        let sent = request.send(SendBody::from_reader(&mut body));
+        let mut response = sent.map_err(|error| failure(error, length, body.limit()))?;
         let (status, mut answer) = (response.status(), Vec::new());
         // The status alone says whether the request arrived.
         let _ = response.body_mut().as_reader().take(MAX_RESPONSE_BYTES as u64).read_to_end(&mut answer);
@@ -69,8 +89,25 @@ impl Client {
     }
 }
 
-fn certificates(path: &Path) -> Result<Vec<Certificate<'static>>> {
-    Ok(tls::certificates(path)?.iter().map(|der| Certificate::from_der(der).to_owned()).collect())
+/// What an error means that came with `unsent` bytes of a body of `length` still to go.
+fn failure(error: ureq::Error, length: u64, unsent: u64) -> Failure {
+    match error {
+        ureq::Error::Io(error) => {
+            let was_cut_while_writing = match error.kind() {
+                ErrorKind::BrokenPipe => unsent < length,
+                ErrorKind::ConnectionReset => 0 < unsent && unsent < length,
+                _ => false,
+            };
+            // A server such as nginx answers 413 and closes without reading the body, so its answer is never read.
+            if was_cut_while_writing && length > SMALL_BODY_BYTES {
+                Failure::TooLarge(format!("it hung up on a request of {length} bytes: {error}"))
+            } else {
+                Failure::unavailable(error)
+            }
+        }
+        ureq::Error::Timeout(_) => Failure::unavailable(TOO_SLOW),
+        error => Failure::unavailable(error),
+    }
 }
 
 /// Reads a number of seconds, or a date.

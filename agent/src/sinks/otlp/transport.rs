@@ -9,8 +9,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use opentelemetry_proto::tonic::collector::metrics::v1::{ExportMetricsPartialSuccess, ExportMetricsServiceResponse};
 use prost::Message;
-use rustls::{ClientConfig, RootCertStore};
-use rustls_platform_verifier::BuilderVerifierExt;
+use rustls::ClientConfig;
 use ureq::http::StatusCode;
 
 use super::body::Body;
@@ -19,6 +18,7 @@ use super::settings::Protocol;
 use super::{grpc, http};
 use crate::format::names;
 use crate::net::tls;
+use crate::net::verifier::Verifier;
 
 pub const USER_AGENT: &str = concat!("warpmeter/", env!("CARGO_PKG_VERSION"));
 pub const MAX_RESPONSE_BYTES: usize = 1 << 16;
@@ -96,15 +96,8 @@ fn gzip(mut body: Body<'_>) -> Vec<u8> {
 
 pub fn tls_config(endpoint: &Endpoint) -> Result<ClientConfig> {
     let builder = ClientConfig::builder_with_provider(tls::provider()).with_safe_default_protocol_versions()?;
-    let builder = match &endpoint.certificate {
-        Some(path) => {
-            let mut roots = RootCertStore::empty();
-            let added = tls::certificates(path)?.into_iter().try_for_each(|certificate| roots.add(certificate));
-            added.with_context(|| format!("cannot trust {}", path.display()))?;
-            builder.with_root_certificates(Arc::new(roots))
-        }
-        None => builder.with_platform_verifier().context("cannot read the system's certificates")?,
-    };
+    let verifier = Verifier::new(endpoint.certificate.as_deref())?;
+    let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
     let Some((chain, key)) = &endpoint.identity else { return Ok(builder.with_no_client_auth()) };
     let config = builder.with_client_auth_cert(tls::certificates(chain)?, tls::key(key)?);
     config.with_context(|| format!("cannot use {} with {}", chain.display(), key.display()))

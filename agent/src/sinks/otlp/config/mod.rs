@@ -103,7 +103,7 @@ impl Config {
 
     /// The scheme, host and port to which metrics go.
     pub fn metrics_origin(&self) -> Option<String> {
-        Some(url::origin(&self.metrics.as_ref()?.url))
+        self.metrics.as_ref().map(Endpoint::origin)
     }
 }
 
@@ -157,9 +157,14 @@ impl Endpoint {
         self.url.scheme_str() == Some("https")
     }
 
+    /// The receiver's scheme, host and port.
+    pub fn origin(&self) -> String {
+        url::origin(&self.url)
+    }
+
     /// The receiver without its password or query, which may be secret.
     pub fn name(&self) -> String {
         let path = if self.protocol == Protocol::Http { self.url.path() } else { "" };
-        url::origin(&self.url) + path
+        self.origin() + path
     }
 }
