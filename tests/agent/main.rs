@@ -32,6 +32,7 @@ mod receiver;
 mod recording;
 mod reference;
 mod report;
+mod report_files;
 mod run;
 mod set;
 mod slurm;

@@ -1,5 +1,6 @@
 //! Linux and libc. Nothing here knows of GPUs or of snapshots.
 
+pub mod atomic_file;
 pub mod lease;
 pub mod local_time;
 pub mod lock;

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use warpmeter::analysis::report::Report;
 use warpmeter::format::json;
+use warpmeter::os::atomic_file;
 use warpmeter::sinks::html;
 
 #[derive(Debug, Args)]
@@ -66,6 +67,6 @@ fn write(path: &Path, text: &str) -> io::Result<()> {
     match path.to_str() {
         Some("/dev/stdout") => io::stdout().write_all(text.as_bytes()),
         Some("/dev/stderr") => io::stderr().write_all(text.as_bytes()),
-        _ => fs::write(path, text),
+        _ => atomic_file::write(path, text.as_bytes()),
     }
 }
