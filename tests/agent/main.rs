@@ -36,6 +36,7 @@ mod report_files;
 mod run;
 mod set;
 mod slurm;
+mod stderr;
 mod stored_files;
 #[path = "../support/mod.rs"]
 mod support;

@@ -13,5 +13,7 @@ static BEFORE_MAIN: extern "C" fn() = signals::note_inherited_sigpipe;
 
 fn main() {
     logger::install();
-    signals::exit(commands::run())
+    let status = commands::run();
+    log::logger().flush();
+    signals::exit(status)
 }

@@ -16,6 +16,7 @@ use warpmeter::os::process;
 use warpmeter::os::signals::{self, Signals};
 use warpmeter::runtime::aggregator::Aggregator;
 use warpmeter::runtime::daemon::Daemon;
+use warpmeter::runtime::logger;
 use warpmeter::sinks::compat::Compat;
 use warpmeter::sinks::scrapes::Scrapes;
 use warpmeter::sinks::{SinkConfig, csv};
@@ -56,6 +57,7 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
+    logger::never_block();
     let signals = Signals::take(signals::stopping())?;
     let mut file = options.files.config.as_deref().map(ConfigFile::read).transpose()?.unwrap_or_default();
     let (host_options, interval) = (options.host.or(&file), options.interval.or(file.interval));

@@ -58,6 +58,7 @@ pub fn run(options: &Options) -> Result<()> {
     }
     // A service that was given no -n still wants its log and its port.
     if options.headless || keyboard().is_none() {
+        logger::never_block();
         let signals = Signals::take([Signal::INT, Signal::TERM].map(Signal::as_raw))?;
         let (aggregator, daemon) = start(options, address.as_ref())?;
         daemon.run(aggregator, signals.as_fd());
