@@ -41,6 +41,7 @@ mod stored_files;
 #[path = "../support/mod.rs"]
 mod support;
 mod top;
+mod translation;
 mod unpack;
 mod workloads;
 

@@ -40,7 +40,8 @@ impl<'a> ProcessDeviceDelta<'a> {
 }
 
 metrics! { ON_A_DEVICE, Process, ProcessDeviceDelta<'_>:
-    INSTRUCTIONS_PER_SECOND = "process.gpu.instructions_per_second", Gauge, "{instruction}/s",
+    // With `/s` in its unit, Prometheus and the Collector would add a second `_per_second` to its name.
+    INSTRUCTIONS_PER_SECOND = "process.gpu.instructions_per_second", Gauge, "{instruction_per_second}",
         "Warp instructions of counted kernels over wall time.",
         |delta| delta.sums.instructions_per_second(delta.process.wall_seconds());
     OCCUPANCY = "process.gpu.occupancy", Gauge, "1",
