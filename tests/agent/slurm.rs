@@ -1,56 +1,118 @@
 //! The task prolog and epilog, called as Slurm calls them. tests/deploy/slurm runs them under a real one.
 
 use std::fs;
+use std::process::Command;
 
 use serde_json::{Value, json};
 
 use crate::WORK;
 use crate::support::*;
 
-/// A step's daemon, with one task for each of `jobs` in turn. Each task's output goes to job.out.
-fn step(sandbox: &Sandbox, job: u32, jobs: &[&str]) {
-    let task = "export SLURM_TASK_PID=$$; lines=$(\"$WARPMETER\" slurm prolog)\n\
-        while read -r _ setting; do export \"$setting\"; done <<END\n$lines\nEND\n\
-        echo \"$LD_PRELOAD\"; exec \"$FAKE_JOB\" $0";
-    let daemon = "for job; do sh -c \"$TASK\" \"$job\" >>job.out; \"$WARPMETER\" slurm epilog; done";
-    let scontrol = format!("#!/bin/sh\nprintf 'JobId=%s\\n   StdOut=%s\\n' $3 {}\n", sandbox.path("job.out").display());
+/// A task: it takes the prolog's variables, and becomes the fake job. Slurm makes TMPDIR only after the prolog.
+const TASK: &str = r#"export SLURM_TASK_PID=$$
+lines=$(env ${PROLOG_STEP_ID:+SLURM_STEP_ID=$PROLOG_STEP_ID} "$WARPMETER" slurm prolog)
+while read -r _ setting; do export "$setting"; done <<END
+$lines
+END
+mkdir -p "$TMPDIR"; echo "$WARPMETER_RUN_SOCKET" >socket; echo "$WARPMETER_JOB_OUTPUT" >output
+echo "$LD_PRELOAD"; exec "$FAKE_JOB" $0"#;
+/// A step's daemon, with one task for each argument in turn. Its epilog is a script, as the packaged one is.
+const DAEMON: &str = r#"for job; do
+    sh -c "$TASK" "$job" >>"$OUT"
+    sh -c '"$WARPMETER" slurm epilog || true'
+done"#;
+
+/// A step of `job`, whose output is the file `out`, with a task for each name. By itself, it is as a batch script's
+/// under Slurm 22.05, which has no SLURM_STEP_ID.
+fn step(sandbox: &Sandbox, job: u32, out: &str, names: &[&str]) -> Command {
+    let scontrol = "#!/bin/sh\necho $3 >>asked; printf 'JobId=%s\\n   StdOut=%s\\n' $3 $OUT\n";
     sandbox.file("bin/text", scontrol);
     succeed(sandbox.command("install").args(["bin/text", "bin/scontrol"]));
+    let steps = |name: &&str| if name.is_empty() { "sleep=0".to_owned() } else { format!("name={name} {WORK} offer") };
     let mut command = sandbox.command("sh");
     command.env("PATH", format!("{}:{}", sandbox.path("bin").display(), std::env::var("PATH").unwrap()));
+    command.args(["-c", DAEMON, "sh"]).args(names.iter().map(steps)).env("OUT", sandbox.path(out));
+    command.envs([("TASK", TASK), ("WARPMETER", WARPMETER), ("LD_PRELOAD", "libm.so.6"), ("SLURMD_NODENAME", "n1")]);
+    command.env("SLURM_JOB_ID", job.to_string()).env("SLURM_SUBMIT_DIR", sandbox.path(""));
     command
-        .args(["-c", daemon, "sh"])
-        .args(jobs)
-        .env("TASK", task)
-        .env("WARPMETER", WARPMETER)
-        .env("LD_PRELOAD", "libm.so.6");
-    assert_eq!(stderr_of(command.env("SLURM_JOB_ID", job.to_string()).env("SLURMD_NODENAME", "n1")), "");
-    let sockets = sandbox.path(&format!("tmp/warpmeter-{}/steps", rustix::process::geteuid().as_raw()));
-    eventually("the collector ends with the step", || {
-        (!sockets.join(format!("{job}.batch.sock")).exists()).then_some(())
-    });
 }
 
-fn report(sandbox: &Sandbox) -> Value {
-    serde_json::from_slice(&fs::read(sandbox.path("job.out.warpmeter.n1.json")).unwrap()).unwrap()
+/// What the latest task wrote to a file.
+fn noted(sandbox: &Sandbox, name: &str) -> String {
+    fs::read_to_string(sandbox.path(name)).unwrap().trim().to_owned()
 }
+
+#[track_caller]
+fn run(sandbox: &Sandbox, step: &mut Command) {
+    assert_eq!(stderr_of(step), "");
+    let socket = noted(sandbox, "socket");
+    assert!(socket.ends_with(".sock"), "{socket:?}");
+    eventually("the collector ends with the step", || (!fs::exists(&socket).unwrap()).then_some(()));
+}
+
+#[track_caller]
+fn assert_reported(sandbox: &Sandbox, out: &str, job: u32, names: &[&str]) {
+    let report: Value = serde_json::from_str(&noted(sandbox, &format!("{out}.warpmeter.n1.json"))).unwrap();
+    let process = |name| json!({"name": name, "launches": 10, "running": false, "slurm_job": job.to_string()});
+    assert_like(&report["processes"], names.iter().map(process).collect());
+    assert_has(&noted(sandbox, &format!("{out}.warpmeter.n1.txt")), "scan");
+}
+
+/// What `srun` adds to the environment of the latest task.
+fn of_srun(sandbox: &Sandbox) -> [(&'static str, String); 2] {
+    [("SLURM_STEP_ID", "0".to_owned()), ("WARPMETER_JOB_OUTPUT", noted(sandbox, "output"))]
+}
+
+/// The SLURM_STEP_ID that Slurm gives a batch script's prolog, and not its epilog, in 22.05 and in 26.05.
+const BATCH_STEP_IDS: [(&str, &str); 2] = [("PROLOG_STEP_ID", ""), ("PROLOG_STEP_ID", "-5")];
 
 #[test]
 fn a_nodes_report_has_every_step_of_the_job_and_no_other_job() {
+    for version in BATCH_STEP_IDS {
+        let sandbox = Sandbox::new();
+        run(&sandbox, step(&sandbox, 7, "job.out", &[""]).envs([version]));
+        assert!(!sandbox.path("job.out.warpmeter.n1.json").exists(), "a job that uses no GPU needs no report");
+        assert!(noted(&sandbox, "job.out").ends_with("/libwarpmeter.so:libm.so.6"));
+
+        run(&sandbox, step(&sandbox, 7, "job.out", &["a", "b"]).envs(of_srun(&sandbox)));
+        assert_eq!(noted(&sandbox, "asked"), "7", "only the batch script asks the controller");
+        run(&sandbox, step(&sandbox, 7, "job.out", &["c"]).envs([version]));
+        assert_reported(&sandbox, "job.out", 7, &["a", "b", "c"]);
+
+        run(&sandbox, step(&sandbox, 8, "job.out", &["d"]).envs([version]));
+        assert_reported(&sandbox, "job.out", 8, &["d"]);
+    }
+}
+
+#[test]
+fn a_job_submitted_from_inside_a_step_has_a_report_of_its_own() {
+    for version in BATCH_STEP_IDS {
+        let sandbox = Sandbox::new();
+        run(&sandbox, step(&sandbox, 7, "parent.out", &["a"]).envs([version]));
+        // sbatch passes on the step's whole environment.
+        run(&sandbox, step(&sandbox, 8, "child.out", &["b"]).envs(of_srun(&sandbox)).envs([version]));
+        run(&sandbox, step(&sandbox, 8, "child.out", &["c"]).envs(of_srun(&sandbox)));
+        assert_reported(&sandbox, "parent.out", 7, &["a"]);
+        assert_reported(&sandbox, "child.out", 8, &["b", "c"]);
+    }
+}
+
+#[test]
+fn a_step_without_a_batch_script_reports_where_it_was_submitted() {
     let sandbox = Sandbox::new();
-    let job = |name| format!("name={name} {WORK} offer");
-    step(&sandbox, 7, &["sleep=0"]);
-    assert!(!sandbox.path("job.out.warpmeter.n1.json").exists(), "a job that uses no GPU needs no report");
-    assert!(fs::read_to_string(sandbox.path("job.out")).unwrap().ends_with("/libwarpmeter.so:libm.so.6\n"));
+    run(&sandbox, step(&sandbox, 7, "terminal", &["a"]).env("SLURM_STEP_ID", "0"));
+    assert_reported(&sandbox, "slurm-7", 7, &["a"]);
+    assert!(!sandbox.path("asked").exists());
+}
 
-    step(&sandbox, 7, &[&job("a"), &job("b")]);
-    step(&sandbox, 7, &[&job("c")]);
-    let process = |name| json!({"name": name, "launches": 10, "running": false, "slurm_job": "7"});
-    assert_like(&report(&sandbox)["processes"], json!((["a", "b", "c"].map(process))));
-    assert_has(&fs::read_to_string(sandbox.path("job.out.warpmeter.n1.txt")).unwrap(), "scan");
-
-    step(&sandbox, 8, &[&job("d")]);
-    assert_like(&report(&sandbox)["processes"], json!([{"name": "d"}]));
+#[test]
+fn tmpdir_need_not_exist_and_holds_nothing_that_another_node_could_find() {
+    let sandbox = Sandbox::new();
+    for name in ["a", "b"] {
+        run(&sandbox, step(&sandbox, 7, "job.out", &[name]).env("TMPDIR", sandbox.path("scratch")));
+    }
+    assert_reported(&sandbox, "job.out", 7, &["a", "b"]);
+    assert_eq!(fs::read_dir(sandbox.path("scratch")).unwrap().count(), 0);
 }
 
 #[test]

@@ -99,7 +99,7 @@ pub(crate) fn shared_folders() -> impl Iterator<Item = PathBuf> {
 }
 
 /// The result for the first folder that works, or what is wrong with each.
-pub(crate) fn first_usable<T>(
+pub fn first_usable<T>(
     folders: impl Iterator<Item = PathBuf>,
     mut attempt: impl FnMut(&Path) -> Result<T>,
 ) -> Result<T> {

@@ -3,10 +3,12 @@
 //! The first task of a step on a node starts a collector, which keeps every process of the step. Each task's
 //! epilog adds what the collector has to the node's report.
 
+mod step;
+
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
-use std::io::{Read, Seek, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::io::{ErrorKind, Read};
+use std::os::fd::AsFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -16,7 +18,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use rustix::fs::{FlockOperation, flock};
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use rustix::process::{PidfdFlags, pidfd_open};
 use warpmeter::analysis::report::Report;
 use warpmeter::config::{AggregatorConfig, Scope};
 use warpmeter::format::json;
@@ -24,16 +26,20 @@ use warpmeter::ipc::client;
 use warpmeter::ipc::server::{Access, InUse, Listener};
 use warpmeter::model::snapshot::{Detail, Snapshot};
 use warpmeter::os::signals::{self, Signals};
-use warpmeter::os::{paths, process, stdout};
+use warpmeter::os::{atomic_file, process, stdout};
 use warpmeter::preload::variables;
 use warpmeter::runtime::aggregator::Aggregator;
 use warpmeter::sinks::text;
 use warpmeter_proto::env;
 
+use self::step::Step;
 use super::options::{HostOptions, LibraryOption};
 
-/// The start of the reports' paths. The batch script's prolog sets it, and `srun` passes it to every node.
+/// A job's ID, a colon, and the start of its reports' paths. The batch script's prolog sets it, and `srun` passes it to
+/// every node. `sbatch` passes it on too, to a job that must not use it.
 const OUTPUT: &str = "WARPMETER_JOB_OUTPUT";
+/// The `SLURM_STEP_ID` of a batch script's prolog, in versions that give it one.
+const BATCH_STEP: &str = "-5";
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 enum Stage {
@@ -58,9 +64,10 @@ pub fn run(options: &Options) -> Result<()> {
     if variables::is_disabled() {
         return Ok(());
     }
+    let job = variable("SLURM_JOB_ID")?;
     match options.stage {
-        Stage::Prolog => prolog(options),
-        Stage::Epilog => epilog(),
+        Stage::Prolog => prolog(options, &job),
+        Stage::Epilog => epilog(&job),
         Stage::Collect => collect(options),
     }
 }
@@ -70,27 +77,19 @@ fn variable(name: &str) -> Result<String> {
         .with_context(|| format!("{name} is not set: this command is for Slurm's TaskProlog and TaskEpilog"))
 }
 
-fn socket() -> Result<PathBuf> {
-    let step = variable("SLURM_STEP_ID").unwrap_or_else(|_| "batch".to_owned());
-    paths::step_socket(&format!("{}.{step}", variable("SLURM_JOB_ID")?))
-}
-
-fn prolog(options: &Options) -> Result<()> {
-    let socket = socket()?;
+fn prolog(options: &Options, job: &str) -> Result<()> {
     let mut variables = options.library.variables(&options.host.socket, None)?;
-    // The epilog does not get the variables that the prolog sets.
-    let remember = |output: PathBuf| {
-        Ok(fs::write(socket.with_extension("output"), output.as_os_str().as_bytes()).map(|()| output)?)
-    };
-    match start_collector().and_then(|()| output()).and_then(remember) {
-        Ok(output) => variables.extend([
+    match prepare_report(job) {
+        Ok((socket, output)) => variables.extend([
             (env::RUN_SOCKET, socket.into()),
             (env::RUN_EXPORTS, "0".into()),
-            (OUTPUT, output.into()),
+            (OUTPUT, OsString::from_iter([job.as_ref(), OsStr::new(":"), output.as_ref()])),
         ]),
         Err(error) => {
             let why = warpmeter::format::names::printable(&format!("{error:#}"));
-            stdout::print(format!("print warpmeter: this node will have no report: {why}\n").as_bytes())?;
+            // The task may have inherited the collector of another job.
+            let lines = format!("print warpmeter: this node will have no report: {why}\nunset {}\n", env::RUN_SOCKET);
+            stdout::print(lines.as_bytes())?;
         }
     }
     // Slurm takes the rest of the line as it is.
@@ -99,16 +98,37 @@ fn prolog(options: &Options) -> Result<()> {
     stdout::print(&variables.iter().flat_map(line).collect::<Vec<_>>())
 }
 
+/// Returns the collector's socket, and the start of the reports' paths.
+fn prepare_report(job: &str) -> Result<(PathBuf, PathBuf)> {
+    let step = Step::starting()?;
+    step.remove_stale_files();
+    start_collector()?;
+    let output = output(job)?;
+    // Another task's epilog may be reading it.
+    atomic_file::write(&step.output_file(), output.as_os_str().as_bytes())?;
+    Ok((step.socket(), output))
+}
+
 /// Only the batch script asks the controller, so a job asks once however many tasks it has.
-fn output() -> Result<PathBuf> {
-    let job = variable("SLURM_JOB_ID")?;
-    let asked = || {
-        let shown = Command::new("scontrol").args(["show", "job", &job]).output().ok()?.stdout;
-        let line = shown.split(|byte| *byte == b'\n').find_map(|line| line.trim_ascii().strip_prefix(b"StdOut="))?;
-        Some(PathBuf::from(OsStr::from_bytes(line))).filter(|path| path.is_file())
-    };
-    let known = if variable("SLURM_STEP_ID").is_ok() { std::env::var_os(OUTPUT).map(PathBuf::from) } else { asked() };
-    known.map_or_else(|| Ok(Path::new(&variable("SLURM_SUBMIT_DIR")?).join(format!("slurm-{job}"))), Ok)
+fn output(job: &str) -> Result<PathBuf> {
+    let inherited = std::env::var_os(OUTPUT);
+    if let Some(inherited) = &inherited
+        && let Some(path) = inherited.as_bytes().strip_prefix(format!("{job}:").as_bytes())
+    {
+        return Ok(OsStr::from_bytes(path).into());
+    }
+    // A script that was submitted from inside a step may have that step's ID, and then has its job's output too.
+    let is_batch = inherited.is_some() || variable("SLURM_STEP_ID").ok().is_none_or(|step| step == BATCH_STEP);
+    if is_batch && let Some(path) = ask_for_output(job) {
+        return Ok(path);
+    }
+    Ok(Path::new(&variable("SLURM_SUBMIT_DIR")?).join(format!("slurm-{job}")))
+}
+
+fn ask_for_output(job: &str) -> Option<PathBuf> {
+    let shown = Command::new("scontrol").args(["show", "job", job]).output().ok()?.stdout;
+    let line = shown.split(|byte| *byte == b'\n').find_map(|line| line.trim_ascii().strip_prefix(b"StdOut="))?;
+    Some(PathBuf::from(OsStr::from_bytes(line))).filter(|path| path.is_file())
 }
 
 /// Returns once it listens, or has found that another does.
@@ -123,21 +143,13 @@ fn start_collector() -> Result<()> {
     Ok(())
 }
 
-/// Slurm's daemon for the step, which is the task's parent.
-fn step_daemon() -> Result<OwnedFd> {
-    let status = fs::read_to_string(format!("/proc/{}/status", variable("SLURM_TASK_PID")?))?;
-    let parent = status.lines().find_map(|line| Pid::from_raw(line.strip_prefix("PPid:")?.trim().parse().ok()?));
-    Ok(pidfd_open(parent.context("the task has no parent")?, PidfdFlags::empty())?)
-}
-
 fn collect(options: &Options) -> Result<()> {
     // A job that is cancelled or out of time is signalled whole, and its epilogs run after that.
     let _unread = Signals::take(signals::forwarded())?;
-    let (step, config) = (
-        step_daemon()?,
-        AggregatorConfig { scope: Scope::Job, ..options.host.aggregator_config(Duration::from_secs(1))? },
-    );
-    let listener = match Listener::bind(&socket()?, Access::Owner) {
+    let step = Step::starting()?;
+    let daemon = pidfd_open(step.daemon, PidfdFlags::empty())?;
+    let config = AggregatorConfig { scope: Scope::Job, ..options.host.aggregator_config(Duration::from_secs(1))? };
+    let listener = match Listener::bind(&step.socket(), Access::Owner) {
         Err(error) if error.is::<InUse>() => return Ok(()),
         bound => bound?,
     };
@@ -145,36 +157,35 @@ fn collect(options: &Options) -> Result<()> {
     let mut aggregator = Aggregator::start(Some(listener), &config)?;
     rustix::stdio::dup2_stderr(File::create("/dev/null")?)?;
     while !aggregator.was_woken() {
-        aggregator.step(None, &[step.as_fd()]);
+        aggregator.step(None, &[daemon.as_fd()]);
     }
     Ok(())
 }
 
-fn epilog() -> Result<()> {
-    let socket = socket()?;
-    let Some(step) = client::ask(&socket, Detail::Kernels)?.filter(|step| !step.processes.is_empty()) else {
+fn epilog(job: &str) -> Result<()> {
+    let Some(step) = Step::ending()? else { return Ok(()) };
+    let Some(snapshot) = client::ask(&step.socket(), Detail::Kernels)?.filter(|it| !it.processes.is_empty()) else {
         return Ok(());
     };
     let path = |kind: &str| {
-        let mut path = OsString::from_vec(fs::read(socket.with_extension("output"))?);
+        let mut path = OsString::from_vec(fs::read(step.output_file())?);
         path.push(format!(".warpmeter.{}.{kind}", variable("SLURMD_NODENAME")?));
         anyhow::Ok(PathBuf::from(path))
     };
     let (data, words) = (path("json")?, path("txt")?);
-    add_to_report(step, &data, &words).with_context(|| format!("cannot write {}", data.display()))
+    let lock = File::create(step.report_lock(job))?;
+    flock(&lock, FlockOperation::LockExclusive)?;
+    add_to_report(snapshot, job, &data, &words).with_context(|| format!("cannot write {}", data.display()))
 }
 
-fn add_to_report(mut step: Snapshot, data: &Path, words: &Path) -> Result<()> {
-    let mut file = File::options().read(true).write(true).create(true).truncate(false).open(data)?;
-    // Some network file systems have no locks. The last task to end has the whole step in any case.
-    let _ = flock(&file, FlockOperation::LockExclusive);
-    let mut earlier = Vec::new();
-    file.read_to_end(&mut earlier)?;
-    let job = variable("SLURM_JOB_ID")?;
+fn add_to_report(mut step: Snapshot, job: &str, data: &Path, words: &Path) -> Result<()> {
+    let earlier = match fs::read(data) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+        read => serde_json::from_slice::<Snapshot>(&read?).unwrap_or_default().processes,
+    };
+    step.processes.iter_mut().for_each(|process| process.workload.slurm_job = Some(job.into()));
     // An output that is used again has the report of another job beside it.
-    let earlier = serde_json::from_slice::<Snapshot>(&earlier).unwrap_or_default().processes;
-    step.processes.iter_mut().for_each(|process| process.workload.slurm_job = Some(job.as_str().into()));
-    step.processes.extend(earlier.into_iter().filter(|process| process.workload.slurm_job.as_deref() == Some(&job)));
+    step.processes.extend(earlier.into_iter().filter(|process| process.workload.slurm_job.as_deref() == Some(job)));
     // Of two readings of one process, that of its end is kept, and otherwise the longer.
     step.processes
         .sort_by_key(|process| (process.instance, process.running, std::cmp::Reverse(process.totals.launches)));
@@ -182,9 +193,6 @@ fn add_to_report(mut step: Snapshot, data: &Path, words: &Path) -> Result<()> {
 
     let seconds = step.processes.iter().map(|process| process.wall_seconds).fold(0.0, f64::max);
     let report = Report::of_run(step, seconds);
-    let json = json::render(&report);
-    file.rewind()?;
-    file.write_all(json.as_bytes())?;
-    file.set_len(json.len() as u64)?;
-    Ok(fs::write(words, text::render(&report))?)
+    atomic_file::write(data, json::render(&report).as_bytes())?;
+    Ok(atomic_file::write(words, text::render(&report).as_bytes())?)
 }
