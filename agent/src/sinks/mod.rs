@@ -42,7 +42,7 @@ type Opened = Result<Option<Box<dyn Sink>>>;
 #[derive(Debug, Default)]
 pub struct SinkConfig {
     pub csv: Option<(PathBuf, csv::Mode)>,
-    pub record: Option<PathBuf>,
+    pub record: Option<record::Config>,
     /// Health events are always logged.
     pub log_source_failures: bool,
     pub anomalies: Option<(PathBuf, anomaly::Limits)>,

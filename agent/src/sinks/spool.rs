@@ -25,7 +25,14 @@ pub trait FileSink {
     const NAME: &str;
     /// The items that may wait for it. Further ones are lost.
     const QUEUE_CAPACITY: usize;
+    /// Further items are also lost while those that wait, and the one being written, have this much [`Self::size`].
+    const QUEUE_SIZE: usize = usize::MAX;
     type Item: Default + Send + 'static;
+
+    /// A measure of the memory that an item holds until it is written.
+    fn size(_item: &Self::Item) -> usize {
+        0
+    }
 
     /// After a failure a later item may succeed. The item's buffers are used again.
     fn write(&mut self, item: &mut Self::Item) -> Result<()>;
@@ -39,6 +46,8 @@ struct State<T> {
     /// How each warning begins.
     subject: String,
     waiting: VecDeque<T>,
+    /// That of the items which wait or are being written.
+    size: usize,
     spare: Vec<T>,
     /// When the thread began what it is doing.
     busy: Option<Instant>,
@@ -75,6 +84,8 @@ struct Shared<T> {
 pub struct Spool<T> {
     name: Text,
     capacity: usize,
+    max_size: usize,
+    size_of: fn(&T) -> usize,
     shared: Arc<Shared<T>>,
     /// Gives the outcome of the first opening, and is closed when the thread has finished.
     thread: Option<Receiver<Result<()>>>,
@@ -90,6 +101,7 @@ impl<T: Default + Send + 'static> Spool<T> {
         let state = State {
             subject: subject.clone(),
             waiting: VecDeque::with_capacity(S::QUEUE_CAPACITY),
+            size: 0,
             spare: Vec::with_capacity(S::QUEUE_CAPACITY + 1),
             busy: Some(Instant::now()),
             closing: false,
@@ -102,7 +114,14 @@ impl<T: Default + Send + 'static> Spool<T> {
         let builder = thread::Builder::new().name(S::NAME.into());
         builder.spawn(move || work(&theirs, open, &tell)).context("cannot start a thread")?;
         let opened = told.recv_timeout(HANG_TIMEOUT).unwrap_or(Ok(()));
-        let spool = Self { name: S::NAME.into(), capacity: S::QUEUE_CAPACITY, shared, thread: Some(told) };
+        let spool = Self {
+            name: S::NAME.into(),
+            capacity: S::QUEUE_CAPACITY,
+            max_size: S::QUEUE_SIZE,
+            size_of: S::size,
+            shared,
+            thread: Some(told),
+        };
         opened.map(|()| spool).context(subject)
     }
 
@@ -110,7 +129,7 @@ impl<T: Default + Send + 'static> Spool<T> {
     /// ever before needs a new item.
     pub fn send(&mut self, fill: impl FnOnce(&mut T)) -> bool {
         let mut state = lock(&self.shared.state);
-        if state.waiting.len() == self.capacity {
+        if state.waiting.len() == self.capacity || state.size >= self.max_size {
             state.lost += 1;
             state.warn("it is behind, and what cannot wait is left out");
             return false;
@@ -118,7 +137,10 @@ impl<T: Default + Send + 'static> Spool<T> {
         let mut item = state.spare.pop().unwrap_or_default();
         drop(state);
         fill(&mut item);
-        lock(&self.shared.state).waiting.push_back(item);
+        let mut state = lock(&self.shared.state);
+        state.size += (self.size_of)(&item);
+        state.waiting.push_back(item);
+        drop(state);
         self.shared.work.notify_one();
         true
     }
@@ -170,11 +192,13 @@ fn work<S: FileSink>(shared: &Shared<S::Item>, open: impl Fn() -> Result<S>, tel
 
     let mut next = None;
     loop {
+        let size = next.as_ref().map_or(0, S::size);
         let outcome = match &mut next {
             Some(item) => sink.take().map_or_else(&open, Ok).and_then(|it| sink.insert(it).write(item)).map(Some),
             None => Ok(sink.as_mut().map(S::maintain)),
         };
         let mut state = lock(&shared.state);
+        state.size -= size;
         state.spare.extend(next);
         state.busy = None;
         match outcome {

@@ -4,7 +4,7 @@
 //! (8), the content's length (4), and the CRC-32 of those (4).
 
 use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufReader, BufWriter, IntoInnerError, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::FileExt;
 
 use anyhow::{Result, ensure};
@@ -50,11 +50,13 @@ impl Frame {
     }
 }
 
-pub fn encode(unix_nanos: u64, whole: bool, content: &Value) -> Result<Vec<u8>> {
-    let json = serde_json::to_vec(content)?;
-    ensure!(json.len() < MAX_BYTES, "a snapshot takes more than {} MiB", MAX_BYTES >> 20);
-    let mut packer = ZlibEncoder::new(Vec::new(), Compression::default());
-    packer.write_all(&json)?;
+/// `content` writes the JSON.
+pub fn encode(unix_nanos: u64, whole: bool, content: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<Vec<u8>> {
+    let mut json = BufWriter::new(ZlibEncoder::new(Vec::new(), Compression::default()));
+    content(&mut json)?;
+    let mut packer = json.into_inner().map_err(IntoInnerError::into_error)?;
+    packer.try_finish()?;
+    ensure!(packer.total_in() < MAX_BYTES as u64, "a snapshot takes more than {} MiB", MAX_BYTES >> 20);
     let packed = packer.finish()?;
     let mark = if whole { WHOLE } else { PATCH };
     let fields = [&mark[..], &unix_nanos.to_le_bytes(), &(packed.len() as u32).to_le_bytes()].concat();

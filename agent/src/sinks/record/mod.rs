@@ -4,36 +4,43 @@
 //! checked, so a recording that was cut off is good up to the cut. Most frames hold only a [`patch`]
 //! of the snapshot before.
 
+mod encoder;
 mod frame;
 mod patch;
+mod writer;
 
 use std::fs::File;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, bail, ensure};
-use rustix::fs::{FlockOperation, flock};
-use rustix::io::Errno;
 use serde::Deserialize;
 use serde_json::Value;
 
 use self::frame::Frame;
-use super::rotation::has_left;
+pub use self::writer::Writer;
 use super::spool::{FileSink, Spool};
 use super::{Context, Opened, Sink, SinkConfig};
 use crate::model::cumulative::ProcessCounters;
 use crate::model::snapshot::Snapshot;
 
+pub const DEFAULT_MAX_SIZE: u64 = 1_000_000_000;
 const SIGNATURE: &[u8] = b"warpmeter recording\n";
 /// Of the file's layout. Snapshots may gain fields without changing it.
 const VERSION: u32 = 1;
 const FIRST_FRAME: u64 = (SIGNATURE.len() + size_of::<u32>()) as u64;
-/// One frame in this many is whole, which bounds the work of a seek and the loss from damage.
-const WHOLE_EVERY: usize = 60;
+
+#[derive(Debug)]
+pub struct Config {
+    pub path: PathBuf,
+    /// Of the file and the one before it together.
+    pub max_size: u64,
+}
 
 pub(super) fn open(config: &mut SinkConfig) -> Opened {
-    let Some(path) = config.record.take() else { return Ok(None) };
-    let spool = Spool::start(format!("cannot record to {}", path.display()), move || Writer::open(&path))?;
+    let Some(Config { path, max_size }) = config.record.take() else { return Ok(None) };
+    let subject = format!("cannot record to {}", path.display());
+    let spool = Spool::start(subject, move || Ok(Writer::open(&path)?.with_max_size(max_size)))?;
     Ok(Some(Box::new(Recorder { spool })))
 }
 
@@ -64,60 +71,20 @@ impl Sink for Recorder {
     }
 }
 
-#[derive(Debug)]
-pub struct Writer {
-    path: PathBuf,
-    file: File,
-    end: u64,
-    /// The snapshot written last, and how many patches led to it.
-    previous: Option<(Value, usize)>,
-}
-
 impl FileSink for Writer {
     const NAME: &str = "record";
-    /// A snapshot has every kernel of every process.
     const QUEUE_CAPACITY: usize = 4;
+    /// In kernels. A snapshot has every kernel of every process, and takes nearly as much memory as the agent needs for
+    /// them, so a large one has the queue to itself.
+    const QUEUE_SIZE: usize = 4000;
     type Item = Snapshot;
 
+    fn size(snapshot: &Snapshot) -> usize {
+        snapshot.processes.iter().map(|process| process.kernels.len()).sum()
+    }
+
     fn write(&mut self, snapshot: &mut Snapshot) -> Result<()> {
-        Self::write(self, &std::mem::take(snapshot))
-    }
-}
-
-impl Writer {
-    /// Starts a recording, or carries one on. Any other file is left as it is.
-    pub fn open(path: &Path) -> Result<Self> {
-        // It holds every user's processes.
-        let file = File::options().read(true).write(true).create(true).truncate(false).mode(0o640).open(path)?;
-        ensure!(file.metadata()?.is_file(), "it is not a regular file");
-        let lock = flock(&file, FlockOperation::NonBlockingLockExclusive);
-        ensure!(lock != Err(Errno::WOULDBLOCK), "another warpmeter is recording there");
-        if file.metadata()?.len() == 0 {
-            file.write_all_at(&[SIGNATURE, &VERSION.to_le_bytes()].concat(), 0)?;
-        }
-        let end = index(&file)?.last().map_or(FIRST_FRAME, Frame::end);
-        file.set_len(end)?;
-        Ok(Self { path: path.to_owned(), file, end, previous: None })
-    }
-
-    /// After a failure the file is as it was, and a later snapshot may succeed.
-    pub fn write(&mut self, snapshot: &Snapshot) -> Result<()> {
-        if has_left(&self.file, &self.path) || self.file.metadata()?.len() < self.end {
-            // One that was only emptied is the same file, and would be refused for our own lock.
-            let _ = flock(&self.file, FlockOperation::Unlock);
-            *self = Self::open(&self.path)?;
-        }
-        let value = serde_json::to_value((snapshot, &snapshot.counters))?;
-        let (bytes, patches) = match self.previous.take().filter(|(_, patches)| patches + 1 < WHOLE_EVERY) {
-            Some((previous, patches)) => {
-                (frame::encode(snapshot.unix_nanos, false, &patch::between(&previous, &value))?, patches + 1)
-            }
-            None => (frame::encode(snapshot.unix_nanos, true, &value)?, 0),
-        };
-        self.file.write_all_at(&bytes, self.end).inspect_err(|_| _ = self.file.set_len(self.end))?;
-        self.end += bytes.len() as u64;
-        self.previous = Some((value, patches));
-        Ok(())
+        self.write_owned(std::mem::take(snapshot))
     }
 }
 
@@ -179,10 +146,15 @@ impl Reader {
 }
 
 fn index(file: &File) -> Result<Vec<Frame>> {
+    check_header(file)?;
+    Ok(frame::scan(file, FIRST_FRAME)?)
+}
+
+fn check_header(file: &File) -> Result<()> {
     let mut head = [0; FIRST_FRAME as usize];
     let version = file.read_exact_at(&mut head, 0).ok().and_then(|()| head.strip_prefix(SIGNATURE)?.try_into().ok());
     match version.map(u32::from_le_bytes) {
-        Some(VERSION) => Ok(frame::scan(file, FIRST_FRAME)?),
+        Some(VERSION) => Ok(()),
         Some(version) => bail!("it is a recording of version {version}, and this warpmeter knows only {VERSION}"),
         None => bail!("it is not a warpmeter recording"),
     }

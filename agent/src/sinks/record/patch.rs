@@ -6,9 +6,9 @@
 use serde_json::{Map, Value};
 
 /// Names an array's new length, when it has become shorter.
-const LENGTH: &str = "length";
+pub const LENGTH: &str = "length";
 /// Names the items added at an array's end.
-const MORE: &str = "more";
+pub const MORE: &str = "more";
 
 pub fn between(old: &Value, new: &Value) -> Value {
     match (old, new) {

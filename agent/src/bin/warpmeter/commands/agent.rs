@@ -19,7 +19,7 @@ use warpmeter::runtime::daemon::Daemon;
 use warpmeter::runtime::logger;
 use warpmeter::sinks::compat::Compat;
 use warpmeter::sinks::scrapes::Scrapes;
-use warpmeter::sinks::{SinkConfig, csv};
+use warpmeter::sinks::{SinkConfig, csv, record};
 use warpmeter_proto::{Settings, env};
 
 use super::config_file::ConfigFile;
@@ -122,12 +122,13 @@ fn sinks(options: &Options, file: &ConfigFile) -> Result<SinkConfig> {
     }
     let files = options.files.or(file);
     files.check_distinct()?;
-    let FileOptions { csv, record, anomaly_dir, .. } = files;
+    let FileOptions { csv, record, record_max_size, anomaly_dir, .. } = files;
+    let max_size = record_max_size.unwrap_or(record::DEFAULT_MAX_SIZE);
     Ok(SinkConfig {
         otlp: None,
         scrapes: server.map(|server| Scrapes::new(server, Detail::Counters, groups, &compat)),
         csv: csv.map(|path| (path, csv::Mode::Keep)),
-        record,
+        record: record.map(|path| record::Config { path, max_size }),
         anomalies: anomaly_dir.map(|folder| (folder, file.anomalies)),
         log_source_failures: true,
     })

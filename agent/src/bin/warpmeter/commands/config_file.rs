@@ -15,7 +15,7 @@ use warpmeter::sinks::compat::Compat;
 use warpmeter::sinks::http::Address;
 use warpmeter::sinks::{anomaly, otlp};
 
-use super::options::{List, parse_interval};
+use super::options::{List, parse_interval, parse_record_size};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -37,6 +37,8 @@ pub struct ConfigFile {
     pub without: Vec<Group>,
     pub csv: Option<PathBuf>,
     pub record: Option<PathBuf>,
+    #[serde(deserialize_with = "record_size")]
+    pub record_max_size: Option<u64>,
     pub anomaly_dir: Option<PathBuf>,
     pub socket: Option<PathBuf>,
     pub procfs: Option<PathBuf>,
@@ -54,6 +56,10 @@ pub struct ConfigFile {
 
 fn interval<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
     units::as_flag(from, parse_interval).map(Some)
+}
+
+fn record_size<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
+    units::as_flag(from, parse_record_size).map(Some)
 }
 
 fn group<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u32>, D::Error> {

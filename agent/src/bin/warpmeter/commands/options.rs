@@ -25,6 +25,12 @@ pub fn parse_interval(text: &str) -> Result<Duration> {
     units::parse_time(text).ok().filter(|time| allowed.contains(time)).context("it is not a time from 50ms to 60m")
 }
 
+pub fn parse_record_size(text: &str) -> Result<u64> {
+    let size = units::parse_size(text)?;
+    ensure!(size >= 10_000, "it must be at least 10kB");
+    Ok(size)
+}
+
 /// An empty variable counts as unset, as templates and unit files often leave one. A [`List`]'s is an empty list.
 pub fn without_empty_variables(command: Command) -> Command {
     let is_empty = |flag: &Arg| flag.get_env().and_then(std::env::var_os).is_some_and(|value| value.is_empty());
@@ -224,6 +230,9 @@ pub struct FileOptions {
     /// The file to which it adds each whole snapshot, for `top --replay`
     #[arg(long, env = "WARPMETER_RECORD", value_name = "FILE")]
     pub record: Option<PathBuf>,
+    /// The most that the recording and its older half, FILE.1, take together [default: 1GB]
+    #[arg(long, env = "WARPMETER_RECORD_MAX_SIZE", value_name = "SIZE", value_parser = parse_record_size)]
+    pub record_max_size: Option<u64>,
     /// The folder under which it logs each spell of throttling, heat or pressure
     #[arg(long, env = "WARPMETER_ANOMALY_DIR", value_name = "DIR")]
     pub anomaly_dir: Option<PathBuf>,
@@ -252,6 +261,7 @@ impl FileOptions {
             config: self.config.clone(),
             csv: self.csv.clone().or(file.csv.clone()),
             record: self.record.clone().or(file.record.clone()),
+            record_max_size: self.record_max_size.or(file.record_max_size),
             anomaly_dir: self.anomaly_dir.clone().or(file.anomaly_dir.clone()),
         }
     }
