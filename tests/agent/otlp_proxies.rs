@@ -16,6 +16,8 @@ use crate::support::*;
 /// Gives each connection to `serve` with its request's head. Returns the server's URL, and the heads.
 fn server(serve: impl Fn(&str, BufReader<TcpStream>) + Send + 'static) -> (String, mpsc::Receiver<String>) {
     let (listener, (keep, heads)) = (TcpListener::bind("127.0.0.1:0").unwrap(), mpsc::channel());
+    // With a small window, a large body cannot be written whole before the server has read any.
+    rustix::net::sockopt::set_socket_recv_buffer_size(&listener, 4096).unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     thread::spawn(move || {
         for stream in listener.incoming().flatten() {
@@ -112,6 +114,5 @@ fn a_large_request_that_is_cut_off_counts_as_too_large() {
         (0..10).map(|n| format!("kernel=k{n} shape=1 launch=1 count=1,1,1,1,1,1 time=9,50 ")).collect();
     let script = format!("for job in $(seq 40); do $FAKE_JOB device=1 {kernels} offer; done");
     let stderr = stderr_of(&mut sandbox.run_script(&format!("--otlp {url}"), &script));
-    // The answer is read only if the whole body fitted into the sockets' buffers first.
-    assert!(stderr.contains("it hung up on a request of ") || stderr.contains("it answered 413"), "{stderr}");
+    assert_has(&stderr, "it hung up on a request of ");
 }
