@@ -9,7 +9,7 @@ pub mod os;
 
 pub mod format;
 
-mod net;
+pub mod net;
 
 pub mod cuda;
 

@@ -24,19 +24,25 @@ mod network;
 mod otlp;
 mod otlp_deltas;
 mod otlp_protocols;
+mod otlp_proxies;
+mod otlp_settings;
+mod otlp_writers;
 mod preload;
 mod prometheus;
 mod receiver;
 mod recording;
 mod reference;
 mod report;
+mod report_files;
 mod run;
 mod set;
 mod slurm;
+mod stderr;
 mod stored_files;
 #[path = "../support/mod.rs"]
 mod support;
 mod top;
+mod translation;
 mod unpack;
 mod workloads;
 

@@ -58,6 +58,11 @@ fn both_protocols_carry_gzip_and_headers_over_tls_with_a_client_certificate() {
         let stderr = |variables: &[(&str, &str)]| stderr_of(export(&sandbox, &flags).envs(variables.iter().copied()));
         assert_has(&stderr(&variables[..5]), "metrics did not reach");
         assert_has(&stderr(&[variables[0], ("OTEL_EXPORTER_OTLP_CERTIFICATE", "client.pem")]), "certificate");
+        // The certificates are for the endpoint of a program's own SDK.
+        let elsewhere = stderr(&[&variables[..], &[("OTEL_EXPORTER_OTLP_ENDPOINT", "https://127.0.0.1:1")]].concat());
+        for words in ["_CLIENT_CERTIFICATE is ignored", "_CLIENT_KEY is ignored", "metrics did not reach"] {
+            assert_has(&elsewhere, words);
+        }
         assert!(!stderr(&variables).contains("did not reach"));
 
         let request = receiver.next();
@@ -125,5 +130,47 @@ fn health_events_are_logs_for_those_who_ask() {
         let stderr = text(&agent.stop().stderr);
         assert_has(&stderr, "warpmeter: GPU_TEMP_91C: ");
         assert_has(&stderr, "warpmeter: GPU_TEMP_91C cleared: ");
+    }
+}
+
+#[test]
+fn a_self_signed_certificate_is_accepted_if_it_is_trusted_current_and_for_that_host() {
+    let sandbox = Sandbox::new();
+    certify(&sandbox);
+    let openssl = |line: &str| succeed(sandbox.command("openssl").args(line.split_whitespace()));
+    // As by default, it is marked as a CA's.
+    let sign = |address: &str, days: i32| {
+        sandbox.file("extensions", format!("basicConstraints=critical,CA:TRUE\nsubjectAltName=IP:{address}"));
+        openssl("req -new -key server.key -subj /CN=server -out request");
+        openssl(&format!("x509 -req -in request -key server.key -extfile extensions -days {days} -out server.pem"));
+    };
+    let cases = [
+        ("127.0.0.1", 1, ("OTEL_EXPORTER_OTLP_CERTIFICATE", "server.pem"), None),
+        ("127.0.0.1", 1, ("SSL_CERT_FILE", "server.pem"), None),
+        ("127.0.0.1", 1, ("OTEL_EXPORTER_OTLP_CERTIFICATE", "ca.pem"), Some("UnknownIssuer")),
+        ("127.0.0.1", 1, ("SSL_CERT_FILE", "ca.pem"), Some("UnknownIssuer")),
+        ("127.0.0.2", 1, ("OTEL_EXPORTER_OTLP_CERTIFICATE", "server.pem"), Some("not valid for name")),
+        ("127.0.0.1", 0, ("OTEL_EXPORTER_OTLP_CERTIFICATE", "server.pem"), Some("expired")),
+    ];
+    let identity =
+        [("OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE", "client.pem"), ("OTEL_EXPORTER_OTLP_CLIENT_KEY", "client.key")];
+    for (address, days, trust, refusal) in cases {
+        sign(address, days);
+        if days == 0 {
+            // It is valid for the second in which it was made.
+            std::thread::sleep(std::time::Duration::from_secs(1));
+        }
+        for protocol in ["http", "grpc"] {
+            let mut receiver = Receiver::start(&sandbox, &format!("{protocol} tls"));
+            let flags = format!("--otlp-protocol {protocol} --otlp https://{}", receiver.address);
+            let stderr = stderr_of(export(&sandbox, &flags).envs(identity).envs([trust]));
+            match refusal {
+                Some(why) => assert_has(&stderr, why),
+                None => {
+                    assert!(!stderr.contains("did not reach"), "{stderr}");
+                    assert_eq!(metric(&receiver.next(), "process.gpu.launches")["unit"], "{launch}");
+                }
+            }
+        }
     }
 }

@@ -4,7 +4,6 @@ use std::env;
 use std::fs::{self, DirBuilder, Metadata, Permissions};
 use std::io::ErrorKind;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
-use std::os::unix::net::UnixStream;
 use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -99,7 +98,7 @@ pub(crate) fn shared_folders() -> impl Iterator<Item = PathBuf> {
 }
 
 /// The result for the first folder that works, or what is wrong with each.
-pub(crate) fn first_usable<T>(
+pub fn first_usable<T>(
     folders: impl Iterator<Item = PathBuf>,
     mut attempt: impl FnMut(&Path) -> Result<T>,
 ) -> Result<T> {
@@ -146,26 +145,6 @@ pub fn run_sockets() -> Vec<PathBuf> {
     let mut sockets = Vec::from_iter(sockets.filter(|socket| socket.exists()));
     sockets.sort();
     sockets
-}
-
-/// Where the collector of one step of a Slurm job listens. Each of its tasks on this host finds the same one.
-/// What earlier steps left there is removed.
-pub fn step_socket(step: &str) -> Result<PathBuf> {
-    let folder =
-        first_usable(shared_folders(), |base| trusted_folder(&trusted_folder(base, READABLE)?.join("steps"), PRIVATE))?;
-    let is_old = |entry: &fs::DirEntry| {
-        entry
-            .metadata()
-            .and_then(|found| found.modified())
-            .is_ok_and(|at| at.elapsed().is_ok_and(|age| age.as_secs() > 60))
-    };
-    for output in fs::read_dir(&folder)?.flatten().filter(is_old).map(|entry| entry.path()) {
-        let is_over = || UnixStream::connect(output.with_extension("sock")).is_err();
-        if output.extension().is_some_and(|kind| kind == "output") && is_over() {
-            let _ = ["sock.lock", "sock", "output"].map(|kind| fs::remove_file(output.with_extension(kind)));
-        }
-    }
-    socket_path(&folder.join(format!("{step}.sock")))
 }
 
 /// Where this user's commands listen when no agent runs.

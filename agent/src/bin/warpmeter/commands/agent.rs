@@ -15,9 +15,10 @@ use warpmeter::os::process;
 use warpmeter::os::signals::{self, Signals};
 use warpmeter::runtime::aggregator::Aggregator;
 use warpmeter::runtime::daemon::Daemon;
+use warpmeter::runtime::logger;
 use warpmeter::sinks::compat::Compat;
 use warpmeter::sinks::scrapes::Scrapes;
-use warpmeter::sinks::{SinkConfig, csv};
+use warpmeter::sinks::{SinkConfig, csv, record};
 use warpmeter_proto::env;
 
 use super::config_file::ConfigFile;
@@ -55,6 +56,7 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
+    logger::never_block();
     let signals = Signals::take(signals::stopping())?;
     let mut file = options.files.config.as_deref().map(ConfigFile::read).transpose()?.unwrap_or_default();
     let (host_options, interval) = (options.host.or(&file), options.interval.or(file.interval));
@@ -74,7 +76,9 @@ pub fn run(options: &Options) -> Result<()> {
     if let Some(name) = &config.name {
         file.otlp.resource.entry("host.name".to_owned()).or_insert(name.clone());
     }
-    let sinks = sinks(options, &file)?;
+    let (otlp, host_series) = options.otlp.exporter(&file, Some(&socket))?;
+    let _claim = host_series.claim_for_agent();
+    let sinks = SinkConfig { otlp, ..sinks(options, &file)? };
     let urls = sinks.scrapes.as_ref().map(Scrapes::urls).unwrap_or_default();
     let mut daemon = Daemon::open(sinks, options.keep_ended.or(file.keep_ended).unwrap_or(Duration::from_secs(60)))?;
     config.interval = daemon.divide_interval(config.interval);
@@ -116,12 +120,13 @@ fn sinks(options: &Options, file: &ConfigFile) -> Result<SinkConfig> {
     }
     let files = options.files.or(file);
     files.check_distinct()?;
-    let FileOptions { csv, record, anomaly_dir, .. } = files;
+    let FileOptions { csv, record, record_max_size, anomaly_dir, .. } = files;
+    let max_size = record_max_size.unwrap_or(record::DEFAULT_MAX_SIZE);
     Ok(SinkConfig {
-        otlp: options.otlp.exporter_with(file)?,
+        otlp: None,
         scrapes: server.map(|server| Scrapes::new(server, Detail::Counters, groups, &compat)),
         csv: csv.map(|path| (path, csv::Mode::Keep)),
-        record,
+        record: record.map(|path| record::Config { path, max_size }),
         anomalies: anomaly_dir.map(|folder| (folder, file.anomalies)),
         log_source_failures: true,
     })

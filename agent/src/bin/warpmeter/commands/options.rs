@@ -18,10 +18,17 @@ use warpmeter::sinks::otlp;
 use warpmeter_proto::env;
 
 use super::config_file::ConfigFile;
+use super::host_series::HostSeries;
 
 pub fn parse_interval(text: &str) -> Result<Duration> {
     let allowed = Duration::from_millis(50)..=Duration::from_secs(3600);
     units::parse_time(text).ok().filter(|time| allowed.contains(time)).context("it is not a time from 50ms to 60m")
+}
+
+pub fn parse_record_size(text: &str) -> Result<u64> {
+    let size = units::parse_size(text)?;
+    ensure!(size >= 10_000, "it must be at least 10kB");
+    Ok(size)
 }
 
 /// An empty variable counts as unset, as templates and unit files often leave one. A [`List`]'s is an empty list.
@@ -179,11 +186,18 @@ pub struct OtlpOption {
 }
 
 impl OtlpOption {
-    pub fn exporter(&self) -> Result<Option<otlp::Exporter>> {
-        self.exporter_with(&ConfigFile::default())
+    /// Only an agent gives `agent_socket`.
+    pub fn exporter(
+        &self,
+        file: &ConfigFile,
+        agent_socket: Option<&Path>,
+    ) -> Result<(Option<otlp::Exporter>, HostSeries)> {
+        let config = self.config(file, agent_socket)?;
+        let host_series = HostSeries::new(config.as_ref());
+        Ok((config.map(|config| otlp::Exporter::start(config, self.groups.or(file))).transpose()?, host_series))
     }
 
-    pub fn exporter_with(&self, file: &ConfigFile) -> Result<Option<otlp::Exporter>> {
+    fn config(&self, file: &ConfigFile, agent_socket: Option<&Path>) -> Result<Option<otlp::Config>> {
         if self.otlp.is_none() && file.otlp.url.is_none() {
             return Ok(None);
         }
@@ -196,11 +210,11 @@ impl OtlpOption {
             events: self.otlp_events,
             ..otlp::Settings::default()
         };
-        let config = otlp::Config::new(&flags, &file.otlp)?;
+        let config = otlp::Config::new(&flags, &file.otlp, agent_socket)?;
         if config.is_none() {
             info!("nothing is sent over OTLP: OTEL_SDK_DISABLED or OTEL_METRICS_EXPORTER says so");
         }
-        config.map(|config| otlp::Exporter::start(config, self.groups.or(file))).transpose()
+        Ok(config)
     }
 }
 
@@ -216,6 +230,9 @@ pub struct FileOptions {
     /// The file to which it adds each whole snapshot, for `top --replay`
     #[arg(long, env = "WARPMETER_RECORD", value_name = "FILE")]
     pub record: Option<PathBuf>,
+    /// The most that the recording and its older half, FILE.1, take together [default: 1GB]
+    #[arg(long, env = "WARPMETER_RECORD_MAX_SIZE", value_name = "SIZE", value_parser = parse_record_size)]
+    pub record_max_size: Option<u64>,
     /// The folder under which it logs each spell of throttling, heat or pressure
     #[arg(long, env = "WARPMETER_ANOMALY_DIR", value_name = "DIR")]
     pub anomaly_dir: Option<PathBuf>,
@@ -244,6 +261,7 @@ impl FileOptions {
             config: self.config.clone(),
             csv: self.csv.clone().or(file.csv.clone()),
             record: self.record.clone().or(file.record.clone()),
+            record_max_size: self.record_max_size.or(file.record_max_size),
             anomaly_dir: self.anomaly_dir.clone().or(file.anomaly_dir.clone()),
         }
     }

@@ -24,6 +24,8 @@ use warpmeter::sinks::otlp::Exporter;
 use warpmeter::sinks::text;
 use warpmeter_proto::{Exact, Settings, Verdicts, env};
 
+use super::config_file::ConfigFile;
+use super::host_series::HostSeries;
 use super::options::{HostOptions, LibraryOption, OtlpOption};
 use super::outputs::Outputs;
 
@@ -72,7 +74,7 @@ fn measure(options: &Options) -> Result<ExitStatus> {
     // Until the signals are taken, Ctrl+C ends the test and us at once.
     let verdicts = test_gpus(options, &mut config);
     let signals = Signals::take(signals::forwarded().chain([libc::SIGCHLD]))?;
-    let mut exporter = options.otlp.exporter()?.map(|exporter| JobExporter::new(exporter, options)).transpose()?;
+    let mut exporter = JobExporter::start(options)?;
     options.outputs.check()?;
     let (_folder, socket) = paths::run_socket()?;
     let mut aggregator = Aggregator::start(Some(Listener::bind(&socket, Access::Owner)?), &config)?;
@@ -175,14 +177,17 @@ fn follow(
 /// Exports the job's processes, and leaves to the host's agent what it does not deliver.
 struct JobExporter {
     otlp: Exporter,
+    host_series: HostSeries,
     receipts: Receipts,
 }
 
 impl JobExporter {
-    fn new(otlp: Exporter, options: &Options) -> Result<Self> {
+    /// `None` if nothing is to be exported.
+    fn start(options: &Options) -> Result<Option<Self>> {
+        let (Some(otlp), host_series) = options.otlp.exporter(&ConfigFile::default(), None)? else { return Ok(None) };
         let mut receipts = Receipts::new(options.host.socket.path()?)?;
         receipts.update(std::iter::empty());
-        Ok(Self { otlp, receipts })
+        Ok(Some(Self { otlp, host_series, receipts }))
     }
 
     fn step(&mut self, aggregator: &mut Aggregator) {
@@ -199,7 +204,7 @@ impl JobExporter {
     fn export(&mut self, snapshot: Snapshot, aggregator: &Aggregator) {
         self.receipts.update(aggregator.instances());
         let acknowledgement = self.receipts.acknowledgement(&snapshot);
-        self.otlp.export_then(snapshot, Some(acknowledgement));
+        self.otlp.export_then(self.host_series.select(snapshot), Some(acknowledgement));
     }
 }
 
