@@ -107,12 +107,20 @@ fn a_secure_receiver_is_reached_through_a_tunnel_and_each_gets_only_its_own_cred
 }
 
 #[test]
-fn a_large_request_that_is_cut_off_counts_as_too_large() {
+fn a_large_request_that_is_cut_off_is_split() {
     let sandbox = Sandbox::new();
-    let (url, _) = server(|_, mut client| _ = client.get_mut().write_all(b"HTTP/1.1 413 Too Large\r\n\r\n"));
+    let (url, heads) = server(|head, mut client| {
+        let length: u64 = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok()).unwrap();
+        let status = if length > 256 << 10 { 413 } else { 200 };
+        if status == 200 {
+            std::io::copy(&mut std::io::Read::take(&mut client, length), &mut std::io::sink()).unwrap();
+        }
+        let _ = write!(client.get_mut(), "HTTP/1.1 {status} So\r\nconnection: close\r\ncontent-length: 0\r\n\r\n");
+    });
     let kernels: String =
         (0..10).map(|n| format!("kernel=k{n} shape=1 launch=1 count=1,1,1,1,1,1 time=9,50 ")).collect();
     let script = format!("for job in $(seq 40); do $FAKE_JOB device=1 {kernels} offer; done");
     let stderr = stderr_of(&mut sandbox.run_script(&format!("--otlp {url}"), &script));
-    assert_has(&stderr, "it hung up on a request of ");
+    assert!(!stderr.contains("did not reach"), "{}", stderr.lines().last().unwrap());
+    assert!(heads.try_iter().count() > 8);
 }

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use super::accumulator::Checkpoint;
 use super::region::WindowsCheckpoint;
 use crate::model::cumulative::Sums;
+use crate::model::snapshot::Text;
 
 /// The type parameters let a region write its checkpoint from iterators, without a copy.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -17,8 +18,10 @@ pub struct RegionCheckpoint<K = Vec<Checkpoint>, W = Vec<WindowsCheckpoint>, D =
     pub rows: R,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct DeviceSums {
+    /// As its series have it. NVML, which tells a MIG instance from a GPU, may be failing when the next agent starts.
+    pub name: Option<Text>,
     pub sums: Sums,
     pub rest: Sums,
 }

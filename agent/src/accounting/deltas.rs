@@ -57,15 +57,13 @@ impl DeltaTracker {
     pub fn baseline(&mut self, processes: &[ProcessCounters]) {
         for process in processes {
             let past = || process.at_handover.as_deref().unwrap_or(process);
-            let sent_by_run = process.sent_by_run.as_deref();
+            let (sent_by_run, is_new) = (process.sent_by_run.as_deref(), !self.given.knows(process));
             let reported = match self.unrecorded {
                 Unrecorded::None => sent_by_run,
-                Unrecorded::OlderThanAggregator => sent_by_run.or_else(|| process.predates_aggregator.then(past)),
-                Unrecorded::StartedBefore(unix_nanos) => (process.started_unix_nanos < unix_nanos).then(past),
+                Unrecorded::OlderThanAggregator => sent_by_run.or((is_new && process.predates_aggregator).then(past)),
+                Unrecorded::StartedBefore(time) => (is_new && process.started_unix_nanos < time).then(past),
             };
-            if let Some(reported) = reported
-                && !self.given.knows(process)
-            {
+            if let Some(reported) = reported {
                 self.given.value_mut(process.instance).advance(reported);
             }
         }
@@ -88,7 +86,11 @@ impl DeltaTracker {
 
 impl Given {
     fn advance(&mut self, now: &ProcessCounters) -> ProcessCounters {
-        let on_device = |now: &DeviceCounters| self.devices.entry(now.usage.device.clone()).or_default().advance(now);
+        let on_device = |now: &DeviceCounters| {
+            // A device's prefix changes when NVML first says that it is a MIG instance.
+            let uuid = now.usage.device.trim_start_matches("GPU-").trim_start_matches("MIG-");
+            self.devices.entry(uuid.into()).or_default().advance(now)
+        };
         ProcessCounters {
             devices: now.devices.iter().map(on_device).collect(),
             wall_seconds: gain(&mut self.wall_seconds, now.wall_seconds),

@@ -137,6 +137,16 @@ impl Sums {
         }))
     }
 
+    /// Takes from each sum, and from `other`'s, as much as both have.
+    pub fn cancel(&mut self, other: &mut Self) {
+        for pair in self.0.iter_mut().zip(&mut other.0) {
+            if let (Some(ours), Some(theirs)) = pair {
+                let common = ours.min(*theirs);
+                (*ours, *theirs) = (*ours - common, *theirs - common);
+            }
+        }
+    }
+
     pub fn instructions_per_second(&self, wall_seconds: f64) -> Option<f64> {
         ratio(self[Sum::TimelyInstructions]?, wall_seconds)
     }

@@ -69,7 +69,7 @@ impl Aggregator {
             processes.restore(handover);
             // From now on the file says that its agent has not stopped cleanly.
             processes.report(Detail::Counters, &mut now);
-            processes.save(handover, &now.counters, false);
+            processes.save(&mut handover.edit(), &now.counters, false);
         }
         Ok(Self {
             handover,
@@ -260,11 +260,6 @@ impl Aggregator {
         self.processes.forget_ended(keep_whole, lag)
     }
 
-    /// Counts and logs a loss of processes' counts.
-    pub(super) fn report_loss(&mut self, what: &str) {
-        self.processes_health.fail(what);
-    }
-
     pub(super) fn handover(&self) -> Option<&Handover> {
         self.handover.as_ref()
     }
@@ -278,12 +273,13 @@ impl Aggregator {
     pub(super) fn save_now(&mut self) {
         self.read(Detail::Counters);
         self.save();
+        self.handover.iter().for_each(|handover| drop(handover.edit()));
     }
 
     /// Saves the processes as last read, answers those who are waiting, and stops listening.
     pub fn finish(mut self) {
         if let Some(handover) = &self.handover {
-            self.processes.save(handover, &self.now.counters, true);
+            self.processes.save(&mut handover.edit(), &self.now.counters, true);
             handover.wait_until_written(WRITE_TIMEOUT);
         }
         let deadline = Instant::now() + LINGER_TIMEOUT;
@@ -309,9 +305,15 @@ impl Snapshots for Aggregator {
 
     fn save(&mut self) {
         if let Some(handover) = &self.handover {
-            self.processes.save(handover, &self.now.counters, false);
+            let mut edit = handover.edit();
+            self.processes.save(&mut edit, &self.now.counters, false);
+            edit.defer();
             self.processes.needs_saving = false;
         }
+    }
+
+    fn report_loss(&mut self, what: &str) {
+        self.processes_health.fail(what);
     }
 
     fn can_hear_processes(&self) -> bool {

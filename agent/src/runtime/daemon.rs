@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::aggregator::Aggregator;
 use crate::os::{memory, poll};
-use crate::sinks::{Context, SINKS, Sink, SinkConfig};
+use crate::sinks::{Context, SINKS, Sink, SinkConfig, Snapshots};
 
 /// Saving on its own account takes at most one part in this many of the loop's time, and is no more frequent than the
 /// interval.

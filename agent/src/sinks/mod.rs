@@ -110,9 +110,12 @@ pub(crate) trait Snapshots {
     /// A snapshot in full detail, to keep.
     fn snapshot(&mut self) -> Snapshot;
 
-    /// Saves the processes to the handover file. A sink that exports the cumulative counters calls it right after
-    /// [`Self::read`], so that the next agent never gives lower ones.
+    /// Saves the processes, to be written with the sink's next edit of the handover file. A sink that exports the
+    /// cumulative counters calls it right after [`Self::read`], so that the next agent never gives lower ones.
     fn save(&mut self);
+
+    /// Counts and logs a loss of processes' counts.
+    fn report_loss(&mut self, what: &str);
 
     fn can_hear_processes(&self) -> bool;
 

@@ -95,6 +95,81 @@ fn a_refused_export_loses_no_count() {
 }
 
 #[test]
+fn a_refusal_after_an_outage_keeps_the_order_and_a_flaky_receiver_loses_nothing() {
+    for mode in MODES {
+        let (sandbox, mut back_end) = (Sandbox::new(), BackEnd::new());
+        back_end.proxy.with(|proxy| proxy.is_down = true);
+        let _agent = back_end.agent(&sandbox, &format!("--keep-ended 0 {mode}"));
+        short_job(&sandbox, 1000);
+        sandbox.snapshot_like(json!({"processes": []}));
+        let flaky = [Fault::Status(500); 12].into_iter().chain([Fault::None, Fault::Status(500)]);
+        back_end.proxy.with(|proxy| (proxy.faults, proxy.is_down) = (flaky.collect(), false));
+        let mut times = HashMap::new();
+        while !back_end.points.iter().any(|point| point.name == LAUNCHES && point.value == 1000.0) {
+            let request = back_end.receiver.next();
+            for point in request.zeros.into_iter().chain(request.points) {
+                let before = times.insert((point.name.clone(), point.attributes.clone()), point.times.1);
+                assert!(before <= Some(point.times.1), "{point:?} is out of order");
+                back_end.points.push(point);
+            }
+        }
+        back_end.expect(1000.0);
+    }
+}
+
+#[test]
+fn a_total_that_is_called_invalid_is_sent_under_a_new_time() {
+    let (sandbox, back_end) = (Sandbox::new(), BackEnd::new());
+    back_end.proxy.with(|proxy| proxy.is_down = true);
+    let _agent = back_end.agent(&sandbox, "--keep-ended 0");
+    short_job(&sandbox, 1000);
+    eventually("it is only in the backlog", || {
+        let metrics = stdout_of(&mut sandbox.warpmeter("snapshot --format prometheus"));
+        (!metrics.contains("process_gpu_launches")).then_some(())
+    });
+    let forgotten = sandbox.snapshot()["unix_nanos"].as_u64().unwrap();
+    back_end.proxy.with(|proxy| (proxy.faults, proxy.is_down) = ([Fault::Status(400); 8].into(), false));
+    let request =
+        eventually("it arrives", || Some(back_end.receiver.next()).filter(|it| it.values(LAUNCHES) == [1000.0]));
+    assert!(request.points[0].times.1 > forgotten);
+}
+
+#[test]
+fn without_pids_a_series_that_comes_back_begins_where_it_stood() {
+    let (sandbox, mut back_end) = (Sandbox::new(), BackEnd::new());
+    let _agent = back_end.agent(&sandbox, MODES[2]);
+    short_job(&sandbox, 10);
+    back_end.expect(10.0);
+    (0..3).for_each(|_| _ = back_end.receiver.next());
+    short_job(&sandbox, 1000);
+    back_end.expect(1010.0);
+    let samples = Vec::from_iter(back_end.points.iter().filter(|point| point.name == LAUNCHES));
+    let rise = samples.windows(2).find(|pair| pair[0].value < 1010.0 && pair[1].value == 1010.0).unwrap();
+    let is_between = |point: &Point| rise[0].times.1 < point.times.1 && point.times.1 < rise[1].times.1;
+    assert!(samples.iter().filter(|it| it.value == 10.0).count() > 1 && !back_end.points.iter().any(is_between));
+}
+
+#[test]
+fn a_mig_job_keeps_its_series_when_nvml_fails_at_a_restart() {
+    for mode in MODES {
+        let (sandbox, mut back_end) = (Sandbox::new(), BackEnd::new());
+        sandbox.gpus("gpu=2 sliced=1\nmig=1 parent=2 slot=0");
+        let agent = back_end.agent(&sandbox, mode);
+        sandbox.snapshot_like(json!({"devices": [{}, {"uuid": uuid("MIG", 1)}]}));
+        let job = paused_job(&sandbox, &format!("{} {OFFER} pause launch=7 {OFFER}", launching(1000)));
+        back_end.expect(1000.0);
+        agent.stop();
+        sandbox.gpus("driver error=18");
+        let agent = back_end.agent(&sandbox, mode);
+        job.finish();
+        agent.stop();
+        back_end.expect(1007.0);
+        let launches = back_end.points.iter().filter(|point| point.name == LAUNCHES);
+        assert!(launches.into_iter().all(|point| point.attributes["hw.id"] == uuid("MIG", 1)));
+    }
+}
+
+#[test]
 fn a_step_of_the_wall_clock_loses_no_job_and_changes_no_duration() {
     for mode in MODES {
         let (sandbox, mut back_end) = (Sandbox::new(), BackEnd::new());

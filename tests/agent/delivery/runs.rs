@@ -1,6 +1,7 @@
 //! The agent takes over a job whose `run --otlp` has gone.
 
 use rustix::process::Signal;
+use warpmeter::model::cumulative::MAX_EXPORTED;
 
 use super::*;
 
@@ -65,4 +66,35 @@ fn a_run_keeps_its_job_through_a_restart_of_the_agent() {
     agent.stop();
     of_run.expect(1010.0);
     of_agent.expect(1.0);
+}
+
+#[test]
+fn a_run_that_was_suspended_through_a_restart_gets_its_job_back() {
+    let (sandbox, mut of_agent, mut of_run) = (Sandbox::new(), BackEnd::new(), BackEnd::new());
+    let agent = of_agent.agent(&sandbox, "");
+    let steps = format!("{} offer {OFFER} pause {OFFER} pause sleep=2000 launch=1000", launching(10));
+    let mut run = Running::start(sandbox.run_job(&of_run.flag(), &steps).envs([OFTEN]));
+    run.paused();
+    of_run.expect(10.0);
+    signal(run.pid(), Signal::STOP);
+    agent.stop();
+    let agent = of_agent.agent(&sandbox, "");
+    resume(&mut run);
+    eventually("the agent takes over", || (!of_agent.receiver.next().values(LAUNCHES).is_empty()).then_some(()));
+    signal(run.pid(), Signal::CONT);
+    run.finish();
+    agent.stop();
+    of_run.expect(1010.0);
+    of_agent.expect(0.0);
+}
+
+#[test]
+fn a_job_past_the_limit_on_series_is_taken_over_too() {
+    let (sandbox, mut of_agent, of_run) = (Sandbox::new(), BackEnd::new(), BackEnd::new());
+    let agent = sandbox.agent(&mut sandbox.warpmeter(&format!("agent {} --keep-ended 1h", of_agent.flag())));
+    (0..MAX_EXPORTED).for_each(|_| _ = succeed(&mut sandbox.job(OFFER)));
+    of_run.proxy.with(|proxy| proxy.is_down = true);
+    succeed(&mut sandbox.run_job(&of_run.flag(), &job_steps()));
+    agent.stop();
+    assert_eq!(of_agent.total(LAUNCHES), 1010.0);
 }

@@ -91,7 +91,7 @@ fn an_ended_job_outlasts_timeouts_shared_addresses_and_a_long_outage() {
     scrape(port, PROMETHEUS);
     assert_eq!(first.scrape(port, 2).launches(), [1110.0; 2]);
 
-    for minutes in [6, 12] {
+    for minutes in 1..=12 {
         sandbox.set_clocks(0, 5 * 3600 + 60 * minutes);
         scrape(port, PROMETHEUS);
     }

@@ -121,7 +121,7 @@ impl Handover {
 
     /// The sections that are set in one edit reach the file together.
     pub fn edit(&self) -> Edit<'_> {
-        Edit { state: lock(&self.0.shared.state), changed: &self.0.shared.changed }
+        Edit { state: lock(&self.0.shared.state), changed: &self.0.shared.changed, is_deferred: false }
     }
 
     /// Waits until the edits so far have been written, but no longer than `timeout`.
@@ -138,6 +138,7 @@ impl Handover {
 pub struct Edit<'a> {
     state: MutexGuard<'a, State>,
     changed: &'a Condvar,
+    is_deferred: bool,
 }
 
 impl Edit<'_> {
@@ -147,12 +148,19 @@ impl Edit<'_> {
         serde_json::to_writer(&mut *line, value).expect("a section is plain data");
         fit_capacity(line);
     }
+
+    /// Ends the edit, and leaves it to be written with the next one.
+    pub fn defer(mut self) {
+        self.is_deferred = true;
+    }
 }
 
 impl Drop for Edit<'_> {
     fn drop(&mut self) {
-        self.state.revision += 1;
-        self.changed.notify_all();
+        if !self.is_deferred {
+            self.state.revision += 1;
+            self.changed.notify_all();
+        }
     }
 }
 

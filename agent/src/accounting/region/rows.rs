@@ -125,7 +125,8 @@ impl Region {
         let row = |(index, kernel): (usize, Option<&KernelCopy>)| {
             Some(RowSums { kernel: index, is_exported: kernel?.has_row, sums: kernel?.row.as_ref()?.sums })
         };
-        let sums = |device: &DeviceCopy| DeviceSums { sums: device.sums, rest: device.rest };
+        let sums =
+            |device: &DeviceCopy| DeviceSums { name: Some(device.name.clone()), sums: device.sums, rest: device.rest };
         RegionCheckpoint {
             kernels: AsList(move || {
                 kernels().map(|kernel| AsList(move || kernel.into_iter().flat_map(|it| it.accumulator.checkpoint())))
@@ -152,8 +153,8 @@ impl Region {
         for (index, device) in self.devices.iter_mut().enumerate() {
             let Some(device) = device else { continue };
             device.windows.checkpoint = checkpoint.windows.get(index).copied().unwrap_or_default();
-            let DeviceSums { sums, rest } = checkpoint.devices.get(index).copied().unwrap_or_default();
-            (device.sums, device.rest) = (sums, rest);
+            let DeviceSums { name, sums, rest } = checkpoint.devices.get(index).cloned().unwrap_or_default();
+            (device.name, device.sums, device.rest) = (name.unwrap_or(device.name.clone()), sums, rest);
         }
     }
 

@@ -2,8 +2,8 @@
 //!
 //! When too many wait, the points of each series are merged into one. That loses time resolution, but no count.
 
-use std::collections::VecDeque;
 use std::collections::hash_map::{Entry, HashMap};
+use std::collections::{HashSet, VecDeque};
 
 use opentelemetry_proto::tonic::resource::v1::Resource;
 
@@ -111,6 +111,22 @@ impl Queue for Backlog {
 
     fn outlives_refusal(sample: &Sample) -> bool {
         sample.aggregation != Aggregation::Level
+    }
+
+    /// A total holds at any later time. A delta stays as it is, since a receiver may have stored part of the request.
+    fn renew(&mut self, newer: &mut Self) -> usize {
+        let Some(unix_nanos) = newer.samples.iter().map(|sample| sample.unix_nanos).max() else { return 0 };
+        let (mut covered, mut dropped) = (HashSet::<_>::from_iter(newer.samples.iter().map(Sample::key)), 0);
+        for sample in std::mem::take(&mut self.samples).into_iter().rev() {
+            match sample.aggregation {
+                Aggregation::Delta => self.samples.push_front(sample),
+                Aggregation::Cumulative if covered.insert(sample.key()) => {
+                    newer.samples.push_back(Sample { unix_nanos, ..sample });
+                }
+                _ => dropped += 1,
+            }
+        }
+        dropped
     }
 
     /// The lists are the refused samples, the queue, and then each request.

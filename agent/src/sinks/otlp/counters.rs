@@ -70,15 +70,16 @@ impl Counters {
         })
     }
 
-    /// Adds a delta to the sum of its series, and that sum to `samples`. A new series begins with a sample of 0.
+    /// Adds a delta to the sum of its series, and that sum to `samples`. A series that is new, or was absent, first
+    /// gets a sample of what it stood at, so that `rate` and `increase` see the delta.
     pub fn add_up(&mut self, delta: Sample, samples: &mut Vec<Sample>) {
         let (series, start) =
             (fnv1a(delta.metric.name.bytes().chain(delta.attributes.to_vec())), delta.start_unix_nanos);
         let sample = Sample { aggregation: Aggregation::Cumulative, ..delta };
-        let sum = self.sums.entry(series).or_insert_with(|| {
-            samples.push(sample.zero_at(start));
-            Last { start_unix_nanos: start, unix_nanos: start, value: 0.0 }
-        });
+        let sum = self.sums.entry(series).or_insert(Last { start_unix_nanos: start, unix_nanos: 0, value: 0.0 });
+        if sum.unix_nanos < start {
+            samples.push(Sample { start_unix_nanos: sum.start_unix_nanos, value: sum.value, ..sample.zero_at(start) });
+        }
         (sum.unix_nanos, sum.value) = (sample.unix_nanos, sum.value + sample.value);
         samples.push(Sample { start_unix_nanos: sum.start_unix_nanos, value: sum.value, ..sample });
     }

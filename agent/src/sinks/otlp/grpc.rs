@@ -102,6 +102,7 @@ fn interpret(response: &Response<Vec<u8>>) -> Result<Vec<u8>, Failure> {
         // A server that is overloaded says when to come back. One that got too long a message does not.
         "RESOURCE_EXHAUSTED" if delay.is_none() => Failure::TooLarge(why),
         _ if *is_retryable || *name == "RESOURCE_EXHAUSTED" => Failure::Unavailable(why, delay),
+        "INVALID_ARGUMENT" => Failure::Invalid(why),
         _ => Failure::Refused(why),
     })
 }

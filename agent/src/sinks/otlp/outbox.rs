@@ -16,9 +16,12 @@ use crate::model::snapshot::DeliveryCounts;
 
 /// A request of no more items than this that is too large counts as refused.
 const MIN_REQUEST: usize = 32;
-/// How many times counts may be refused again while newer ones wait behind them. Prometheus refuses points that come
-/// out of order, so the newer ones are not sent at once.
-const MAX_REFUSALS_IN_ORDER: u32 = 2;
+/// How many times counts may be called invalid while newer ones wait behind them, and how many until they are given up.
+/// Prometheus refuses points that come out of order, so the newer ones are not sent at once.
+const MAX_INVALID_IN_ORDER: u32 = 3;
+const MAX_INVALID: u32 = 10;
+/// A request that has timed out this many times in a row is halved.
+const MAX_TIMEOUTS: u32 = 3;
 
 /// What waits to be sent.
 pub trait Queue: Debug + Default + Send + 'static {
@@ -37,6 +40,12 @@ pub trait Queue: Debug + Default + Send + 'static {
         false
     }
 
+    /// For items that the receiver keeps calling invalid, as it does old ones: moves to `newer` what can go under that
+    /// queue's time, and drops what that makes needless. Returns how many it dropped.
+    fn renew(&mut self, _newer: &mut Self) -> usize {
+        0
+    }
+
     /// Writes an outbox to the handover file, if this kind of item is kept there.
     fn save(_outbox: &Outbox<Self>, _edit: &mut Edit<'_>) {}
 }
@@ -48,16 +57,6 @@ pub struct Request<Item> {
     is_repeat: bool,
 }
 
-/// How the repeats of the present export and of those before it have fared.
-#[derive(Debug, Default)]
-struct Repeats {
-    /// The exports in a row in which they were refused.
-    refusals: u32,
-    refused_this_time: bool,
-    /// The receiver has taken newer items since, so the fault lies in these.
-    are_at_fault: bool,
-}
-
 #[derive(Debug)]
 pub struct Outbox<Q: Queue> {
     /// In the order in which they are sent.
@@ -67,13 +66,17 @@ pub struct Outbox<Q: Queue> {
     pub deliveries: DeliveryCounts,
     /// The most items in a request, if the receiver has found one too large.
     limit: Option<usize>,
-    repeats: Repeats,
+    /// The exports in a row at which repeats were called invalid.
+    invalid: u32,
+    timeouts: u32,
+    /// Something was refused in this round, and the queue must not overtake it.
+    is_blocked: bool,
 }
 
 impl<Q: Queue> Default for Outbox<Q> {
     fn default() -> Self {
-        let (requests, refused, queue, deliveries, limit, repeats) = Default::default();
-        Self { requests, refused, queue, deliveries, limit, repeats }
+        let (requests, refused, queue, deliveries, limit, invalid, timeouts, is_blocked) = Default::default();
+        Self { requests, refused, queue, deliveries, limit, invalid, timeouts, is_blocked }
     }
 }
 
@@ -98,9 +101,9 @@ impl<Q: Queue> Outbox<Q> {
         if !self.requests.is_empty() || self.queue.is_empty() {
             return;
         }
-        let Repeats { refusals, refused_this_time, are_at_fault } = std::mem::take(&mut self.repeats);
-        if refused_this_time && !self.refused.is_empty() {
-            self.repeats = Repeats { refusals: refusals + 1, refused_this_time: false, are_at_fault };
+        self.is_blocked = false;
+        if self.refused.is_empty() {
+            self.invalid = 0;
         }
         while !self.refused.is_empty() {
             let items = Arc::new(self.refused.take(self.limit.unwrap_or(usize::MAX)));
@@ -108,13 +111,19 @@ impl<Q: Queue> Outbox<Q> {
         }
     }
 
-    /// The items to send now. They stay until one of the next four functions says what became of them.
-    pub fn next(&mut self, is_last_round: bool) -> Option<Arc<Vec<Q::Item>>> {
-        let must_wait = self.repeats.refused_this_time && self.repeats.refusals < MAX_REFUSALS_IN_ORDER;
-        if self.requests.is_empty() && (!must_wait || is_last_round) {
+    /// Cuts the queue into requests, if it is its turn. Returns whether it did.
+    pub fn make_requests(&mut self, must_keep_order: bool) -> bool {
+        let is_its_turn = self.requests.is_empty() && !self.queue.is_empty() && !(self.is_blocked && must_keep_order);
+        while is_its_turn && !self.queue.is_empty() {
             let items = self.queue.take(self.limit.unwrap_or(usize::MAX));
             self.add_request(items);
         }
+        is_its_turn
+    }
+
+    /// The items to send now. They stay until one of the next four functions says what became of them.
+    pub fn next(&mut self) -> Option<Arc<Vec<Q::Item>>> {
+        while self.requests.front()?.items.len() > self.limit.unwrap_or(usize::MAX) && self.halve() {}
         self.requests.front().map(|request| Arc::clone(&request.items))
     }
 
@@ -123,36 +132,62 @@ impl<Q: Queue> Outbox<Q> {
         let Some(request) = self.requests.pop_front() else { return };
         self.deliveries.accepted += request.items.len() as u64 - rejected;
         self.deliveries.rejected += rejected;
-        self.repeats.are_at_fault |= !request.is_repeat && self.repeats.refused_this_time;
+        self.timeouts = 0;
     }
 
-    pub fn refused(&mut self) {
+    /// `is_invalid` if the receiver blames the items themselves. Only then are counts ever given up.
+    pub fn refused(&mut self, is_invalid: bool) {
         let Some(Request { items, is_repeat }) = self.requests.pop_front() else { return };
-        let is_hopeless = is_repeat && self.repeats.are_at_fault;
-        let kept = Vec::from_iter(items.iter().filter(|item| !is_hopeless && Q::outlives_refusal(item)).cloned());
+        let kept = Vec::from_iter(items.iter().filter(|item| Q::outlives_refusal(item)).cloned());
         self.deliveries.rejected += (items.len() - kept.len()) as u64;
         self.deliveries.dropped += self.refused.add(kept) as u64;
-        self.repeats.refused_this_time |= is_repeat && !is_hopeless;
+        self.invalid += u32::from(is_invalid && is_repeat);
+        let keeps_order = !is_invalid || self.invalid < MAX_INVALID_IN_ORDER;
+        if self.refused.is_empty() || !(keeps_order || is_repeat) {
+            return;
+        }
+        for later in self.requests.drain(..) {
+            self.deliveries.dropped += self.refused.add(Arc::unwrap_or_clone(later.items)) as u64;
+        }
+        if keeps_order {
+            self.is_blocked = true;
+        } else if self.invalid.is_multiple_of(MAX_INVALID) {
+            while !self.refused.is_empty() {
+                self.deliveries.rejected += self.refused.take(usize::MAX).len() as u64;
+            }
+        } else {
+            self.deliveries.rejected += self.refused.renew(&mut self.queue) as u64;
+        }
     }
 
-    /// Halves the request. Returns `false` if it is too small for that, and then takes all requests as refused.
+    /// Returns `false` if the request is too small to be halved, and so counts as refused.
     pub fn too_large(&mut self) -> bool {
-        let can_halve = self.requests.front().is_some_and(|request| request.items.len() > MIN_REQUEST);
-        let Some(Request { items, is_repeat }) = can_halve.then(|| self.requests.pop_front()).flatten() else {
-            (0..self.requests.len()).for_each(|_| self.refused());
-            self.limit = None;
-            return false;
-        };
-        let half = items.len().div_ceil(2);
-        for part in items.chunks(half).rev() {
-            self.requests.push_front(Request { items: Arc::new(part.to_vec()), is_repeat });
+        let is_halved = self.halve();
+        self.limit = self.requests.front().filter(|_| is_halved).map(|request| request.items.len());
+        if !is_halved {
+            self.refused(true);
         }
-        self.limit = Some(half);
-        true
+        is_halved
     }
 
     /// A connection that was cut may have looked like a limit on size, so that is learnt afresh.
-    pub fn unavailable(&mut self) {
+    pub fn unavailable(&mut self, has_timed_out: bool) {
         self.limit = None;
+        self.timeouts = if has_timed_out { self.timeouts + 1 } else { 0 };
+        if self.timeouts >= MAX_TIMEOUTS {
+            self.halve();
+        }
+    }
+
+    /// Splits the first request, unless it is small.
+    fn halve(&mut self) -> bool {
+        let Some(first) = self.requests.front_mut().filter(|first| first.items.len() > MIN_REQUEST) else {
+            return false;
+        };
+        let (front, back) = first.items.split_at(first.items.len().div_ceil(2));
+        let second = Request { items: Arc::new(back.to_vec()), is_repeat: first.is_repeat };
+        first.items = Arc::new(front.to_vec());
+        self.requests.insert(1, second);
+        true
     }
 }

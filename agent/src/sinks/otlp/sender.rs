@@ -23,6 +23,8 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
 /// The longest wait that a receiver is granted.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
+/// How often a long backlog is saved while it drains. Each save writes all of it.
+const SAVE_INTERVAL: Duration = Duration::from_secs(2);
 /// Attempts after the last snapshot. Someone is waiting for the command to end.
 const LAST_ATTEMPTS: usize = 3;
 
@@ -75,6 +77,8 @@ impl<Q: Queue> Sender<Q> {
             resource,
             shared: shared.clone(),
             report,
+            has_progressed: false,
+            last_save: Instant::now(),
             backoff: FIRST_BACKOFF,
             not_before: Instant::now(),
         };
@@ -156,6 +160,9 @@ struct Worker<Q: Queue> {
     resource: Resource,
     shared: Arc<Mutex<Shared<Q>>>,
     report: mpsc::Sender<Outcome>,
+    /// Whether the outbox has changed since this thread saved it, and when that was.
+    has_progressed: bool,
+    last_save: Instant,
     backoff: Duration,
     /// The receiver has asked for no request before this.
     not_before: Instant,
@@ -191,10 +198,13 @@ impl<Q: Queue> Worker<Q> {
             // If these were sent and the agent killed before they are in the file, the next would send their counts
             // again, under other times.
             self.wait_until_saved();
+            let began = Instant::now();
             let answer = self.transport.send(&self.endpoint, Q::encode(&items, &self.resource));
             is_unavailable = matches!(answer, Err(Failure::Unavailable(..)));
-            outcome = self.settle(answer, items.len()).or(outcome);
+            self.has_progressed |= !is_unavailable;
+            outcome = self.settle(answer, items.len(), began).or(outcome);
         }
+        self.save_progress();
         if is_unavailable {
             // A certificate that has expired may have been replaced.
             if let Ok(fresh) = Transport::new(&self.endpoint) {
@@ -209,17 +219,31 @@ impl<Q: Queue> Worker<Q> {
         wait
     }
 
-    /// A new request is saved before it is sent, so that the next agent would repeat it unchanged.
-    fn next_request(&self, is_last: bool) -> Option<Arc<Vec<Q::Item>>> {
-        let Shared { outbox, handover, acknowledgement } = &mut *lock(&self.shared);
-        let items = outbox.next(is_last);
-        if let Some(handover) = handover {
-            Q::save(outbox, &mut handover.edit());
-        }
-        if let Some(acknowledge) = acknowledgement.take_if(|_| outbox.is_empty()) {
+    /// New requests are saved before they are sent, so that the next agent would repeat them unchanged.
+    fn next_request(&mut self, is_last: bool) -> Option<Arc<Vec<Q::Item>>> {
+        let mut shared = lock(&self.shared);
+        // What a last round leaves is lost, unless it is handed over.
+        let must_keep_order = !is_last || shared.handover.is_some();
+        let (are_new, items) = (shared.outbox.make_requests(must_keep_order), shared.outbox.next());
+        let is_empty = shared.outbox.is_empty();
+        if let Some(acknowledge) = shared.acknowledgement.take_if(|_| is_empty) {
             acknowledge();
         }
+        drop(shared);
+        self.has_progressed |= are_new;
+        if are_new || self.last_save.elapsed() >= SAVE_INTERVAL {
+            self.save_progress();
+        }
         items
+    }
+
+    fn save_progress(&mut self) {
+        if std::mem::take(&mut self.has_progressed)
+            && let Shared { outbox, handover: Some(handover), .. } = &*lock(&self.shared)
+        {
+            Q::save(outbox, &mut handover.edit());
+            self.last_save = Instant::now();
+        }
     }
 
     fn wait_until_saved(&self) {
@@ -228,7 +252,12 @@ impl<Q: Queue> Worker<Q> {
     }
 
     /// Tells the outbox what became of a request of `count` items.
-    fn settle(&mut self, answer: Result<ExportMetricsPartialSuccess, Failure>, count: usize) -> Outcome {
+    fn settle(
+        &mut self,
+        answer: Result<ExportMetricsPartialSuccess, Failure>,
+        count: usize,
+        began: Instant,
+    ) -> Outcome {
         let outbox = &mut lock(&self.shared).outbox;
         match answer {
             Ok(answer) => {
@@ -244,11 +273,15 @@ impl<Q: Queue> Worker<Q> {
             }
             Err(Failure::TooLarge(why)) => (!outbox.too_large()).then_some((Problem::Refusal, why)),
             Err(Failure::Refused(why)) => {
-                outbox.refused();
+                outbox.refused(false);
+                Some((Problem::Refusal, why))
+            }
+            Err(Failure::Invalid(why)) => {
+                outbox.refused(true);
                 Some((Problem::Refusal, why))
             }
             Err(Failure::Unavailable(why, after)) => {
-                outbox.unavailable();
+                outbox.unavailable(began.elapsed() >= self.endpoint.timeout / 2);
                 self.not_before = Instant::now() + after.unwrap_or_default().min(MAX_RETRY_AFTER);
                 Some((Problem::Outage, why))
             }

@@ -31,8 +31,10 @@ const RETRYABLE: [StatusCode; 4] = [
 ];
 
 pub enum Failure {
-    /// The receiver will never take the request.
+    /// The request must not be retried.
     Refused(String),
+    /// The same, and the receiver blames its content.
+    Invalid(String),
     /// It may take the same items in smaller requests.
     TooLarge(String),
     /// It may later, and may have said when.
@@ -48,6 +50,7 @@ impl Failure {
         let why = format!("it answered {status}{}", quote(&String::from_utf8_lossy(explanation)));
         match status {
             StatusCode::PAYLOAD_TOO_LARGE => Self::TooLarge(why),
+            StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY => Self::Invalid(why),
             _ if RETRYABLE.contains(&status) => Self::Unavailable(why, retry_after),
             _ => Self::Refused(why),
         }

@@ -44,6 +44,8 @@ struct Content {
     compat: compat::Renderer,
     history: History,
     handover: Option<Handover>,
+    /// The last scrape had no process.
+    is_idle: bool,
 }
 
 /// What has been served. It is this sink's section of the handover file.
@@ -56,7 +58,10 @@ struct History {
 impl Scrapes {
     pub fn new(server: Server, detail: Detail, groups: Groups, compat: &[Compat]) -> Self {
         let (own, compat) = (prometheus::Renderer::new(groups), compat::Renderer::new(compat));
-        Self { server, content: Content { detail, own, compat, history: History::default(), handover: None } }
+        Self {
+            server,
+            content: Content { detail, own, compat, history: History::default(), handover: None, is_idle: false },
+        }
     }
 
     pub fn urls(&self) -> Vec<String> {
@@ -73,6 +78,9 @@ impl Sink for Scrapes {
 
     fn step(&mut self, context: &mut Context<'_>) {
         self.server.serve(&mut Responder { content: &mut self.content, context });
+        if let Some(Scraper { address, .. }) = self.content.history.scrapers.take_lost(Instant::now()) {
+            context.snapshots.report_loss(&format!("{address} has not scraped for an hour, and is not waited for"));
+        }
     }
 
     fn deadline(&self) -> Option<Instant> {
@@ -85,6 +93,10 @@ impl Sink for Scrapes {
 
     fn export_lag(&self) -> Option<Duration> {
         Some(self.content.history.scrapers.lag(Instant::now()))
+    }
+
+    fn flush(&mut self, _: &mut Context<'_>) {
+        self.content.save();
     }
 
     fn why_undelivered(&self) -> Option<&'static str> {
@@ -123,15 +135,20 @@ impl Pages for Responder<'_, '_> {
         points::visit(snapshot, None, &mut ForScraper { renderer: own, series, view, labels: 0, shows_gauges: true });
         series.end_round();
         own.write(text);
-        self.context.snapshots.save();
-        self.content.save();
-        self.content.handover.iter().for_each(|handover| handover.wait_until_written(WRITE_TIMEOUT));
+        // On an idle host, one more scrape by a known scraper changes nothing that the next agent needs.
+        let was_idle = std::mem::replace(&mut self.content.is_idle, snapshot.counters.is_empty());
+        if !(was_idle && self.content.is_idle && view.last > 0) {
+            self.context.snapshots.save();
+            self.content.save();
+            self.content.handover.iter().for_each(|handover| handover.wait_until_written(WRITE_TIMEOUT));
+        }
         round
     }
 
     fn served(&mut self, scraper: Scraper, round: u64) {
-        self.content.history.scrapers.served(scraper, round, Instant::now());
-        self.content.save();
+        if self.content.history.scrapers.served(scraper, round, Instant::now()) {
+            self.content.save();
+        }
     }
 }
 

@@ -19,6 +19,8 @@ const WAIT: Duration = Duration::from_secs(3600);
 const WAIT_FOR_LAST: Duration = Duration::from_secs(24 * 3600);
 /// A series stays at 0 for between one and two times this, if a scraper that it waits for does not come.
 const HOLD: Duration = Duration::from_secs(120);
+/// The most that the time between two scrapes counts towards [`SERVE_ENDED`]. A longer gap may be an outage.
+const MAX_GAP: Duration = Duration::from_secs(60);
 const MAX_SCRAPERS: usize = 32;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -35,6 +37,9 @@ struct Record {
     delivered: Option<Instant>,
     #[serde(skip)]
     next_delivered: Option<Instant>,
+    /// How long it has been scraping since `next_delivered`.
+    #[serde(skip)]
+    scraping: Duration,
 }
 
 /// Stores a time as the seconds since then.
@@ -94,20 +99,26 @@ impl Scrapers {
         View { released: self.released, last }
     }
 
-    /// Notes that all of a scrape has been sent.
-    pub fn served(&mut self, scraper: Scraper, round: u64, now: Instant) {
-        let new = Record { scraper, last: 0, before_last: 0, seen: now, delivered: None, next_delivered: None };
+    /// Notes that all of a scrape has been sent. Returns whether the scraper is new.
+    pub fn served(&mut self, scraper: Scraper, round: u64, now: Instant) -> bool {
+        let (delivered, next_delivered, scraping) = Default::default();
+        let new = Record { scraper, last: 0, before_last: 0, seen: now, delivered, next_delivered, scraping };
         let mut record = self.records.extract_if(.., |record| record.scraper == scraper).next().unwrap_or(new);
+        if record.next_delivered.is_some() {
+            record.scraping += MAX_GAP.min(now - record.seen);
+        }
         (record.before_last, record.last, record.seen) = (record.last, round.max(record.last), now);
-        if let Some(next) = record.next_delivered.take_if(|next| now - *next >= SERVE_ENDED) {
-            record.delivered = Some(next);
+        if record.scraping >= SERVE_ENDED {
+            (record.delivered, record.scraping) = (record.next_delivered.take(), Duration::ZERO);
         }
         record.next_delivered.get_or_insert(now);
         if self.records.len() == MAX_SCRAPERS {
             self.records.remove(self.records.iter().position(|it| !it.scraper.is_prometheus).unwrap_or(0));
         }
         self.records.reserve_exact(MAX_SCRAPERS - self.records.len());
+        let is_new = record.before_last == 0;
         self.records.push(record);
+        is_new
     }
 
     fn last_prometheus(&self) -> Option<&Record> {
@@ -126,6 +137,13 @@ impl Scrapers {
         };
         let lag = |record: &Record| record.delivered.map_or(WAIT_FOR_LAST, |delivered| now - delivered);
         self.records.iter().filter(is_awaited).map(lag).fold(SERVE_ENDED, Duration::max)
+    }
+
+    /// Forgets a scraper that has been silent for [`WAIT`], unless it is the last Prometheus or came only once.
+    pub fn take_lost(&mut self, now: Instant) -> Option<Scraper> {
+        let last = self.last_prometheus().map(|record| record.scraper);
+        let is_lost = |it: &mut Record| it.before_last > 0 && now - it.seen >= WAIT && Some(it.scraper) != last;
+        self.records.extract_if(.., is_lost).next().map(|record| record.scraper)
     }
 
     /// Whether there was a Prometheus, and none is waited for any longer.
@@ -149,12 +167,12 @@ mod tests {
     fn each_scraper_gets_an_ended_job_and_never_sees_it_fall() {
         for seed in 0..300 {
             let (mut random, start) = (fastrand::Rng::with_seed(seed), Instant::now());
-            let (intervals, end) = ([random.u64(5..=60), random.u64(5..=60)], random.u64(200..2000));
-            let outage = random.u64(200..2000);
-            let outage = outage..outage + random.u64(..3000);
+            let (intervals, end) = ([random.u64(5..=60), random.u64(5..=400)], random.u64(500..2000));
+            let outage = random.u64(500..2000);
+            let outage = outage..outage + random.u64(..2700);
             let (mut scrapers, mut round, mut first_round) = (Scrapers::default(), 0, None);
             let (mut is_kept, mut got) = (true, [Vec::new(), Vec::new()]);
-            for second in 0..8000 {
+            for second in 0..12_000 {
                 let now = start + Duration::from_secs(second);
                 for index in (0..2).filter(|index| second % intervals[*index] == 0) {
                     if index == 1 && outage.contains(&second) {

@@ -148,8 +148,8 @@ impl Processes {
     pub(super) fn promote(&mut self) {
         let mut full_for = None;
         for index in 0..self.entries.len() {
-            let Entry { series, ended, peer, .. } = self.entries[index];
-            if !series.overflows || ended.is_some() || full_for == Some(peer.uid) {
+            let Entry { series, ended, peer, exported_elsewhere, .. } = self.entries[index];
+            if !series.overflows || ended.is_some() || exported_elsewhere || full_for == Some(peer.uid) {
                 continue;
             }
             if self.has_room_for(peer.uid) {

@@ -10,6 +10,7 @@ use super::connection::Connection;
 use super::mapping::RegionHandle;
 use super::offer::Peer;
 use super::series::{Key, Series};
+use super::takeover::Takeovers;
 use crate::accounting::overflow::Overflow;
 use crate::accounting::region::{Region, RowBudget};
 use crate::model::control::SettingsByParty;
@@ -108,10 +109,26 @@ impl Entry {
     }
 
     /// For a process that has no series of its own.
-    pub fn accumulate_into(&mut self, overflow: &mut Overflow) {
-        if !self.exported_elsewhere {
-            self.region.accumulate_into(|device, added| overflow.add(self.peer.uid, &self.workload, device, added));
+    pub fn accumulate_into(&mut self, overflow: &mut Overflow, takeovers: &mut Takeovers) {
+        let mut sent = Vec::new();
+        if self.exported_elsewhere {
+            let process = ProcessCounters {
+                instance: self.series.instance,
+                uid: self.peer.uid,
+                running: self.ended.is_none(),
+                ended_unix_nanos: self.ended.map(|ended| ended.unix_nanos),
+                ..ProcessCounters::default()
+            };
+            let Some(delivered) = takeovers.review(&process) else { return };
+            takeovers.forget(self.series.instance);
+            (self.exported_elsewhere, sent) = (false, delivered.devices.clone());
         }
+        self.region.accumulate_into(|device, mut added| {
+            if let Some(sent) = sent.iter_mut().find(|sent| sent.usage.device == *device) {
+                added.cancel(&mut sent.sums);
+            }
+            overflow.add(self.peer.uid, &self.workload, device, added);
+        });
     }
 
     pub fn accumulate(&mut self, budget: &mut RowBudget, slot: &mut ProcessCounters) {

@@ -188,12 +188,18 @@ impl Processes {
             }
             match if entry.series.overflows { None } else { slots.next() } {
                 Some(slot) => entry.accumulate(&mut budget, slot),
-                None => entry.accumulate_into(&mut self.overflow),
+                None => entry.accumulate_into(&mut self.overflow, &mut self.takeovers),
             }
         }
         snapshot.counters.resize_with(count + self.overflow.len(), ProcessCounters::default);
         self.overflow.report(&mut snapshot.counters[count..]);
-        self.takeovers.apply(&mut snapshot.counters[..count]);
+        for process in snapshot.counters[..count].iter_mut() {
+            if process.exported_elsewhere || process.sent_by_run.is_some() {
+                process.sent_by_run = self.takeovers.review(process);
+                process.exported_elsewhere = process.sent_by_run.is_none();
+            }
+        }
+        self.takeovers.forget_gone_runs();
     }
 
     fn row_budget(&self) -> RowBudget {
@@ -205,12 +211,16 @@ impl Processes {
     /// Keeps only the counters of processes that ended `keep_whole` ago or earlier, and drops those of the ones that
     /// ended `lag` ago or earlier. Returns how many it dropped.
     pub fn forget_ended(&mut self, keep_whole: Duration, lag: Duration) -> usize {
-        let is_over = |entry: &Entry| entry.ended.is_some_and(|ended| ended.instant.elapsed() >= keep_whole);
+        let is_over = |entry: &Entry| {
+            let may_be_taken_over =
+                entry.series.overflows && self.takeovers.holds(entry.series.instance, Duration::ZERO);
+            entry.ended.is_some_and(|ended| ended.instant.elapsed() >= keep_whole) && !may_be_taken_over
+        };
         if self.entries.iter().any(is_over) {
             let mut budget = self.row_budget();
-            for mut entry in self.entries.extract_if(.., |entry| is_over(entry)) {
+            for mut entry in Vec::from_iter(self.entries.extract_if(.., |entry| is_over(entry))) {
                 if entry.series.overflows {
-                    entry.accumulate_into(&mut self.overflow);
+                    entry.accumulate_into(&mut self.overflow, &mut self.takeovers);
                     self.takeovers.forget(entry.series.instance);
                 } else if let Some(ended) = entry.ended {
                     let mut counters = ProcessCounters::default();
@@ -221,7 +231,8 @@ impl Processes {
         }
         let before = self.retained.len();
         self.retained.retain(|Retained { counters, since }| {
-            let stays = since.elapsed() < lag.max(keep_whole) || self.takeovers.holds(counters.instance, lag);
+            let is_held = counters.ended_unix_nanos.is_some() && self.takeovers.holds(counters.instance, lag);
+            let stays = is_held || since.elapsed() < lag.max(keep_whole);
             if !stays {
                 self.takeovers.forget(counters.instance);
             }

@@ -9,7 +9,7 @@ use rustix::process::{Pid, test_kill_process};
 use super::saved::{Saved, SavedProcess};
 use super::{Processes, Retained};
 use crate::accounting::checkpoint::AsList;
-use crate::accounting::handover::{Handover, Section};
+use crate::accounting::handover::{Edit, Handover, Section};
 use crate::accounting::overflow::Overflow;
 use crate::model::cumulative::ProcessCounters;
 use crate::model::snapshot::unix_nanos;
@@ -43,7 +43,7 @@ impl Processes {
     }
 
     /// `counters` are those of the last report. It allocates nothing in the steady state.
-    pub fn save(&self, handover: &Handover, counters: &[ProcessCounters], is_final: bool) {
+    pub fn save(&self, edit: &mut Edit<'_>, counters: &[ProcessCounters], is_final: bool) {
         let now = unix_nanos();
         let running = || {
             self.entries.iter().filter(|entry| entry.ended.is_none()).map(move |entry| SavedProcess {
@@ -63,7 +63,7 @@ impl Processes {
             awaited: &self.awaited,
             settings: &self.defaults,
         };
-        handover.edit().set(Section::Processes, &saved);
+        edit.set(Section::Processes, &saved);
     }
 }
 

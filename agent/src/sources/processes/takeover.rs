@@ -55,7 +55,7 @@ impl Run {
 }
 
 #[derive(Debug)]
-pub(super) enum State {
+enum State {
     /// Its `run` may still export it.
     Waiting,
     /// It has ended, and its `run` has delivered its last counts.
@@ -73,15 +73,18 @@ pub(super) struct Takeovers {
 }
 
 impl Takeovers {
-    pub fn add_run(&mut self, run: Run) {
+    pub fn add_run(&mut self, mut run: Run) {
         if self.runs.iter().filter(|other| other.uid == run.uid).count() < MAX_RUNS {
+            run.reread();
             self.runs.push(run);
         }
     }
 
-    /// Notes a process that says that it is exported elsewhere.
-    pub fn expect(&mut self, instance: u64) -> &mut (State, Instant) {
-        self.states.entry(instance).or_insert_with(|| (State::Waiting, Instant::now()))
+    /// Notes the offer of a process that says that it is exported elsewhere.
+    pub fn expect(&mut self, instance: u64) {
+        if !matches!(self.states.get(&instance), Some((State::TakenOver(_), _))) {
+            self.states.insert(instance, (State::Waiting, Instant::now()));
+        }
     }
 
     /// Notes a process that the last agent may have taken over.
@@ -105,27 +108,31 @@ impl Takeovers {
         has_gone
     }
 
-    /// Marks the processes that are now ours to export.
-    pub fn apply(&mut self, processes: &mut [ProcessCounters]) {
-        let needs_news = |process: &ProcessCounters| {
-            let is_waiting = matches!(self.states.get(&process.instance), Some((State::Waiting, _)));
-            is_waiting && (!process.running || self.run_of(process).is_none())
-        };
-        if self.last_reread.is_none_or(|last| last.elapsed() >= MIN_REREAD_INTERVAL) && processes.iter().any(needs_news)
-        {
-            self.runs.iter_mut().for_each(Run::reread);
-            self.last_reread = Some(Instant::now());
+    /// If a process that is exported elsewhere is now ours to export, returns what its `run` has delivered.
+    pub fn review(&mut self, process: &ProcessCounters) -> Option<Arc<ProcessCounters>> {
+        let waiting = (State::Waiting, Instant::now());
+        let (mut state, mut since) = self.states.remove(&process.instance).unwrap_or(waiting);
+        // A `run` that was suspended when the agent started has come back.
+        if matches!(state, State::TakenOver(_)) && self.run_of(process).is_some_and(|run| run.connection.is_some()) {
+            state = State::Waiting;
         }
-        for process in processes.iter_mut().filter(|process| process.exported_elsewhere) {
-            if let (State::Waiting, since) = *self.expect(process.instance)
-                && let Some(state) = self.decide(process, since.elapsed())
-            {
-                self.states.insert(process.instance, (state, Instant::now()));
+        if let State::Waiting = state {
+            let needs_news = !process.running || self.run_of(process).is_none();
+            if needs_news && self.last_reread.is_none_or(|last| last.elapsed() >= MIN_REREAD_INTERVAL) {
+                self.runs.iter_mut().for_each(Run::reread);
+                self.last_reread = Some(Instant::now());
             }
-            if let (State::TakenOver(sent), _) = self.expect(process.instance) {
-                (process.exported_elsewhere, process.sent_by_run) = (false, Some(sent.clone()));
+            if let Some(decided) = self.decide(process, since.elapsed()) {
+                (state, since) = (decided, Instant::now());
             }
         }
+        let sent = if let State::TakenOver(sent) = &state { Some(sent.clone()) } else { None };
+        self.states.insert(process.instance, (state, since));
+        sent
+    }
+
+    /// Call it when every process has been reviewed.
+    pub fn forget_gone_runs(&mut self) {
         self.runs.retain(|run| run.connection.is_some());
     }
 
@@ -140,7 +147,9 @@ impl Takeovers {
             // A `run` that ended while no agent was listening may have sent all of an older process's past.
             let sent = || if process.predates_aggregator { process.clone() } else { ProcessCounters::default() };
             let timeout = if has_run { WAIT_FOR_RECEIPT } else { WAIT_FOR_RUN };
-            return (waited >= timeout).then(|| State::TakenOver(Arc::new(sent())));
+            // One that has not reconnected may be suspended, along with its `run`.
+            let is_absent = !process.running && process.ended_unix_nanos.is_none();
+            return (waited >= timeout && !is_absent).then(|| State::TakenOver(Arc::new(sent())));
         };
         if run.receipt.finished.contains(&process.instance) {
             return Some(State::Delivered);
