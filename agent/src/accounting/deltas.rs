@@ -65,6 +65,10 @@ impl DeltaTracker {
             };
             if let Some(reported) = reported {
                 self.given.value_mut(process.instance).advance(reported);
+                // One that had ended by then has nothing more to give.
+                if is_new && reported.ended_unix_nanos.is_some() && process.sent_by_run.is_none() {
+                    self.given.enter(process);
+                }
             }
         }
     }

@@ -107,7 +107,7 @@ fn jobs_that_no_scraper_came_for_are_counted_and_logged() {
     sandbox.snapshot();
     sandbox.set_clocks(0, 25 * 3600);
     eventually("it is counted", || (source(&sandbox.snapshot(), "processes")["failures"] == 1).then_some(()));
-    assert_has(&text(&agent.stop().stderr), "nothing has scraped this agent for a day");
+    assert_has(&text(&agent.stop().stderr), "no scraper has come for a long time");
 }
 
 #[test]

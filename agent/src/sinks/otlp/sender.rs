@@ -50,6 +50,7 @@ enum Problem {
     Warning,
     Refusal,
     Outage,
+    Overflow,
 }
 
 /// How a round of sending went.
@@ -65,6 +66,8 @@ pub struct Sender<Q: Queue> {
     outcomes: Receiver<Outcome>,
     /// What the user has been told of since all was well.
     reported: Vec<Problem>,
+    /// How many items had been dropped at the last look.
+    dropped: u64,
 }
 
 impl<Q: Queue> Sender<Q> {
@@ -86,7 +89,7 @@ impl<Q: Queue> Sender<Q> {
             .name("otlp".into())
             .spawn(move || worker.work(&woken))
             .context("cannot start a thread")?;
-        Ok(Self { endpoint, shared, wake, outcomes, reported: Vec::new() })
+        Ok(Self { endpoint, shared, wake, outcomes, reported: Vec::new(), dropped: 0 })
     }
 
     /// From now on the outbox is kept in the handover file. `restore` fills it first.
@@ -115,6 +118,11 @@ impl<Q: Queue> Sender<Q> {
 
     /// What has gone wrong, once for each kind in each period of failures.
     pub fn take_warning(&mut self) -> Option<String> {
+        let dropped = self.deliveries().dropped;
+        if std::mem::replace(&mut self.dropped, dropped) < dropped && !self.reported.contains(&Problem::Overflow) {
+            self.reported.push(Problem::Overflow);
+            return Some(describe(&self.endpoint, Problem::Overflow, "the backlog is full, so the oldest are dropped"));
+        }
         loop {
             match self.outcomes.try_recv().ok()? {
                 None => self.reported.clear(),

@@ -100,8 +100,8 @@ impl Sink for Scrapes {
     }
 
     fn why_undelivered(&self) -> Option<&'static str> {
-        let has_given_up = self.content.history.scrapers.has_given_up(Instant::now());
-        has_given_up.then_some("nothing has scraped this agent for a day, so ended processes are dropped")
+        let awaits_any = self.content.history.scrapers.awaits_any(Instant::now());
+        (!awaits_any).then_some("no scraper has come for a long time, so ended processes are dropped")
     }
 }
 

@@ -125,18 +125,21 @@ impl Scrapers {
         self.records.iter().rfind(|record| record.scraper.is_prometheus)
     }
 
-    /// How long ago a process must have ended for no scraper to need it.
-    pub fn lag(&self, now: Instant) -> Duration {
-        let is_awaited = |record: &&Record| {
+    fn awaited(&self, now: Instant) -> impl Iterator<Item = &Record> {
+        self.records.iter().filter(move |record| {
             let wait = match self.last_prometheus() {
                 Some(last) if last.scraper == record.scraper => WAIT_FOR_LAST,
                 _ if record.scraper.is_prometheus || record.before_last > 0 => WAIT,
                 _ => SERVE_ENDED,
             };
             now - record.seen < wait
-        };
+        })
+    }
+
+    /// How long ago a process must have ended for no scraper to need it.
+    pub fn lag(&self, now: Instant) -> Duration {
         let lag = |record: &Record| record.delivered.map_or(WAIT_FOR_LAST, |delivered| now - delivered);
-        self.records.iter().filter(is_awaited).map(lag).fold(SERVE_ENDED, Duration::max)
+        self.awaited(now).map(lag).fold(SERVE_ENDED, Duration::max)
     }
 
     /// Forgets a scraper that has been silent for [`WAIT`], unless it is the last Prometheus or came only once.
@@ -146,9 +149,8 @@ impl Scrapers {
         self.records.extract_if(.., is_lost).next().map(|record| record.scraper)
     }
 
-    /// Whether there was a Prometheus, and none is waited for any longer.
-    pub fn has_given_up(&self, now: Instant) -> bool {
-        self.last_prometheus().is_some_and(|record| now - record.seen >= WAIT_FOR_LAST)
+    pub fn awaits_any(&self, now: Instant) -> bool {
+        self.awaited(now).next().is_some()
     }
 }
 
