@@ -95,14 +95,19 @@ impl Offer {
     /// The same, but it waits this long for room in the listener's queue before it fails with `WouldBlock`.
     pub fn send_within(&self, socket: &Path, region: BorrowedFd<'_>, timeout: Duration) -> io::Result<OwnedFd> {
         let connection = connect(socket, timeout)?;
-        let line = format!("region exported={}{}\n", self.exported_elsewhere, self.job);
-        let files = [region];
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let mut control = SendAncillaryBuffer::new(&mut space);
-        control.push(SendAncillaryMessage::ScmRights(&files));
-        net::sendmsg(&connection, &[IoSlice::new(line.as_bytes())], &mut control, SendFlags::NOSIGNAL)?;
+        send(&connection, &format!("region exported={}{}\n", self.exported_elsewhere, self.job), region)?;
         Ok(connection)
     }
+}
+
+/// Sends a line with a file attached.
+pub fn send(connection: impl AsFd, line: &str, file: BorrowedFd<'_>) -> io::Result<()> {
+    let files = [file];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(&files));
+    net::sendmsg(connection, &[IoSlice::new(line.as_bytes())], &mut control, SendFlags::NOSIGNAL)?;
+    Ok(())
 }
 
 /// Reads what has arrived, without waiting: the number of bytes, 0 at the end of the stream, and

@@ -3,8 +3,7 @@
 //! The receipt is a file in memory, which the agent can still read after `run` was killed.
 
 use std::fs::File;
-use std::io::{self, IoSlice};
-use std::mem::MaybeUninit;
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -12,10 +11,8 @@ use std::sync::{Arc, Mutex};
 
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::Errno;
-use rustix::net::{
-    self, AddressFamily, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags,
-    SocketType,
-};
+use rustix::net::{self, AddressFamily, RecvFlags, SocketAddrUnix, SocketFlags, SocketType};
+use warpmeter_proto::handshake;
 
 use super::protocol::RECEIPT_LINE;
 use crate::model::receipt::Receipt;
@@ -79,10 +76,6 @@ fn connect(socket: &Path, receipt: &File) -> io::Result<OwnedFd> {
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
     let connection = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
     net::connect(&connection, &SocketAddrUnix::new(socket)?)?;
-    let (line, files) = (format!("{RECEIPT_LINE}\n"), [receipt.as_fd()]);
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let mut control = SendAncillaryBuffer::new(&mut space);
-    control.push(SendAncillaryMessage::ScmRights(&files));
-    net::sendmsg(&connection, &[IoSlice::new(line.as_bytes())], &mut control, SendFlags::NOSIGNAL)?;
+    handshake::send(&connection, &format!("{RECEIPT_LINE}\n"), receipt.as_fd())?;
     Ok(connection)
 }
