@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::accounting::handover::{Handover, WRITE_TIMEOUT};
+use crate::accounting::handover::{Edit, Handover, WRITE_TIMEOUT};
 use crate::analysis::health::HealthEvaluator;
 use crate::config::AggregatorConfig;
 use crate::ipc::protocol;
@@ -272,8 +272,15 @@ impl Aggregator {
     /// Reads the processes, and saves them.
     pub(super) fn save_now(&mut self) {
         self.read(Detail::Counters);
-        self.save();
-        self.handover.iter().for_each(|handover| drop(handover.edit()));
+        drop(self.save_in_edit());
+    }
+
+    /// Saves the processes as last read. They are written when the edit is dropped, unless it is deferred.
+    fn save_in_edit(&mut self) -> Option<Edit<'_>> {
+        let mut edit = self.handover.as_ref()?.edit();
+        self.processes.save(&mut edit, &self.now.counters, false);
+        self.processes.needs_saving = false;
+        Some(edit)
     }
 
     /// Saves the processes as last read, answers those who are waiting, and stops listening.
@@ -304,11 +311,8 @@ impl Snapshots for Aggregator {
     }
 
     fn save(&mut self) {
-        if let Some(handover) = &self.handover {
-            let mut edit = handover.edit();
-            self.processes.save(&mut edit, &self.now.counters, false);
+        if let Some(edit) = self.save_in_edit() {
             edit.defer();
-            self.processes.needs_saving = false;
         }
     }
 
