@@ -1,8 +1,10 @@
 """Checks the findings on idle time, with their lines, and the split of wall time against torch.profiler's trace."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 from catalogue import HERE, SM_90, Program
+from stages import finish
 
 SUBJECT = "bottlenecks"
 PROGRAM = Program(SUBJECT, "tool", "programs/bottlenecks.cu", (SM_90, "-g"))
@@ -15,17 +17,43 @@ FAULTS = {
 }
 HEALTHY = ["transformers_training", "several_streams"]
 PROFILED = ["torch_loader", "torch_item", "compiled_input", "torch_empty_cache", *HEALTHY]
+COMPILING = ["compiled_input", "jax_preparation", "cupy_condition"]
 MAX_DIFFERENCE = 0.05
+TURN_SECONDS = 60
 
 
 def program_of(case):
     return PROGRAM if case.startswith("native_") else SCRIPT
 
 
-def measure(stages, case, form):
+def run_case(stages, case, form):
+    """The form "profile" is the slow one under torch.profiler. Each run waits for its turn on the GPU."""
+    program, name = program_of(case), f"{SUBJECT}.{case}.{form}"
+    command = [*program.command(stages.runner.work), case]
+    if not program.python:
+        with stages.gpu_alone():
+            return stages.unbuilt(program) or stages.under_warpmeter(name, (), [*command, form], TURN_SECONDS)
+    turn, seconds = stages.turn_variables(TURN_SECONDS), stages.runner.remaining()
+    if form == "profile":
+        return stages.runner.run(name, [*command, "slow", form], seconds, turn)
+    return stages.under_warpmeter(name, (), [*command, form], seconds, turn)
+
+
+def run_all(stages, kinds):
+    """Maps each case and form to its run. The scripts all import at once, while the compilers' caches are filled."""
+    jobs = [(case, "slow") for case in kinds] + [(case, "mended") for case, kind in kinds.items() if kind]
+    jobs += [(case, "profile") for case in PROFILED]
+    with ThreadPoolExecutor(len(jobs)) as pool:
+        with stages.gpu_alone():
+            runs = {job: pool.submit(run_case, stages, *job) for job in jobs}
+            script = SCRIPT.command(stages.runner.work)
+            commands = {f"{SUBJECT}.{case}.once": [*script, case, "slow", "once"] for case in COMPILING}
+            finish([stages.pool.submit(stages.runner.run, *it, 2 * TURN_SECONDS) for it in commands.items()])
+        return {job: run.result() for job, run in runs.items()}
+
+
+def outcome(run):
     """The run's problems, its heaviest process and its advice."""
-    command = [*program_of(case).command(stages.runner.work), case, form]
-    run = stages.under_warpmeter(f"{SUBJECT}.{case}.{form}", (), command, 90)
     report = json.loads(run.product or "{}")
     process = max(report.get("processes", []), key=lambda it: it["launches"], default=None)
     return run.problems() + ([] if process else ["it has no process"]), process, report.get("advice", [])
@@ -38,10 +66,8 @@ def wrong_finding(case, kind, advice):
     return [] if any((kind, line) in found for line in lines) else [f"it got {found}, not {kind} at {lines}"]
 
 
-def wrong_split(stages, case, process):
+def wrong_split(run, process):
     """The trace is of the loop alone, so start-up and exit are left out of warpmeter's idle time too."""
-    command = [*SCRIPT.command(stages.runner.work), case, "slow", "profile"]
-    run = stages.runner.run(f"{SUBJECT}.{case}.profile", command, 90)
     if not process or not process["time"]:
         return ["it has no split"]
     states = next(it for it in process["devices"] if it.get("time"))["observed"]["seconds"]
@@ -52,20 +78,21 @@ def wrong_split(stages, case, process):
     return run.problems() + far + ([] if shares else ["the profiler gave nothing"])
 
 
-def check_case(verdicts, stages, case, kind):
-    problems, process, advice = measure(stages, case, "slow")
+def check_case(verdicts, runs, case, kind):
+    problems, process, advice = outcome(runs[case, "slow"])
     if kind:
         verdicts.check(SUBJECT, f"{case} gets {kind}", problems + wrong_finding(case, kind, advice))
-        problems, _, advice = measure(stages, case, "mended")
+        problems, _, advice = outcome(runs[case, "mended"])
     unwanted = [finding["kind"] for finding in advice if finding["kind"] in ([kind] if kind else FAULTS)]
     verdicts.check(SUBJECT, f"{case} is quiet when healthy", problems + unwanted)
     if case in PROFILED:
-        verdicts.check(SUBJECT, f"{case} has the trace's split", wrong_split(stages, case, process))
+        verdicts.check(SUBJECT, f"{case} has the trace's split", wrong_split(runs[case, "profile"], process))
 
 
 def check(verdicts, stages):
     """It needs the GPU to itself."""
     kinds = {case: kind for kind, cases in FAULTS.items() for case in cases} | dict.fromkeys(HEALTHY)
+    runs = run_all(stages, kinds)
     for case, kind in kinds.items():
         with verdicts.guarded(f"{SUBJECT} {case}"):
-            check_case(verdicts, stages, case, kind)
+            check_case(verdicts, runs, case, kind)

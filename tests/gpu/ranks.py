@@ -26,10 +26,14 @@ def work():
     distributed.destroy_process_group()
 
 
+def torchrun(ranks):
+    """The command for a job that uses only the loopback interface."""
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
+    return ["env", "GLOO_SOCKET_IFNAME=lo", *launcher, "--nproc-per-node", str(ranks)]
+
+
 def check(verdicts, stages):
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
-    command = [*torchrun, "--nproc-per-node", str(len(LAUNCHES)), __file__]
-    run = stages.under_warpmeter(SUBJECT, (), command, 90, {"GLOO_SOCKET_IFNAME": "lo"})
+    run = stages.under_warpmeter(SUBJECT, (), [*torchrun(len(LAUNCHES)), __file__], 90)
 
     problems = run.problems()
     if (totals := list(run.tagged("total").values())) != [str(sum(LAUNCHES))] * len(LAUNCHES):

@@ -83,6 +83,10 @@ class Stages:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
 
+    def turn_variables(self, seconds):
+        """With these a script takes the lock itself, after its imports, and may hold it for so long."""
+        return {"SUITE_LOCK": self.lock_file, "SUITE_TURN_SECONDS": str(seconds)}
+
     def skipped(self, mode):
         """The reason why a mode does not run, or None."""
         stages = [stage for stage in MODES[mode].stages if stage in self.options.skip_stages]
@@ -121,8 +125,7 @@ class Stages:
         seconds = self.options.timeout if program.python or mode == "ncu" else self.options.timeout / 2
         turn = contextlib.nullcontext()
         if needs_gpu_alone(program, mode) and program.python:
-            # The script takes the lock itself, after its imports.
-            variables |= {"SUITE_LOCK": self.lock_file, "SUITE_TURN_SECONDS": str(seconds)}
+            variables |= self.turn_variables(seconds)
             seconds = self.runner.remaining()
         elif needs_gpu_alone(program, mode):
             turn = self.gpu_alone()

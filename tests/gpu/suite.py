@@ -45,6 +45,7 @@ import delivery
 import extension
 import faults
 import flops
+import hangs
 import harm
 import health
 import host_agent
@@ -63,7 +64,7 @@ STAGES = ["repeat", "exact", "timing", "sampled", "stacked", "partial", "combine
 # The checks that run last, one at a time.
 LAST_CHECKS = [host_agent, health, commands, extension, windows, launched_once, flops, bottlenecks, harm, faults]
 NAMES = [program.name for program in catalogue.PROGRAMS]
-NAMES += [module.SUBJECT for module in (short_job, ranks, static_library, delivery, *LAST_CHECKS)]
+NAMES += [module.SUBJECT for module in (short_job, ranks, hangs, static_library, delivery, *LAST_CHECKS)]
 # What --quick runs, and the stages that it skips.
 QUICK = ["reference", "hazards", "features_cubin", "features_streams", "transformer", "graph", "one_kernel", "harm"]
 SLOW_STAGES = ["repeat", "stacked", "busy", "ncu", "otlp"]
@@ -126,7 +127,7 @@ def run_everything(verdicts, stages):
             with verdicts.guarded(module.SUBJECT):
                 module.check(verdicts, stages)
 
-    small = [stages.pool.submit(check, module) for module in (ranks, short_job, static_library)]
+    small = [stages.pool.submit(check, module) for module in (hangs, ranks, short_job, static_library)]
     with verdicts.guarded("runs together"):
         stages.run_together()
     finish(small)

@@ -1,15 +1,25 @@
-"""Loops with one common fault each, and their mended forms: bottleneck_cases.py CASE slow|mended [profile].
+"""Loops with one common fault each, and their mended forms: bottleneck_cases.py CASE slow|mended [profile|once].
 
 A comment marks the line at fault with the case's name. With "profile", it prints the split that torch.profiler's trace
-gives for a second of the loop.
+gives for a second of the loop. With "once", it takes one step, which fills the compilers' caches.
 """
 
+import importlib
 import sys
 import time
 
+import harness
 import numpy as np
 
 SECONDS = 5
+# By a case's first word, what it imports before it waits for its turn on the GPU.
+TORCH = ["torch", "torch._dynamo"]
+IMPORTS = {
+    "jax": ["jax"],
+    "cupy": ["cupy", "cupyx"],
+    "compiled": [*TORCH, "torch._inductor.compile_fx"],
+    "transformers": [*TORCH, "transformers.models.gpt2.modeling_gpt2"],
+}
 
 
 def training_step(compiled=False):
@@ -184,9 +194,13 @@ def print_profiled_split(loop):
 
 
 if __name__ == "__main__":
-    one_round = globals()[sys.argv[1]](sys.argv[2] == "slow")
-    one_round()
-    if sys.argv[3:] == ["profile"]:
-        print_profiled_split(one_round)
-    else:
-        repeat(one_round, SECONDS)
+    case, form, *option = sys.argv[1:]
+    for module in IMPORTS.get(case.partition("_")[0], TORCH):
+        importlib.import_module(module)
+    with harness.turn_on_gpu():
+        one_round = globals()[case](form == "slow")
+        one_round()
+        if option == ["profile"]:
+            print_profiled_split(one_round)
+        elif not option:
+            repeat(one_round, SECONDS)
