@@ -1,5 +1,16 @@
 //! The self-test, a differential test: runs its kernels under each twin while another process competes for the GPU.
 //! Their outputs must equal the originals', and their counts those that follow from their source.
+//!
+//! The test has 35 kernels, or 31 on sm_75. They cover each width of access, atomics, generic addresses, `cp.async`,
+//! early exits, divergent loops, jump tables, calls, shuffles, barriers, guarded and double-precision arithmetic,
+//! matrix products and module variables. Each run is a child process that has 60 s. The checks are:
+//!
+//! - Outputs are the same with and without twins. The first kernel's is also worked out on the host.
+//! - Sectors, ideal sectors and FLOPs are as worked out from the source, and so are divergent branches where the
+//!   compiler has no choice.
+//! - Thread instructions are 32 for each warp instruction where no lane sits out. Their number depends on the driver's
+//!   compiler, so it is only bounded, for the first kernel's loop.
+//! - Each kernel has a time and an occupancy, and the first kernel's are plausible.
 
 use std::path::Path;
 use std::process::Command;

@@ -6,6 +6,10 @@
 //! Three parts are not in that list, because the aggregator joins them by PID: [`processes`] reads the regions of
 //! preloaded processes, [`gpus`] keeps what NVML says of devices and their users, and [`workload`] finds a process's
 //! user, container and job.
+//!
+//! When a call fails, the last answer stands for a short while: 2 s for a GPU and for its list of processes, three slow
+//! readings for what a verdict rests on, and 30 s for the kubelet at the default interval. An impossible reading, such
+//! as a utilisation over 100% or a power above twice the card's highest limit, is left out and counted as a failure.
 
 mod cgroups;
 pub(crate) mod clock;

@@ -1,4 +1,13 @@
 //! The state machine of a process's windows: which is open, what each has counted, and what follows a failure.
+//!
+//! The driver switches the counters with the context, so another process's work normally stays out of a window. On an
+//! H100 it leaked into about one window in fifteen while eight processes contended for the counters and one kept
+//! resetting its context. So each window also counts the blocks that the GPU started, and is dropped if those are over
+//! an eighth more than the process launched. It is kept if the previous window had such a surplus too, as every window
+//! has in a program with conditional graphs or device-side launches. Such a program loses only its first window.
+//!
+//! A process that finds the counters taken tries again later, and from then on keeps to times of its own. A process
+//! with several GPUs gives them windows in turn.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};

@@ -3,6 +3,12 @@
 //! The method is optimal (Neyman) allocation in stratified sampling, with shapes as the strata. For a given cost, totals
 //! have the least error if a launch's chance is in proportion to the standard deviation of such launches, over the root
 //! of what a sample costs. A shape's first few samples, the *early* ones, are taken sooner than that would give.
+//!
+//! A shape's first launch finds cold caches, so it is measured but stands only for itself. The next few are timed even
+//! without credit, from an allowance that new kernels get first. After that a shape gets each kind of twin as soon as
+//! there is credit, and the shapes that have run longest go first. From its second launch on, a kernel is timed before
+//! it is counted, and counted once before it is counted again. A kernel's first count needs no credit if its twin is
+//! loaded and costs about as little as a timing. A long launch gets the partial twin if that halves the cost.
 
 use super::kernel_history::{EXPECTED_SLOWDOWN, FirstCount};
 use super::running::RunningStats;

@@ -2,6 +2,9 @@
 //!
 //! Counts are divided by the GPU time of the windows' launches. That time is worked out anew from each shape's latest
 //! mean, as the process's whole GPU time is, so an error in those means cancels out.
+//!
+//! Each window weighs as much as the time since the one before, so a phase that no window met is taken to be like the
+//! others.
 
 use std::collections::HashMap;
 

@@ -3,6 +3,9 @@
 //! Ranks that run the same kernels have the same [draws](super::rng). Those that run different ones still share the
 //! wall clock. So the clock is cut into periods, each with one *sync slot* at a random place that is the same in every
 //! process, and launches are selected only within that slot.
+//!
+//! A process that has launched communication kernels uses no slots, since its host may run far ahead of another rank's.
+//! Its samples then coincide only with those of ranks that launch the same shapes.
 
 use super::{CounterRng, Draw, Measure};
 

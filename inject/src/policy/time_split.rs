@@ -2,6 +2,10 @@
 //!
 //! Only twins can time one node. The other kernels share what the twins leave, in the proportions that their launches
 //! outside graphs had.
+//!
+//! Kernels that have never run outside a graph get equal shares. Two bounds then apply. The kernels of a chain never
+//! add up to more than the graph's time, and those of a graph without long copies, waits or host functions never add up
+//! to less. Where neither bound holds, the kernels keep the times that they had outside graphs.
 
 /// No kernel takes less.
 pub const MIN_KERNEL_TIME: f64 = 0.9e-6;

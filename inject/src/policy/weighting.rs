@@ -4,6 +4,9 @@
 //! Each sample weighs as much as the launches that it stands for. So a shape's first launches, which are sampled densely,
 //! do not outweigh its later ones. The samples of one sync slot may be alike, so errors are also worked out with periods
 //! as clusters, and the larger error is given.
+//!
+//! The error grows where no sample stands for some launches, as after a pause. Exported counters do not use the overall
+//! mean: they take each launch at its shape's mean of the last few seconds.
 
 use warpmeter_proto::{Counter, Counts, FlopType, Flops, PerCounter, Samples, TimeMeans, Weighting};
 

@@ -7,6 +7,10 @@
 //! The first half is asked of the driver, for [every stream](streams), so it holds whichever call gave the work. The
 //! second is [the gate](gate). Unless the user has asked for `--exact` or hardware counters, nobody waits for such a
 //! moment behind the gate. A program that never has one can get it from a [`Drain`], at no cost to other threads.
+//!
+//! A stream call of a newer driver is recognised by its variant for per-thread default streams, and is held at the gate
+//! like the others. If the program links to one, or looks it up in a way that no hook can answer, no twin is loaded
+//! from then on.
 
 mod drain;
 mod exact;

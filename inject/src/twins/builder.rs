@@ -1,6 +1,9 @@
 //! Builds twins: decompresses or compiles a module's image, cuts the kernel out, and has `warpmeter_sass` rewrite it.
 //!
 //! That takes milliseconds, so it is done on the library's thread unless a launch waits for the twin.
+//!
+//! PTX is compiled again by the driver's own compiler, with the options that the driver was given. A twin is used only
+//! if the recompiled original has the register count that the driver reports.
 
 use std::collections::{HashSet, VecDeque};
 use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};

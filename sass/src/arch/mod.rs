@@ -1,5 +1,21 @@
 //! What differs between GPU architectures: opcodes, encodings, latencies and the layout of constant
 //! bank 0. To add an architecture, write its table here and list it in `ALL`.
+//!
+//! A table may lie over an older architecture's. The encodings come from `nvdisasm`, from what ptxas makes of our test
+//! kernels, and from Mesa's NAK compiler. The first of these commands checks only the architectures that it names, and
+//! the second writes a cubin's twins for a look with `nvdisasm`:
+//!
+//! ```text
+//! WARPMETER_TEST_ARCHS=75,120 cargo test -p warpmeter-sass
+//! cargo run -p warpmeter-sass --example twin -- FILE.cubin FOLDER MAX_REGISTERS KERNEL...
+//! ```
+//!
+//! The offline check builds twins of about 50 kernels, which hold each kind of memory and control instruction, and
+//! reads them back with `nvdisasm`. The original instructions must be there in order, each branch must land where it
+//! should, and each probe must have the address, size and predicates of its access. The probes that count FLOPs also
+//! run in an interpreter. That cannot show a wrong latency, or whether the driver loads a twin. So an architecture that
+//! has been checked only this way gets longer stalls than ptxas gives, and needs a self-test. Its lanes also flush
+//! their counts one by one, where Hopper's sum them first.
 
 mod sm100;
 mod sm120;

@@ -16,6 +16,9 @@
 //! Lanes can reconverge only at one and the same instruction. So only a whole warp goes to the
 //! timed copy. Diverged lanes go to the unprobed one, which sends them back to the probed copy at
 //! every instruction where they may have to meet the others: see rejoining.rs.
+//!
+//! Kernels that wait for other blocks, have warpgroup instructions, call a separately compiled function, or have a
+//! divergent loop within a loop get no combined twin. Their first launch is only timed.
 
 use super::counting::CountingProbes;
 use super::partial::PartialProbes;

@@ -8,6 +8,9 @@
 //! [`crate::results::Reports`]. Where the SM's queue of memory accesses is full, a report takes as
 //! long as the warp's own last store did. Warps that find it so are sampled too, however long they
 //! have lived.
+//!
+//! A kernel ends with a fence of 0.3 to 0.55 us after its last warp. On Hopper the twins of small launches time one,
+//! and the library adds the context's recent median to each launch. In graphs and on other GPUs it adds a constant.
 
 use super::partial::START;
 use super::probes::{Probes, Resources, Site, record_address};

@@ -1,5 +1,9 @@
 //! Arithmetic that runs on a slower unit than it could. One choice of a type or a size slows many kernels, so each
 //! rule adds up its process's kernels.
+//!
+//! At stake for `no_tensor_cores` is the kernels' time, less what they would take at the 16-bit tensor peak, and for
+//! `unaligned_matmul` less what they would take at their own type's. On a card of unknown peak it is their whole time.
+//! For `double_precision` it is the time that the fp64 FLOPs need at the fp64 peak, less that at the fp32 peak.
 
 use warpmeter_proto::{Element, FlopType, Flops, OperationKind};
 

@@ -1,4 +1,9 @@
 //! What is wrong around the processes: with the host, or with a GPU.
+//!
+//! - `starved`: for 5 s or more, a GPU with a working process is under 60% utilised, while tasks stall for IO in 20% of
+//!   the time or for memory in 5%. At stake is the stalled share of the time.
+//! - `throttled`: the clocks were THROTTLED or LOCKED for a tenth of the time, and 2 s. That time is at stake, or while
+//!   it lasts only the share of the clock that is missing.
 
 use super::{Finding, Kind, Subject};
 use crate::format::numbers::{duration, whole_percent};

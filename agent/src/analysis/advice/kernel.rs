@@ -1,4 +1,16 @@
 //! What is wrong inside a kernel. Each size of launch is examined by itself, since one may be fine and another not.
+//!
+//! - `scattered_access`: coalescence is under 40%, with a sector for every two warp instructions or more. At stake is
+//!   the share of sectors that are not needed.
+//! - `low_occupancy`: registers or shared memory allow 34% or less, or the block size 50% or less, and the blocks do
+//!   not all fit at once. The kernel touches a sector for every ten instructions or more, yet its SMs are not busy. At
+//!   stake is the share of occupancy that is not allowed.
+//! - `small_grid`: at stake is the share of SMs without a block.
+//! - `divergence`: under 60% of the lanes are active, and 1% of the branches diverge. At stake is the share of idle
+//!   lanes.
+//!
+//! The thresholds were chosen from reports of PyTorch, Triton, JAX and CuPy programs on an H200. A test checks that the
+//! transformer's training run among them gets no finding.
 
 use warpmeter_proto::Counter;
 

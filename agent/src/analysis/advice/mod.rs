@@ -1,4 +1,5 @@
-//! Findings: where GPU time is lost, the evidence, and what to try. docs/advice.md gives each rule.
+//! Findings: where GPU time is lost, the evidence, and what to try. docs/advice.md lists the rules for users,
+//! and the file of each gives its thresholds and what it puts at stake.
 //!
 //! A wrong finding costs more trust than a missed one, so a rule needs every figure that it reads.
 

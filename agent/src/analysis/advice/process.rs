@@ -1,4 +1,10 @@
 //! What is wrong between a process's kernels.
+//!
+//! - `launch_bound`: the gaps between launches take 40% of the time. Without a split of wall time, 20,000 launches a
+//!   second keep the GPU busy for under half of a run of 0.5 s or more. At stake are the gaps.
+//! - `communication`: what cannot have overlapped other kernels takes a quarter of the GPU time, and 0.5 s. That is at
+//!   stake.
+//! - `idle_memory` puts no time at stake, and so comes last.
 
 use super::{Finding, Kind, Subject, idle_time};
 use crate::analysis::profile;

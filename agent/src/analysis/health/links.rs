@@ -2,6 +2,15 @@
 //!
 //! A link that is below the card's maximum is often so by design: a slot has fewer lanes, a bridge is not fitted, a
 //! virtual machine has part of a board. So each rule says what it compares with.
+//!
+//! PCIe is judged under load, since a link shrinks while its GPU idles. Its width is compared with the lesser of the
+//! card's and the slot's. Its generation is a fault only at 1 or 2, and only under heavy load.
+//!
+//! NVLinks are down if fewer are up than any of these, where a link that sleeps counts as up:
+//!
+//! - the most that this GPU has had up;
+//! - for an SXM module, the most that another of its model has up;
+//! - for an SXM module with some up, its ports, except on the A800, H800, V100 and P100, which leave ports unconnected.
 
 use super::faults::Fault;
 use super::load::{self, Load};

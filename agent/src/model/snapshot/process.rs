@@ -21,7 +21,7 @@ pub struct Process {
     pub pid: Option<u32>,
     pub name: String,
     pub uid: u32,
-    /// Tells apart programs with one PID, as in `counters`. It changes when the aggregator restarts.
+    /// Tells apart programs with one PID, as in `counters`. It stays the same when the aggregator restarts.
     pub instance: u64,
     #[serde(flatten)]
     pub workload: Workload,

@@ -1,4 +1,10 @@
 //! Polls NVML for all GPUs, on a worker's thread.
+//!
+//! Costly readings are not taken in every round. They are the performance monitor's means, the utilisation of processes
+//! that are already known, application clocks, and whether MIG, a fan, or MPS or graphics processes have appeared.
+//! Memory errors and links are read slowly, and at once after a new XID.
+//!
+//! A GPU with unified memory is recognised by its name or by Tegra's load file, and never by the size of its memory.
 
 mod cached;
 mod calls;

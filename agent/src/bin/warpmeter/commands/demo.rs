@@ -23,7 +23,12 @@ use super::load::Pattern;
 use super::options::{HostOptions, LibraryOption};
 use crate::top::{self, Scope, ScreenOptions, Top};
 
-/// What is shown without a GPU: a recording or a report, from a real one. docs/demo.md says how to replace it.
+/// What is shown without a GPU: a recording or a report, from a real one. To replace it, copy `results/demo.sample`
+/// over it after this command. A recording holds the names of its host and its user.
+///
+/// ```text
+/// python3 tests/gpu/suite.py --warpmeter target/release/warpmeter --only commands --out results
+/// ```
 const SAMPLE: &[u8] = include_bytes!("demo.sample");
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 

@@ -1,4 +1,8 @@
 //! `warpmeter load`, with the flags and waves of nv-monitor's demo-load.
+//!
+//! At `t` seconds, a GPU is busy for `0.5 + 0.45 sin(0.8 t)` of each of its windows, and core `i` of `n` for `0.5 +
+//! 0.45 sin(t (0.6 + 0.4 i/n) + 2 pi i/n)` of each of its own. NVML on an H100 then reads 49 ± 45%, and follows the
+//! sine. Every kernel runs a fixed number of rounds and stores their result, so that no compiler can drop its loop.
 
 mod gpu;
 mod limit;
