@@ -71,8 +71,8 @@ def wrong_split(run, process):
     if not process or not process["time"]:
         return ["it has no split"]
     states = next(it for it in process["devices"] if it.get("time"))["observed"]["seconds"]
-    idle = sum(seconds for state, seconds in states.items() if state not in ("busy", "copying", "pause"))
-    ours = process["time"] | {"idle": idle}
+    outside_loop = states["pause"] + max(0, process["wall_seconds"] - sum(states.values()))
+    ours = process["time"] | {"idle": max(0, process["time"]["idle"] - outside_loop)}
     shares = {part: (ours[part] / sum(ours.values()), float(theirs)) for part, theirs in run.tagged("share").items()}
     far = [f"{part} {a:.0%}, not {b:.0%}" for part, (a, b) in shares.items() if abs(a - b) > MAX_DIFFERENCE]
     return run.problems() + far + ([] if shares else ["the profiler gave nothing"])

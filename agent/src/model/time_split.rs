@@ -2,7 +2,9 @@
 //!
 //! Whether a GPU is idle, and why, is sampled directly. A busy stream does not say what it runs, and may only be
 //! waiting for another stream. So busy time goes first to compute, up to the time of its kernels, then to communication
-//! likewise, then to copies, up to what their bytes could take. Any rest is compute.
+//! likewise, then to copies, up to what their bytes could take. A stream also counts as busy while its next kernel is on
+//! its way, which is much of the time where kernels take microseconds. So what is left is idle, as far as the latency of
+//! the launches explains it. Any rest is compute.
 
 use warpmeter_proto::{CopyKind, GpuState};
 
@@ -16,10 +18,12 @@ const MAX_UNSAMPLED_SECONDS: f64 = 3.0;
 const MAX_UNSAMPLED_SHARE: f64 = 0.2;
 /// The seconds between two kernels of a stream that has both queued.
 const GAP_BETWEEN_KERNELS: f64 = 1.5e-6;
+/// The most seconds for which a stream that was empty is busy before and after the kernel that it is given.
+const LATENCY_WHEN_EMPTY: f64 = 8e-6;
 /// Bytes a second that any link to the host reaches, and any GPU's own memory, and the seconds that a copy takes besides.
 const SLOW_LINK: f64 = 10e9;
 const SLOW_MEMORY: f64 = 200e9;
-const COPY_LATENCY: f64 = 3e-6;
+const COPY_LATENCY: f64 = 2e-6;
 /// Likewise for pageable memory, whose pages may have to be mapped first.
 const SLOW_PAGEABLE: f64 = 0.2e9;
 
@@ -33,25 +37,35 @@ pub struct KernelTimes {
 }
 
 impl KernelTimes {
+    /// A kernel without a time may take all that is left, so none of that is put down to its latency.
     pub fn add(&mut self, launches: u64, seconds: f64, communicates: bool) {
-        self.launches += launches as f64;
+        if seconds > 0.0 {
+            self.launches += launches as f64;
+        }
         *(if communicates { &mut self.communication } else { &mut self.compute }) += seconds;
     }
 }
 
 /// The split of just the time that `seconds` add up to.
 pub fn split(seconds: &StateSeconds, copies: &Copies, kernels: KernelTimes) -> (TimeSplit, IdleCauses) {
-    let beside_compute = (seconds.busy - kernels.compute - kernels.launches * GAP_BETWEEN_KERNELS).max(0.0);
-    let communication = kernels.communication.min(beside_compute);
-    let queued_copies = longest_time_of(copies).min(beside_compute - communication);
+    let beside_kernels = (seconds.busy - kernels.compute).max(0.0);
+    let queued_gaps = beside_kernels.min(kernels.launches * GAP_BETWEEN_KERNELS);
+    let communication = kernels.communication.min(beside_kernels - queued_gaps);
+    let queued_copies = longest_time_of(copies).min(beside_kernels - queued_gaps - communication);
+
+    // Streams run empty in the short gaps. On an H200, their latency has been 0.5 to 0.9 times as long as those.
+    let short_gaps = seconds.synchronization + seconds.launches;
+    let max_restarts = short_gaps.min(kernels.launches * LATENCY_WHEN_EMPTY);
+    let latency = (beside_kernels - communication - queued_copies).clamp(0.0, queued_gaps + max_restarts);
+    let after_waits = latency.min(max_restarts) * share(seconds.synchronization, short_gaps).unwrap_or(0.0);
     let causes = IdleCauses {
         host: seconds.starved() + seconds.pause + seconds.no_work,
-        synchronization: seconds.synchronization,
-        launches: seconds.launches,
+        synchronization: seconds.synchronization + after_waits,
+        launches: seconds.launches + (latency - after_waits),
         allocation: seconds.allocation,
         waiting_for_peers: seconds.peers,
     };
-    let compute = (seconds.busy - communication - queued_copies).max(0.0);
+    let compute = (seconds.busy - communication - queued_copies - latency).max(0.0);
     (TimeSplit { compute, communication, copies: queued_copies + seconds.copying, idle: causes.total() }, causes)
 }
 
@@ -139,9 +153,16 @@ impl Process {
         self.copies = observed().next().map(|_| Copies::from_fn(add));
     }
 
-    /// The seconds of its busiest GPU in each state, over its whole wall time.
+    /// The seconds of its busiest GPU in each state, over its whole wall time. The latency of launches is idle, as in its split.
     pub fn state_seconds(&self) -> Option<StateSeconds> {
-        self.busiest_device()?.observed.as_ref()?.over_whole(self)
+        let usage = self.busiest_device()?;
+        let mut seconds = usage.observed.as_ref()?.over_whole(self)?;
+        if let Some(IdleCauses { synchronization, launches, .. }) = usage.idle_causes.as_deref().copied() {
+            let latency = synchronization + launches - seconds.synchronization - seconds.launches;
+            seconds.busy = (seconds.busy - latency).max(0.0);
+            (seconds.synchronization, seconds.launches) = (synchronization, launches);
+        }
+        Some(seconds)
     }
 }
 
@@ -163,6 +184,17 @@ mod tests {
             assert!(time.communication <= kernels.communication);
             assert!(time.compute >= seconds.busy.min(kernels.compute) - 1e-9);
         }
+    }
+
+    #[test]
+    fn the_latency_of_short_kernels_is_idle_and_an_error_in_the_time_of_long_ones_is_not() {
+        // A loop that reads a value back after each kernel of 14 us, as it was sampled on an H200.
+        let seconds = StateSeconds { busy: 3.27, synchronization: 1.69, ..StateSeconds::default() };
+        let copies = Copies { pinned_from_device: CopyTotals { count: 152_000, bytes: 0 }, ..Copies::default() };
+        let of = |launches| split(&seconds, &copies, KernelTimes { launches, compute: 2.17, communication: 0.0 });
+        let (time, causes) = of(152_000.0);
+        assert!((time.compute - 2.17).abs() < 1e-9 && (causes.synchronization - time.idle).abs() < 1e-9, "{time:?}");
+        assert!(of(1000.0).0.idle < 1.7);
     }
 
     #[test]

@@ -48,9 +48,12 @@ fn judge(process: &Process, kernels: &[Kernel], time: &TimeSplit, states: &State
     // Without collectives, the peers of one of its GPUs are its others, as in a model that is split over them.
     let on_other_gpus =
         if process.has_several_splits() && process.communication_seconds.is_none() { states.peers } else { 0.0 };
+    let (working, for_host) = (time.compute + on_other_gpus, in_host.iter().map(|it| it.0).sum::<f64>());
+    // A GPU that waits for longer than it works is not what bounds the process, whichever way the waits divide.
+    let waits_more = for_host + states.launches > working;
     let candidates = [
-        (time.compute + on_other_gpus, on_gpu),
-        (in_host.iter().map(|it| it.0).sum(), (Bound::Host, "Bound by the host", "the GPU waits")),
+        (if waits_more { 0.0 } else { working }, on_gpu),
+        (for_host, (Bound::Host, "Bound by the host", "the GPU waits")),
         (states.launches, (Bound::Launches, "Bound by launches", "the GPU waits for the next short kernel")),
         (time.copies, (Bound::Copies, "Bound by copies", "memory is copied and no kernel runs")),
         (

@@ -19,7 +19,7 @@ fn between(before: &[(GpuState, f64)], after: &[(GpuState, f64)]) -> Value {
 
 #[test]
 fn an_earlier_fault_is_left_out() {
-    let report = between(&[(Busy, 10.0), (HostWork, 90.0)], &[(Busy, 14.0), (HostWork, 90.0), (Synchronization, 6.0)]);
+    let report = between(&[(Busy, 40.0), (HostWork, 50.0)], &[(Busy, 44.0), (HostWork, 50.0), (Synchronization, 6.0)]);
     let process = json!({
         "time": {"compute": 4.0, "idle": 6.0}, "idle_causes": {"host": 0.0, "synchronization": 6.0},
         "verdict": {"bound_by": "host"}, "waits": 100_000, "allocations": 1000,

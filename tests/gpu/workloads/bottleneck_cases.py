@@ -1,7 +1,7 @@
 """Loops with one common fault each, and their mended forms: bottleneck_cases.py CASE slow|mended [profile|once].
 
 A comment marks the line at fault with the case's name. With "profile", it prints the split that torch.profiler's trace
-gives for a second of the loop. With "once", it takes one step, which fills the compilers' caches.
+gives for the loop. With "once", it takes one step, which fills the compilers' caches.
 """
 
 import importlib
@@ -164,9 +164,12 @@ def several_streams(_):
 
 
 def repeat(loop, seconds):
-    end = time.monotonic() + seconds
+    """Returns the number of steps."""
+    end, steps = time.monotonic() + seconds, 0
     while time.monotonic() < end:
         loop()
+        steps += 1
+    return steps
 
 
 def covered(events):
@@ -177,18 +180,30 @@ def covered(events):
     return total
 
 
-def print_profiled_split(loop):
+def timed_steps(loop, seconds):
+    """The number of steps, and the microseconds that they took."""
     import torch
 
-    repeat(loop, 1)
     torch.cuda.synchronize()
+    started = time.monotonic()
+    steps = repeat(loop, seconds)
+    torch.cuda.synchronize()
+    return steps, (time.monotonic() - started) * 1e6
+
+
+def print_profiled_split(loop):
+    """Tracing slows the host, and so adds idle time. The shares are of the time that the traced steps take without it."""
+    import torch
+
+    repeat(loop, 0.5)
+    plain_steps, plain_wall = timed_steps(loop, 1)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
-        started = time.monotonic()
-        repeat(loop, 1)
-        torch.cuda.synchronize()
-        wall = (time.monotonic() - started) * 1e6
+        steps, traced_wall = timed_steps(loop, 0.7)
+    wall = plain_wall * steps / plain_steps
+    print("figure slowdown", traced_wall / wall)
     events = [event for event in profiler.events() if event.device_type == torch.autograd.DeviceType.CUDA]
     busy, compute = covered(events), covered(event for event in events if not event.name.startswith("Memcpy"))
+    wall = max(wall, busy)
     for name, part in {"compute": compute, "copies": busy - compute, "idle": wall - busy}.items():
         print("share", name, part / wall)
 

@@ -2,11 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use warpmeter_proto::{Origin, Progress, Reader, WaitingFor};
+use warpmeter_proto::{Origin, Progress, Reader, Sampled, WaitingFor};
 
+use super::stacks::Sites;
 use super::{KernelCopy, Region};
 use crate::accounting::stalls::Member;
-use crate::model::snapshot::{Awaited, Quiet, StackId, StallRole, Text, seconds};
+use crate::model::snapshot::{Awaited, Quiet, StackId, StallRole, Text, Weighted, seconds};
 
 /// The library's heartbeat comes at least once in two seconds.
 const STOPPED_AFTER: Duration = Duration::from_secs(3);
@@ -80,12 +81,18 @@ impl Region {
     /// Without its kernel and its stack, and so without allocating.
     pub fn quiet(&self) -> Option<Quiet> {
         let (seconds, waiting_for) = self.progress.quiet?;
-        Some(Quiet { seconds, waiting_for, stall: self.progress.stall, last_kernel: None, stack: None })
+        let stall = self.progress.stall;
+        Some(Quiet { seconds, waiting_for, stall, last_kernel: None, stack: None, last_launch_stack: None })
     }
 
-    pub(super) fn quiet_in_full(&self) -> Option<Quiet> {
+    pub(super) fn quiet_in_full(&self, sites: &Sites) -> Option<Quiet> {
+        let (quiet, Progress { last_shape, stack, .. }) = (self.quiet()?, self.progress.latest);
         let last_kernel = self.last_kernel().map(|kernel| kernel.name.as_str().into());
-        Some(Quiet { last_kernel, stack: self.progress.latest.stack.map(|id| id as StackId), ..self.quiet()? })
+        let last_launch_stack = match last_shape.map(|shape| sites.of(Sampled::Launch(shape))).as_deref() {
+            Some([Weighted(only, _)]) => *only,
+            _ => None,
+        };
+        Some(Quiet { last_kernel, stack: stack.map(|id| id as StackId), last_launch_stack, ..quiet })
     }
 
     fn last_kernel(&self) -> Option<&KernelCopy> {

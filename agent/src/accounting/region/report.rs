@@ -64,7 +64,7 @@ impl Region {
         let mut process = Process {
             name: self.name.to_string(),
             running,
-            quiet: self.quiet_in_full(),
+            quiet: self.quiet_in_full(&sites),
             waits: self.host_calls.map(|[waits, _]| waits),
             allocations: self.host_calls.map(|[_, allocations]| allocations),
             exact: self.process.exact.map(Into::into),

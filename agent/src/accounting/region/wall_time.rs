@@ -9,6 +9,15 @@ use crate::model::cumulative::{Sum, Sums};
 use crate::model::snapshot::{Copies, CopyTotals, Observed, StateSeconds, seconds};
 use crate::model::time_split::{self, KernelTimes};
 
+/// The parts of the split that depend on the kernels' times.
+const REVISED: [Sum; 5] = [
+    Sum::ComputeWallTime,
+    Sum::CommunicationWallTime,
+    Sum::CopyWallTime,
+    Sum::IdleForSynchronization,
+    Sum::IdleForLaunches,
+];
+
 #[derive(Debug, Default)]
 pub(super) struct WallTimeCopy {
     totals: WallTimeTotals,
@@ -65,19 +74,20 @@ impl WallTimeCopy {
                 now[sum] = Some(idle);
             }
             now[Sum::StarvedTime] = Some(seconds.starved());
-            self.share_out([time.compute, time.communication, time.copies], &mut now);
+            let targets = [time.compute, time.communication, time.copies, causes.synchronization, causes.launches];
+            self.share_out(targets, &mut now);
         }
         self.accumulated.0.raise_to(&now)
     }
 
     /// Later samples of kernels revise how busy time is split, and counters cannot fall. So the new busy time goes to
-    /// the parts that are behind their `targets`, in proportion, and the three still add up.
-    fn share_out(&self, targets: [f64; 3], now: &mut Sums) {
-        let so_far = Sum::ACTIVITIES.map(|sum| self.accumulated.0[sum].unwrap_or(0.0));
+    /// the parts that are behind their `targets`, in proportion, and they still add up.
+    fn share_out(&self, targets: [f64; REVISED.len()], now: &mut Sums) {
+        let so_far = REVISED.map(|sum| self.accumulated.0[sum].unwrap_or(0.0));
         let new = (targets.iter().sum::<f64>() - so_far.iter().sum::<f64>()).max(0.0);
-        let lags = [0, 1, 2].map(|part| (targets[part] - so_far[part]).max(0.0));
+        let lags: [f64; REVISED.len()] = std::array::from_fn(|part| (targets[part] - so_far[part]).max(0.0));
         let all_lags = lags.iter().sum::<f64>().max(f64::MIN_POSITIVE);
-        for (part, sum) in Sum::ACTIVITIES.into_iter().enumerate() {
+        for (part, sum) in REVISED.into_iter().enumerate() {
             now[sum] = Some(so_far[part] + new * (lags[part] / all_lags));
         }
     }

@@ -63,6 +63,11 @@ impl Case<'_> {
         metric(calls.unwrap_or(0) as f64 / self.states.active())
     }
 
+    fn is_in_function(&self, sample: &Sample<'_>, name: &str) -> bool {
+        let mut frames = self.process.call_tree.iter().flat_map(|tree| tree.frames_of(sample.stack));
+        frames.any(|frame| frame.function.as_deref() == Some(name))
+    }
+
     /// The seconds of long gaps in which a frame of this package's folder was on the host's stack.
     fn starved_in(&self, folder: &str) -> f64 {
         let Some(tree) = &self.process.call_tree else { return 0.0 };
@@ -170,7 +175,12 @@ fn pageable_copies(case: &Case<'_>) -> Option<Finding> {
 fn allocation(case: &Case<'_>) -> Option<Finding> {
     let (seconds, is_at_fault) =
         (case.states.allocation, |leaf: &Leaf<'_>| matches!(leaf, Leaf::Idle(GpuState::Allocation)));
-    let finding = case.finding(Kind::Allocation, "Memory allocated in the loop", seconds, is_at_fault)?;
+    let mut finding = case.finding(Kind::Allocation, "Memory allocated in the loop", seconds, is_at_fault)?;
+    // The allocations that follow may take longer, but they only refill the cache that this line has emptied.
+    let emptying = case.samples.iter().filter(|it| is_at_fault(&it.leaf) && case.is_in_function(it, "empty_cache"));
+    if let Some(location) = profile::heaviest_location(case.process, emptying.copied()) {
+        finding.subject.location = Some(location);
+    }
     let suggestion = match case.framework {
         Framework::PyTorch => {
             "Remove torch.cuda.empty_cache() from the loop. If memory is nearly full, PyTorch frees its cache itself: set \

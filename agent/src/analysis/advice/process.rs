@@ -29,8 +29,7 @@ pub fn launch_bound(process: &Process) -> Option<Finding> {
     // Where the gaps were sampled, only those between launches count. The others have findings of their own.
     let (lost, applies) = match process.state_seconds() {
         Some(states) => {
-            // The GPU also idles between kernels that are too short for a query to find it so.
-            let lost = states.launches + (states.busy - busy).clamp(0.0, states.launches);
+            let lost = states.launches;
             (lost, lost >= 0.4 * states.active() && lost >= 0.25 && !states.mostly_waits_for_requests())
         }
         None => (wall - busy, busy < 0.5 * wall && rate >= 20_000.0),

@@ -9,7 +9,7 @@ use crate::format::names::short;
 use crate::format::numbers::duration;
 use crate::model::job_name;
 use crate::model::ratios::share;
-use crate::model::snapshot::{Awaited, Location, Process, Quiet, Snapshot, StallRole};
+use crate::model::snapshot::{Awaited, Location, Process, Quiet, Snapshot, StackId, StallRole};
 
 /// The frames of a stack that the evidence gives, and the different states of ranks. The JSON has them all.
 const SHOWN_FRAMES: usize = 3;
@@ -48,7 +48,9 @@ fn finding(mut members: Vec<(&Process, &Quiet)>) -> Finding {
         ),
         _ => ("Stalled", "Look for an endless loop in its last kernels, or for a flag or an event that nobody sets."),
     };
-    let mut subject = Subject { location: location(first, quiet), ..Subject::of(first) };
+    // A stopped or a native process has no present stack to show. Its last launch tells how far it came.
+    let location = location(first, quiet.stack).or_else(|| location(first, quiet.last_launch_stack));
+    let mut subject = Subject { location, ..Subject::of(first) };
     if quiet.stall != Some(StallRole::HoldsUp) && members.len() > 1 {
         subject.ranks = members.iter().filter_map(|(process, _)| process.workload.rank).collect();
         subject.shared_by = members.iter().map(|(process, _)| process.instance).collect();
@@ -67,8 +69,8 @@ fn finding(mut members: Vec<(&Process, &Quiet)>) -> Finding {
     }
 }
 
-fn location(process: &Process, quiet: &Quiet) -> Option<Location> {
-    profile::location(process.call_tree.as_ref()?, quiet.stack)
+fn location(process: &Process, stack: Option<StackId>) -> Option<Location> {
+    profile::location(process.call_tree.as_ref()?, stack)
 }
 
 /// A sentence for each set of ranks that are in the same state.
@@ -99,8 +101,10 @@ fn state(process: &Process, quiet: &Quiet) -> String {
     if let Some(kernel) = &quiet.last_kernel {
         words += &format!(", after launching {}", short(kernel, NAME_WIDTH));
     }
-    if let Some(location) = location(process, quiet) {
+    if let Some(location) = location(process, quiet.stack) {
         words += &format!(", at {}", location.short());
+    } else if let Some(location) = location(process, quiet.last_launch_stack) {
+        words += &format!(" from {}", location.short());
     }
     let frames = process.call_tree.iter().flat_map(|tree| tree.frames_of(quiet.stack));
     let inside =

@@ -15,6 +15,9 @@ pub struct Quiet {
     pub last_kernel: Option<Text>,
     /// Its present Python stack, in its `call_tree`.
     pub stack: Option<StackId>,
+    /// The stack of its last launch, if all sampled launches of that shape had the same one.
+    #[serde(default)]
+    pub last_launch_stack: Option<StackId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
