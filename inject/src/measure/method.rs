@@ -108,9 +108,9 @@ impl Chooser<'_> {
             if let Lookup::Pending = at_once { self.find(kind, Urgency::Later) } else { at_once }
         };
         if selection.measure == Measure::Time {
-            let is_hardly_timed = shape.history().is_hardly_timed();
+            let can_wait = !shape.history().cannot_await_timing_twin(selection.now);
             return match find(Kind::Timing) {
-                Lookup::Pending if !is_hardly_timed => None,
+                Lookup::Pending if can_wait => None,
                 lookup => Method::twin_or_events(lookup, Some(selection)),
             };
         }

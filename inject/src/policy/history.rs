@@ -31,7 +31,9 @@ const EARLY_LAUNCHES: u64 = 128;
 pub(super) const EARLY_RATE: f64 = 32.0;
 /// The same while all of a shape's timed launches are still queued. A context holds only so many samples, and they must
 /// reach to the end of a queue that may be the whole run.
-const QUEUED_RATE: f64 = 5.0;
+const QUEUED_RATE: f64 = 14.0;
+/// Once there are results, a program that is far ahead of the GPU is timed this many times as often as it would be at least.
+const FAR_AHEAD_RATE: f64 = QUEUED_RATE / 2.0;
 /// A first count that has had to wait for credit comes soon after there is some.
 const MIN_FIRST_COUNT_CHANCE: f64 = 1.0 / 16.0;
 /// A shape that has run for this many times a sample's cost may draw on the whole reserve for its first.
@@ -44,6 +46,8 @@ const ERROR_IN_A_SECOND: f64 = 0.035;
 /// A lower factor could also come from one long launch in the mean.
 const MIN_QUEUED_TIME: f64 = 0.02;
 const FAR_AHEAD: f64 = 100.0;
+/// This one is enough for a shape's first burst, which may be all of its launches.
+const FAR_AHEAD_AT_FIRST: f64 = 4.0;
 /// So many launches of a shape are timed even without credit, after its very first: see [`History::may_force_timing`].
 const FORCED_TIMINGS: u32 = 3;
 /// Any shape may have those if they cost no more than this share of its time.
@@ -259,10 +263,14 @@ impl History {
         }
     }
 
+    /// For a measure that is early: whether that is only because no result has come.
+    fn has_only_queued_samples(&self, measure: Measure) -> bool {
+        measure == Measure::Time && self.taken(measure) >= EARLY_SAMPLES
+    }
+
     fn early_chance(&self, measure: Measure) -> f64 {
         let is_first_count = measure == Measure::Counts && self.taken(measure) == 0;
-        let awaits_results = measure == Measure::Time && self.taken(measure) >= EARLY_SAMPLES;
-        let rate = if awaits_results { QUEUED_RATE } else { EARLY_RATE };
+        let rate = if self.has_only_queued_samples(measure) { QUEUED_RATE } else { EARLY_RATE };
         (rate / self.launches.max(1) as f64).clamp(if is_first_count { MIN_FIRST_COUNT_CHANCE } else { 0.0 }, 1.0)
     }
 
@@ -290,7 +298,7 @@ impl History {
         let by_time = allocation.share * self.time().unwrap_or(0.0).max(min_time) / self.cost(measure);
         let min_share = (self.launches.max(1) as f64).recip().min(by_time);
         let max_share = (self.spread() / ERROR_IN_A_SECOND).powi(2) / self.present_rate(now).max(self.launch_rate);
-        let queued_share = if measure == Measure::Time && self.is_far_ahead(now) { QUEUED_RATE / 2.0 } else { 1.0 };
+        let queued_share = if measure == Measure::Time && self.is_far_ahead(now) { FAR_AHEAD_RATE } else { 1.0 };
         (allocation.price * priority).min(max_share).max(min_share * queued_share)
     }
 
@@ -304,7 +312,8 @@ impl History {
     fn is_far_ahead(&self, now: f64) -> bool {
         let time = self.time().unwrap_or(0.0);
         let queued = (self.launches - self.interval_launches) as f64 * time;
-        queued > MIN_QUEUED_TIME && self.present_rate(now) * time > FAR_AHEAD
+        let factor = if self.interval_launches < self.launches / 4 { FAR_AHEAD_AT_FIRST } else { FAR_AHEAD };
+        queued > MIN_QUEUED_TIME && self.present_rate(now) * time > factor
     }
 
     fn replan_chance(&self, allocation: Allocation) -> f64 {
@@ -322,6 +331,12 @@ impl History {
 
     pub fn is_hardly_timed(&self) -> bool {
         self.started(Measure::Time) < FORCED_TIMINGS
+    }
+
+    /// Whether to time it by events while its timing twin is on its way. A program that is far ahead of the GPU may have
+    /// queued its whole run by the time that the twin is there.
+    pub fn cannot_await_timing_twin(&self, now: f64) -> bool {
+        self.is_hardly_timed() || self.time().is_none() && !self.is_time_on_its_way || self.is_far_ahead(now)
     }
 
     /// Whether a launch of a new shape may be timed by events although there is no credit.
@@ -356,10 +371,10 @@ impl History {
         let total_time = self.launches as f64 * self.expected_time().unwrap_or(FIXED_COST);
         Some(if self.taken(measure) == 0 {
             (total_time / (self.cost(measure) + LOAD_COST) / TIME_FOR_WHOLE_RESERVE).min(1.0)
-        } else if self.is_early(measure) {
+        } else if self.is_early(measure) && !self.has_only_queued_samples(measure) {
             0.0
         } else {
-            // Its rate is already the lower for a low credit.
+            // Its rate is already the lower for a low credit, or is bounded by the samples that a context holds.
             1.0
         })
     }

@@ -1,12 +1,11 @@
 //! The occasions on which a thread of the program's takes its own stack. Each comes after its call has reached the
 //! driver, so that the GPU works meanwhile, and is paid for from the budget. All must run under [`guard`](super::guard).
 
-use std::time::Instant;
-
 use warpmeter_proto::Sampled;
 
 use super::Runtime;
 use crate::measure::{KernelState, SelectedLaunch};
+use crate::sys::stopwatch::Stopwatch;
 use crate::wall_time::StackRequest;
 
 impl Runtime {
@@ -37,7 +36,7 @@ impl Runtime {
     }
 
     fn take_stack(&self, samples: &[(Sampled, f64)], has_launched: bool) {
-        let (Some(region), started) = (self.existing_region(), Instant::now()) else { return };
+        let (Some(region), stopwatch) = (self.existing_region(), Stopwatch::start()) else { return };
         if has_launched {
             self.stacks.note_launcher();
         }
@@ -45,6 +44,6 @@ impl Runtime {
             let stack = self.stacks.own(has_launched);
             samples.iter().for_each(|(sampled, weight)| self.stacks.add_sample(region, *sampled, &stack, *weight));
         }
-        self.budget.spend(region, started.elapsed());
+        self.budget.spend(region, stopwatch.cost());
     }
 }

@@ -18,6 +18,7 @@ pub mod process;
 pub mod reserve;
 mod sanitizer;
 pub mod stack;
+pub mod stopwatch;
 pub mod thread;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -16,6 +16,7 @@ use crate::quiesce::{self, Activity, Drain, Progress, Quiesce};
 use crate::shm::Region;
 use crate::sys::clock::CoarseTime;
 use crate::sys::lock;
+use crate::sys::stopwatch::Stopwatch;
 
 /// No further twin is begun after this long. It is longer where the program has waited long for the GPU.
 const USUAL_LIMIT: Duration = Duration::from_millis(1);
@@ -159,12 +160,13 @@ impl Loader<'_> {
         if !self.budget.allows(1.0) {
             return throttle.charge(REFUSAL_COST);
         }
-        let (started, relaxed) = (Instant::now(), RelaxedCapture::new());
+        let (stopwatch, relaxed) = (Stopwatch::start(), RelaxedCapture::new());
         let has_loaded = attempt();
         drop(relaxed);
-        self.budget.spend(self.region, started.elapsed());
+        let cost = stopwatch.cost();
+        self.budget.spend(self.region, cost);
         if !has_loaded {
-            throttle.charge(started.elapsed());
+            throttle.charge(cost);
         }
     }
 

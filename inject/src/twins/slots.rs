@@ -27,6 +27,10 @@ impl SlotPool {
         lock(&self.0).free.pop()
     }
 
+    pub fn has_free(&self) -> bool {
+        !lock(&self.0).free.is_empty()
+    }
+
     /// No stream may have work left that writes it.
     pub fn give_back(&self, slot: ResultSlot) {
         lock(&self.0).free.push(slot);
