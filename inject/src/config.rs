@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use warpmeter_proto::{Exact, Settings, Verdicts, env};
 
@@ -41,6 +41,11 @@ pub fn explain_absence(why: std::fmt::Arguments<'_>) {
 /// Whether a variable holds anything but nothing or zero.
 pub fn is_set(variable: &str) -> bool {
     std::env::var_os(variable).is_some_and(|value| !value.is_empty() && value != "0")
+}
+
+/// compute-sanitizer tells the program that it checks where to reach it.
+pub fn is_under_compute_sanitizer() -> bool {
+    is_set("NV_SANITIZER_INJECTION_PORT_RANGE_BEGIN")
 }
 
 /// A variable's value. One that makes no sense is reported, and counts as unset.
@@ -86,8 +91,8 @@ pub struct LiveSettings {
     version: AtomicU64,
     is_enabled: AtomicBool,
     takes_stacks: AtomicBool,
-    /// Set for good once a twin may have caused a fault.
-    is_halted: AtomicBool,
+    /// Why sampling has ended for good.
+    halted: OnceLock<&'static str>,
 }
 
 impl LiveSettings {
@@ -100,8 +105,8 @@ impl LiveSettings {
             verdicts: Verdicts::inherited(),
             ..Settings::default()
         };
-        let (merged, version, is_enabled, takes_stacks, is_halted) = Default::default();
-        Self { own, merged, version, is_enabled, takes_stacks, is_halted }
+        let (merged, version, is_enabled, takes_stacks, halted) = Default::default();
+        Self { own, merged, version, is_enabled, takes_stacks, halted }
     }
 
     /// Takes the aggregators' settings, and says whether that changed any.
@@ -128,16 +133,20 @@ impl LiveSettings {
 
     /// Whether launches may be sampled. They are counted in any case.
     pub fn is_enabled(&self) -> bool {
-        self.is_enabled.load(Relaxed) && !self.is_halted.load(Relaxed)
+        self.is_enabled.load(Relaxed) && self.why_halted().is_none()
     }
 
     pub fn takes_stacks(&self) -> bool {
         self.takes_stacks.load(Relaxed) && self.is_enabled()
     }
 
-    /// Ends sampling for good, and says whether this was the first call.
-    pub fn halt(&self) -> bool {
-        !self.is_halted.swap(true, Relaxed)
+    /// Ends sampling for good, and says whether this was the first call. Kernels that come later are given the `reason`.
+    pub fn halt(&self, reason: &'static str) -> bool {
+        self.halted.set(reason).is_ok()
+    }
+
+    pub fn why_halted(&self) -> Option<&'static str> {
+        self.halted.get().copied()
     }
 }
 

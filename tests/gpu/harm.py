@@ -15,6 +15,8 @@ PROGRAMS = [CASES, SERVER, SLOW_TO_COMPILE]
 HOSTS = HERE.parent / "hosts"
 # Each of the generated program's kinds of blocked work, once.
 SEEDS = range(6)
+# The server's neighbours that hold a lock of the driver's for 300 ms at a time, and how long a request may take then.
+BLOCKED_THREADS, STALL_SECONDS = ("full", "pageable"), 0.1
 NEVER_IDLE = "no work on any GPU"
 
 
@@ -81,8 +83,10 @@ def check_server(verdicts, stages, neighbour, *options):
     problems = run.problems() + ([] if requests else ["it has no kernels"])
     if needs_drain and not any(kernel["warp_instructions"] for kernel in requests):
         problems.append("none of its kernels has counts")
+    if neighbour in BLOCKED_THREADS and float(run.tagged("figure").get("slowest", 0)) > STALL_SECONDS:
+        problems.append("a request waited for the other thread's kernel")
     for kernel in requests:
-        has_reason = (neighbour == "resident" or needs_drain) and NEVER_IDLE in (kernel["not_counted"] or "")
+        has_reason = (neighbour in ("resident", *BLOCKED_THREADS) or needs_drain) and NEVER_IDLE in (kernel["not_counted"] or "")
         # The run can end just after a kernel's first launch, which is counted or timed, and not both.
         has_time = kernel["gpu_time_seconds"] or kernel["launches"] == 1 and kernel["warp_instructions"]
         if not has_time or not (kernel["warp_instructions"] or has_reason):
@@ -134,5 +138,7 @@ def check(verdicts, stages):
             check_case(verdicts, stages, case)
     for neighbour in ("resident",), ("long",), ("queued",), ("long", "lazy"), ("queued", "lazy"):
         check_server(verdicts, stages, *neighbour)
+    for neighbour in BLOCKED_THREADS:
+        check_server(verdicts, stages, neighbour)
     check_exit_during_a_compile(verdicts, stages)
     check_generated(verdicts, stages)

@@ -61,8 +61,8 @@ from stages import BUSY_MODES, Stages, finish
 from verdicts import Verdicts
 
 STAGES = ["repeat", "exact", "timing", "sampled", "stacked", "partial", "combined", "busy", "ncu", "otlp"]
-# The checks that run last, one at a time.
-LAST_CHECKS = [host_agent, health, commands, extension, windows, launched_once, flops, bottlenecks, harm, faults]
+# The checks that run last, one at a time. Those that matter most come first, in case the deadline cuts the suite short.
+LAST_CHECKS = [harm, faults, launched_once, windows, bottlenecks, host_agent, flops, commands, health, extension]
 NAMES = [program.name for program in catalogue.PROGRAMS]
 NAMES += [module.SUBJECT for module in (short_job, ranks, hangs, static_library, delivery, *LAST_CHECKS)]
 # What --quick runs, and the stages that it skips.

@@ -30,7 +30,24 @@ pub unsafe fn instantiate(call: &Call<'_>, exec: *mut GraphExec, graph: Graph, f
 pub fn update(call: &Call<'_>, exec: GraphExec, child: Option<GraphNode>, graph: Graph) {
     if call.forward() {
         as_overhead(call, |resolver| call.runtime.executables.updated(resolver, exec, child, graph));
+        after_change(call, exec);
     }
+}
+
+pub fn set_other_node(call: &Call<'_>, exec: GraphExec) {
+    call.runtime.executables.changing_other_node(exec);
+    after_change(call, exec);
+}
+
+pub fn enable_node(call: &Call<'_>, exec: GraphExec, node: GraphNode, is_enabled: bool) {
+    if call.forward() {
+        call.runtime.executables.node_enabled(exec, node, is_enabled);
+        after_change(call, exec);
+    }
+}
+
+fn after_change(call: &Call<'_>, exec: GraphExec) {
+    call.runtime.executables.end_stale_shadow(&call.runtime.quiesce, exec);
 }
 
 /// The source of an executable may be kept, though the program is told that it has been destroyed.
@@ -56,6 +73,7 @@ pub unsafe fn set_kernel(
         unsafe { parameters.cast::<u8>().copy_to_nonoverlapping((&raw mut kernel).cast(), size) };
         if let Some(region) = call.runtime.region() {
             call.runtime.executables.kernel_set(&call.runtime.resolver(region), exec, node, &kernel);
+            after_change(call, exec);
         }
     }
 }
@@ -70,7 +88,7 @@ pub unsafe fn set_node(call: &Call<'_>, exec: GraphExec, node: GraphNode, parame
             match *parameters.cast::<i32>() {
                 node::KERNEL => set_kernel(call, exec, node, own, true),
                 node::CHILD_GRAPH => update(call, exec, Some(node), *own.cast::<Graph>()),
-                _ => call.runtime.executables.changing_other_node(exec),
+                _ => set_other_node(call, exec),
             }
         }
     }

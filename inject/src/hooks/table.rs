@@ -167,10 +167,10 @@ hooks! {
         |call| graphs::set_node(call, exec, node, parameters);
         [cuGraphExecNodeSetParams] [cuGraphExecNodeSetParams at 0..LATEST]
     set_transfer_node(exec: GraphExec, node: GraphNode, parameters: Any, context: Context)
-        |call| call.runtime.executables.changing_other_node(exec);
+        |call| graphs::set_other_node(call, exec);
         [cuGraphExecMemcpyNodeSetParams, cuGraphExecMemsetNodeSetParams] [cuGraphExecMemcpyNodeSetParams at 0..LATEST, cuGraphExecMemsetNodeSetParams at 0..LATEST]
     enable_node(exec: GraphExec, node: GraphNode, enabled: u32)
-        |call| if call.forward() { call.runtime.executables.node_enabled(exec, node, enabled != 0) };
+        |call| graphs::enable_node(call, exec, node, enabled != 0);
         [cuGraphNodeSetEnabled] [cuGraphNodeSetEnabled at 0..LATEST]
 
     begin_capture(stream: Stream)

@@ -1,5 +1,6 @@
 //! The calls that wait for the GPU or ask about it, and those by which the program times it.
 
+use std::mem::ManuallyDrop;
 use std::time::Duration;
 
 use super::call::Light;
@@ -91,8 +92,19 @@ pub unsafe fn create_event(call: Light<impl Fn() -> Status>, event: *mut Event, 
     status
 }
 
+/// It passes the gate since it blocks in a full stream, as a launch does.
 #[inline]
 pub fn record_event(call: Light<impl Fn() -> Status>, event: Event) -> Status {
     autotuning::note_recorded(event);
-    (call.original)()
+    let inside_gate = runtime::if_active(|runtime| {
+        // A thread that is cancelled in the call stays inside, and nothing is loaded from then on.
+        let inside = ManuallyDrop::new(runtime.quiesce.gate.enter());
+        let status = (call.original)();
+        drop(ManuallyDrop::into_inner(inside));
+        Some(status)
+    });
+    match inside_gate {
+        Some(status) => status,
+        None => (call.original)(),
+    }
 }

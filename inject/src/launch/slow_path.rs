@@ -111,7 +111,7 @@ fn captured(runtime: &'static Runtime, launch: &Launch, call: &dyn Submit) {
 /// `call` and `fulfil` are as in [`GraphLaunch`].
 pub fn graph(runtime: &'static Runtime, exec: GraphExec, stream: Stream, call: &dyn Fn() -> bool, fulfil: &dyn Fn()) {
     with_stream(runtime, stream, call, |Sampler { finder, collector, permits, .. }, stream, is_only_stream| {
-        let (contents, draw) = (&runtime.executables.contents(exec), graph::next_draw());
+        let (contents, draw) = (&runtime.executables.contents(&runtime.quiesce, exec), graph::next_draw());
         let hw_parts = runtime.hw_parts(finder.loader.region);
         runtime.hw_counters.before_launch(hw_parts, &stream.context, draw, || contents.kernels());
         GraphLaunch { finder, collector, permits, stream, exec, contents, call, fulfil }.run(draw, is_only_stream);
@@ -121,7 +121,7 @@ pub fn graph(runtime: &'static Runtime, exec: GraphExec, stream: Stream, call: &
 
 pub fn upload(runtime: &'static Runtime, exec: GraphExec, stream: Stream, call: &dyn Fn() -> bool) {
     with_stream(runtime, stream, call, |_, stream, _| {
-        graph::upload(&runtime.quiesce, stream, &runtime.executables.contents(exec), call);
+        graph::upload(&runtime.quiesce, stream, &runtime.executables.contents(&runtime.quiesce, exec), call);
     });
 }
 

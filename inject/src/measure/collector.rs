@@ -156,7 +156,7 @@ impl Collector<'_> {
             self.collect_until(|| lock(&context.pending).len() == 0);
         }
         self.record_last_results();
-        context.destroy_events_if_green();
+        context.destroy_events_if_green(self.quiesce);
     }
 
     /// A call of the program's has shown that a kernel faulted, and that may have been a twin.

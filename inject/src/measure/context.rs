@@ -9,6 +9,7 @@ use super::timing::FenceTimes;
 use super::{KernelState, StreamState};
 use crate::budget::Budget;
 use crate::driver::{self, EventPool, Function, Stream};
+use crate::quiesce::Quiesce;
 use crate::registry::{self, Context, Gpu, Handles, Modules};
 use crate::sys::{lock, thread};
 use crate::twins::{ContextTwins, LoadQueues};
@@ -78,9 +79,9 @@ impl ContextState {
     }
 
     /// Destroys the spare events of a green context that is about to end, which would otherwise outlive it.
-    pub(super) fn destroy_events_if_green(&self) {
+    pub(super) fn destroy_events_if_green(&self, quiesce: &Quiesce) {
         if self.primary.is_some() {
-            self.events.destroy_spare();
+            quiesce.try_alone(|| self.events.destroy_spare());
         }
     }
 }

@@ -22,7 +22,7 @@ use crate::sys::lock;
 use crate::twins::{KernelTwins, Twin};
 
 /// The most sampled launches that a context has in its streams, unless one graph has more.
-const MAX_PENDING: usize = 64;
+const MAX_PENDING: usize = 256;
 /// A launch call that takes longer was waiting for the kernel, as with CUDA_LAUNCH_BLOCKING.
 const MAX_LAUNCH_CALL: Duration = Duration::from_micros(40);
 /// The seconds that a stream spends on a twin's events and on clearing its results.
@@ -101,7 +101,8 @@ impl PendingSample {
         let Candidate { stream, kernel, shape, launch } = candidate;
         let Method { twin, selection, cost, blocks } = method;
         let context = &stream.context;
-        let events = [(); 2].map(|()| context.events.take(current).ok());
+        collector.quiesce.stock_events(&context.events, 2, current);
+        let events = [(); 2].map(|()| context.events.take());
         let has_events = events.iter().all(Option::is_some);
         let slot = if has_events && twin.is_some() { collector.take_slot(context) } else { None };
         let ([Some(start), Some(end)], true) = (events, slot.is_some() == twin.is_some()) else {

@@ -14,6 +14,7 @@ use crate::budget;
 use crate::driver::{Current, Launch, RelaxedCapture};
 use crate::policy::{Draw, Measure, Plan, Selection};
 use crate::registry::Module;
+use crate::sys::stopwatch::Stopwatch;
 use crate::twins::{FirstUse, Loader, PreloadedFunction, Preloader, Preloads, TwinFinder};
 
 /// A launch that might be measured.
@@ -125,6 +126,11 @@ impl Sampler<'_> {
     ) -> Option<SampleRequest> {
         let Loader { region, budget, .. } = self.finder.loader;
         if budget.is_off() {
+            if let Some(reason) = budget.settings.why_halted()
+                && kernel.twins.arch.is_some()
+            {
+                region.set_reason(kernel.kernel.id, reason);
+            }
             return None;
         }
         if is_protected && kernel.twins.arch.is_some() {
@@ -155,7 +161,7 @@ impl Sampler<'_> {
         let request = request::within_budget(budget, kernel, shape, rate.select(draw, now), now)?;
         // Preparing a sample takes calls of the driver, which would be wasted while its twin is on its way.
         if let SampleRequest::Selected(Selection { measure, .. }) = request {
-            let needs_twin = measure == Measure::Counts || !shape.history().is_hardly_timed();
+            let needs_twin = measure == Measure::Counts || !shape.history().cannot_await_timing_twin(now);
             let kind = if measure == Measure::Counts { Kind::Counting } else { Kind::Timing };
             if needs_twin && self.finder.is_on_its_way(&kernel.twins, kind) {
                 return None;
@@ -171,17 +177,22 @@ impl Sampler<'_> {
         request: SampleRequest,
         may_run_twin: bool,
     ) -> Option<(PendingSample, Current)> {
-        let (Self { finder, collector, .. }, started) = (*self, Instant::now());
+        let (Self { finder, collector, .. }, stopwatch) = (*self, Stopwatch::start());
         let prepare = || {
             let (current, _relaxed) = (candidate.stream.enter()?, RelaxedCapture::new());
             collector.collect(&candidate.stream.context);
-            let method = Chooser { finder, collector, candidate, may_run_twin, current: &current }.choose(request)?;
+            let mut method =
+                Chooser { finder, collector, candidate, may_run_twin, current: &current }.choose(request)?;
+            // A long queue can hold every slot for results. Events need none, and so time the launches at its end.
+            if method.selection.is_some() && !candidate.stream.context.twins.slots.has_free() {
+                method.twin.take_if(|twin| twin.kind == Kind::Timing);
+            }
             let has_room = collector.await_room(&candidate.stream.context, 1);
             let sample = if has_room { PendingSample::new(&collector, candidate, method, &current) } else { None };
             Some((sample?, current))
         };
         let prepared = prepare();
-        finder.loader.budget.spend(finder.loader.region, started.elapsed());
+        finder.loader.budget.spend(finder.loader.region, stopwatch.cost());
         prepared
     }
 

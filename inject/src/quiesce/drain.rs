@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use super::alone::MAX_HOLD;
 use super::{Activity, GRACE, Hazards, Quiesce, spin, wait};
 use crate::driver::{Current, Event, EventPool, Stream};
 use crate::registry::Context;
@@ -20,7 +21,11 @@ use crate::sys::{lock, thread};
 /// The longest that a launch waits, and the longest that a stream is watched.
 const WAIT_TIMEOUT: Duration = Duration::from_secs(2);
 const WATCH_TIMEOUT: Duration = Duration::from_secs(5);
+/// Asking the other streams holds other threads for a moment, so it is not done at every launch while one is busy.
+const PAUSE_AFTER_BUSY: Duration = Duration::from_millis(20);
 const MAX_BRACKETS: usize = 1024;
+/// The two of a bracket, which is made inside the gate where none can be created, and one to wait for.
+const EVENTS_FOR_A_LAUNCH: usize = 3;
 /// Threads that share a stream, as PyTorch's forward and backward passes do, count as one if they are this many
 /// launches ahead of the GPU. The driver's own queue then holds them up for each other's kernels anyway.
 const MIN_SHARED_LEAD: u64 = 256;
@@ -50,6 +55,8 @@ struct Watch {
     /// What [`Hazards::external_waits`] was at the start. The watch is void once that changes.
     external_waits: u64,
     brackets: VecDeque<Bracket>,
+    /// When the other streams may be asked again.
+    next_look: Instant,
 }
 
 struct Bracket {
@@ -98,11 +105,9 @@ impl Drain {
             return;
         }
         let is_blocking = self.stream.is_blocking();
+        quiesce.stock_events(&self.events, EVENTS_FOR_A_LAUNCH, &current);
         // No launch may come between the event and the flag.
-        let Some(gate) = quiesce.gate.close() else { return };
-        if !spin(GRACE, || Activity::idle_if(gate.is_empty())) {
-            return;
-        }
+        let Some(gate) = quiesce.close_and_empty() else { return };
         self.thread.store(thread::number(), Relaxed);
         self.is_shared.store(false, Relaxed);
         self.launches.store(0, Relaxed);
@@ -113,13 +118,19 @@ impl Drain {
         let external_waits = quiesce.hazards.external_waits();
         // Recording waits if the stream's queue is full, and must not hold other threads up then.
         drop(gate);
-        match self.events.record(self.stream, &current) {
-            Ok(start) => {
+        match self.record(quiesce, &current) {
+            Some(start) => {
                 let (began, brackets) = (Instant::now(), VecDeque::new());
-                *watch = Some(Watch { began, start: Some(start), lead: 0, external_waits, brackets });
+                *watch = Some(Watch { began, start: Some(start), lead: 0, external_waits, brackets, next_look: began });
             }
-            Err(_) => self.is_watched.store(false, Relaxed),
+            None => self.is_watched.store(false, Relaxed),
         }
+    }
+
+    /// Puts an event into the stream, from outside the gate.
+    fn record(&self, quiesce: &Quiesce, current: &Current) -> Option<Event> {
+        let _inside = quiesce.gate.enter();
+        self.events.record(self.stream, current)
     }
 
     /// Ends the watch. A thread that is waiting in [`Drain::advance`] sees this, and stops.
@@ -132,15 +143,17 @@ impl Drain {
 
     /// Whether all other streams of the process have no work, or finish it within [`GRACE`].
     pub fn are_others_idle(&self, quiesce: &Quiesce) -> bool {
+        let Some(gate) = quiesce.close_and_empty() else { return false };
         let Some(_alive) = quiesce.teardown.hold_off() else { return false };
-        spin(GRACE, || quiesce.streams.poll_all(Some((self.stream, self.context.handle))))
+        let poll = || quiesce.streams.poll_all(Some((self.stream, self.context.handle)), &gate);
+        gate.hold_for(MAX_HOLD, || spin(GRACE, poll)) == Some(true)
     }
 
     /// Makes a launch that may poll, inside the gate, while the stream is watched. Says whether the driver accepted it.
     pub(super) fn bracket(&self, hazards: &Hazards, launch: impl FnOnce() -> bool) -> bool {
         hazards.note_waiting_work();
         let current = self.context.enter_to_use(self.stream);
-        let record = || self.events.record(self.stream, current.as_ref()?).ok();
+        let record = || self.events.record(self.stream, current.as_ref()?);
         // Another thread may be waiting with the watch. It then sees this launch as an external wait.
         let mut watch = self.watch.try_lock().ok();
         let Some(watch) = watch.as_mut().and_then(|it| it.as_mut()).filter(|it| it.brackets.len() < MAX_BRACKETS)
@@ -160,6 +173,7 @@ impl Drain {
     /// Waits for the work in the watched stream, as far as that is safe. The caller is outside the gate.
     pub fn advance(&self, quiesce: &Quiesce) -> Progress {
         let Some(current) = self.context.enter_to_use(self.stream) else { return Progress::GaveUp(UNUSABLE) };
+        quiesce.stock_events(&self.events, EVENTS_FOR_A_LAUNCH, &current);
         let Ok(mut watch) = self.watch.try_lock() else { return Progress::NotYet };
         let Some(watch) = watch.as_mut() else { return Progress::GaveUp(INTERRUPTED) };
         let external_waits = watch.external_waits;
@@ -178,14 +192,19 @@ impl Drain {
         if self.is_shared.load(Relaxed) && watch.lead < MIN_SHARED_LEAD {
             return Progress::GaveUp("another thread uses the stream, and neither is far ahead of the GPU");
         }
-        if quiesce.hazards.is_program_loading() || !self.are_others_idle(quiesce) {
+        if quiesce.hazards.is_program_loading() || Instant::now() < watch.next_look {
             return Progress::NotYet;
         }
-        self.wait_for_end(&mut watch.brackets, is_still_safe, &current)
+        if !self.are_others_idle(quiesce) {
+            watch.next_look = Instant::now() + PAUSE_AFTER_BUSY;
+            return Progress::NotYet;
+        }
+        self.wait_for_end(quiesce, &mut watch.brackets, is_still_safe, &current)
     }
 
     fn wait_for_end(
         &self,
+        quiesce: &Quiesce,
         brackets: &mut VecDeque<Bracket>,
         is_safe: impl Fn() -> bool,
         current: &Current,
@@ -207,7 +226,7 @@ impl Drain {
             self.events.give_back([bracket.before, bracket.after]);
             brackets.pop_front();
         }
-        let Ok(last) = self.events.record(self.stream, current) else { return Progress::GaveUp(UNUSABLE) };
+        let Some(last) = self.record(quiesce, current) else { return Progress::GaveUp(UNUSABLE) };
         let is_drained = reach(last);
         self.events.give_back([last]);
         if is_drained { Progress::Drained } else { Progress::GaveUp(INTERRUPTED) }

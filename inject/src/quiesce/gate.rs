@@ -6,9 +6,9 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, compiler_fence};
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use super::poll::POLL_INTERVAL;
+use super::poll::{Activity, GRACE, POLL_INTERVAL, spin};
 use crate::sys::{barrier, cancellation, lock};
 
 /// The bits of the gate's state. With `BARRIER`, whoever closes it runs a barrier on all threads.
@@ -84,6 +84,8 @@ impl Gate {
             drop(guard);
             self.has_waiters.store(true, Relaxed);
             let _deferred = cancellation::Deferred::new();
+            // Most closings are for a single query, which is far shorter than a sleep.
+            spin(GRACE, || Activity::idle_if(self.state.load(Relaxed) & CLOSED == 0));
             while self.is_closed() {
                 std::thread::sleep(POLL_INTERVAL);
             }
@@ -118,6 +120,13 @@ impl ClosedGate<'_> {
     /// Lets threads through from this time on. It is for work that may need a lock which a waiting thread holds.
     pub fn expire_at(&self, time: Instant) {
         *lock(&self.0.expiry) = Some(time);
+    }
+
+    /// Runs `work`, and lets threads through if that takes longer than `limit`. `None` in that case.
+    pub fn hold_for<T>(&self, limit: Duration, work: impl FnOnce() -> T) -> Option<T> {
+        self.expire_at(Instant::now() + limit);
+        let result = work();
+        lock(&self.0.expiry).take_if(|time| Instant::now() < *time).map(|_| result)
     }
 
     /// Whether the calls that entered before the gate closed have all returned.
@@ -162,6 +171,15 @@ mod tests {
         assert!(Instant::now() >= time);
         drop(closed);
         assert!(gate.close().is_some_and(|_closed| gate.is_closed()));
+    }
+
+    #[test]
+    fn a_hold_that_ends_in_time_leaves_it_closed_and_one_that_does_not_leaves_it_open() {
+        let gate = Gate::default();
+        let closed = gate.close().unwrap();
+        assert_eq!((closed.hold_for(Duration::from_secs(3600), || 1), *lock(&gate.expiry)), (Some(1), None));
+        assert_eq!(closed.hold_for(POLL_INTERVAL, || drop(gate.enter())), None);
+        assert!(!gate.is_closed());
     }
 
     #[test]

@@ -7,11 +7,13 @@
 //! The first half is asked of the driver, for [every stream](streams), so it holds whichever call gave the work. The
 //! second is [the gate](gate). Unless the user has asked for `--exact` or hardware counters, nobody waits for such a
 //! moment behind the gate. A program that never has one can get it from a [`Drain`], at no cost to other threads.
+//! Some other calls need no idle GPU, but [must not meet another thread's](alone).
 //!
 //! A stream call of a newer driver is recognised by its variant for per-thread default streams, and is held at the gate
 //! like the others. If the program links to one, or looks it up in a way that no hook can answer, no twin is loaded
 //! from then on.
 
+mod alone;
 mod drain;
 mod exact;
 mod gate;
@@ -59,18 +61,16 @@ impl Quiesce {
 
     /// Makes the process quiescent if that takes no longer than [`GRACE`]. The caller must be outside the gate.
     ///
-    /// While the stream that was in the way last time is still busy, this costs one query and disturbs no other thread.
+    /// While the stream that was in the way last time is still busy, this costs only one query.
     pub fn try_stop(&self) -> Option<ClosedGate<'_>> {
         if self.may_load() != Activity::Idle || self.hazards.is_program_loading() {
             return None;
         }
-        let alive = self.teardown.hold_off()?;
-        if self.streams.poll_last_busy() != Activity::Idle {
-            return None;
-        }
-        drop(alive);
-        let gate = self.gate.close()?;
-        if spin(GRACE, || self.activity(&gate)) { Some(gate) } else { None }
+        let gate = self.close_and_empty()?;
+        let is_last_busy_idle =
+            || self.teardown.hold_off().is_some_and(|_alive| self.streams.poll_last_busy(&gate) == Activity::Idle);
+        let is_idle = gate.hold_for(alone::MAX_HOLD, || is_last_busy_idle() && spin(GRACE, || self.activity(&gate)))?;
+        if is_idle { Some(gate) } else { None }
     }
 
     /// One step of a wait that holds all threads back: closes the gate if it has not yet, and says what the process does.
@@ -102,7 +102,7 @@ impl Quiesce {
         if self.hazards.why_untracked().is_some() {
             return Activity::Unknown;
         }
-        let activity = self.streams.poll_all(None);
+        let activity = self.streams.poll_all(None, gate);
         if activity == Activity::Idle {
             self.hazards.note_idle();
         }

@@ -9,7 +9,7 @@ use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use super::Activity;
+use super::{Activity, ClosedGate};
 use crate::driver::{Context, Event, Stream};
 use crate::sys::{lock, thread};
 
@@ -102,7 +102,8 @@ impl Streams {
         let Ok(event) = context.enter().and_then(|current| current.create_event()) else { return false };
         let Ok(()) = event.record(stream) else { return false };
         let mut inventory = lock(&self.inventory);
-        inventory.drop_finished_streams();
+        // The program's call takes this context's lock in any case, but no other's.
+        inventory.drop_finished_streams(|it| it == context);
         inventory.destroyed.push_back((event, context));
         true
     }
@@ -178,18 +179,18 @@ impl Streams {
         matches!(last_busy, Some(Queue::Stream(last, _)) if is_it(last))
     }
 
-    /// Asks only what was last found busy. No context may end meanwhile, as for the next.
-    pub(super) fn poll_last_busy(&self) -> Activity {
+    /// Asks only what was last found busy. No context may end meanwhile and the gate must be empty, as for the next.
+    pub(super) fn poll_last_busy(&self, _: &ClosedGate<'_>) -> Activity {
         self.poll(|inventory| inventory.last_busy.map_or(Activity::Idle, Queue::poll))
     }
 
     /// Asks everything, `except` for one stream of a context.
-    pub(super) fn poll_all(&self, except: Option<(Stream, Context)>) -> Activity {
+    pub(super) fn poll_all(&self, except: Option<(Stream, Context)>, _: &ClosedGate<'_>) -> Activity {
         // The legacy stream answers for every blocking one, so it would report that stream's work.
         let legacy = except.filter(|(stream, _)| stream.is_blocking()).map(|(_, it)| Queue::Stream(Stream::LEGACY, it));
         let skipped = [except.map(|(stream, context)| Queue::Stream(stream, context)), legacy];
         self.poll(|inventory| {
-            inventory.drop_finished_streams();
+            inventory.drop_finished_streams(|_| true);
             let created = inventory.created.iter().map(|(stream, context)| Queue::Stream(*stream, *context));
             let legacy = inventory.contexts.keys().map(|context| Queue::Stream(Stream::LEGACY, *context));
             let destroyed = inventory.destroyed.iter().map(|(event, _)| Queue::Destroyed(*event));
@@ -231,12 +232,14 @@ impl Inventory {
         }
     }
 
-    fn drop_finished_streams(&mut self) {
-        while let Some((event, _)) = self.destroyed.front().copied()
+    /// Destroys the events of the oldest destroyed streams, among those of the contexts that `is_of` picks.
+    fn drop_finished_streams(&mut self, is_of: impl Fn(Context) -> bool) {
+        while let Some(index) = self.destroyed.iter().position(|(_, context)| is_of(*context))
+            && let (event, _) = self.destroyed[index]
             && event.is_done() == Ok(true)
         {
             self.last_busy.take_if(|queue| *queue == Queue::Destroyed(event));
-            self.destroyed.pop_front();
+            self.destroyed.remove(index);
             event.destroy();
         }
     }

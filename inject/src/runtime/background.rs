@@ -74,6 +74,7 @@ fn run(runtime: &'static Runtime) {
         runtime.builder.work_until(region, next);
         runtime.collector(region).record_arrived();
         (runtime.patch_imports)();
+        runtime.observer(region).publish_if_blocked();
         let has_changed = runtime.budget.apply(&runtime.link.serve(Duration::ZERO));
         if has_changed {
             last_change = Some(Instant::now());

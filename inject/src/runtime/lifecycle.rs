@@ -6,7 +6,7 @@ use warpmeter_proto::env;
 
 use super::{Runtime, background};
 use crate::budget::Budget;
-use crate::config::{Config, KillSwitch, LiveSettings, explain_absence, is_set};
+use crate::config::{Config, KillSwitch, LiveSettings, explain_absence, is_set, is_under_compute_sanitizer};
 use crate::quiesce::{Quiesce, UnknownCallCheck};
 use crate::shm::Region;
 use crate::sys::fork::ResettableOnce;
@@ -54,12 +54,17 @@ impl Runtime {
             say(format_args!("turned off in this process by a fault of its own: {panic}"))
         }));
         let (switch, config) = (KillSwitch::new(in_forked_child)?, Config::from_environment());
+        let settings = LiveSettings::from_environment();
+        if is_under_compute_sanitizer() && !config.is_exact() {
+            // It would report a fault at a twin's address, and again for each query of the library's that meets it.
+            settings.halt("nothing is sampled under compute-sanitizer, so that its findings stay the same");
+        }
         Some(Self {
             switch,
             region: OnceLock::new(),
             link: Default::default(),
             modules: Default::default(),
-            budget: Budget::new(LiveSettings::from_environment()),
+            budget: Budget::new(settings),
             quiesce: Quiesce::new(config.is_exact(), unknown_calls),
             builder: Default::default(),
             queues: Default::default(),
@@ -75,6 +80,7 @@ impl Runtime {
             hw_counters: Default::default(),
             stacks: Default::default(),
             host_calls: Default::default(),
+            progress: Default::default(),
             captured_calls: Default::default(),
             cudnn: Default::default(),
             patch_imports,

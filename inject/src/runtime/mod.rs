@@ -7,7 +7,7 @@ mod lifecycle;
 mod program_events;
 mod stack_samples;
 
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
 pub use guard::{enter_hook, guard, if_active, leave_hook};
 
@@ -22,7 +22,7 @@ use crate::registry::Modules;
 use crate::shm::{Link, Region};
 use crate::stacks::Stacks;
 use crate::twins::{Faults, LazyLoads, LoadQueues, LoadSchedule, Loader, Preloads, Throttle, TwinBuilder, TwinFinder};
-use crate::wall_time::{HostCalls, Observer};
+use crate::wall_time::{HostCalls, Observer, ProgressTracker};
 
 pub struct Runtime {
     switch: KillSwitch,
@@ -51,6 +51,7 @@ pub struct Runtime {
 
     stacks: Stacks,
     pub host_calls: HostCalls,
+    progress: Mutex<ProgressTracker>,
 
     pub captured_calls: CapturedCalls,
     pub cudnn: cudnn::Descriptors,
@@ -86,8 +87,8 @@ impl Runtime {
     }
 
     fn observer<'a>(&'a self, region: &'a Region) -> Observer<'a> {
-        let Self { budget, quiesce, contexts, host_calls: calls, stacks, .. } = self;
-        Observer { region, budget, quiesce, streams: &contexts.active_streams, calls, stacks }
+        let Self { budget, quiesce, contexts, host_calls: calls, stacks, progress, .. } = self;
+        Observer { region, budget, quiesce, streams: &contexts.active_streams, calls, stacks, progress }
     }
 
     pub fn hw_parts<'a>(&'a self, region: &'a Region) -> HwParts<'a> {

@@ -8,6 +8,7 @@ use crate::measure::{self, AfterWait};
 use crate::registry::{Context, Module};
 use crate::sys::clock::CoarseTime;
 use crate::twins::Preloader;
+use crate::wall_time::HostCall;
 
 impl Runtime {
     /// A call has returned in which the driver may have loaded code, or this `function`, having `waited` for the GPU.
@@ -45,6 +46,11 @@ impl Runtime {
     }
 
     pub fn after_wait(&self, due: AfterWait) {
+        // While another thread frees memory, the driver lets waits and queries pass, but would block the copy of a result
+        // until the GPU is idle.
+        if self.host_calls.is_in_progress(HostCall::Allocation) && !self.config.is_exact() {
+            return;
+        }
         if let Some(region) = self.existing_region() {
             due.run(&self.loader(region), &self.collector(region), &self.polls);
         }
@@ -66,6 +72,12 @@ impl Runtime {
             }
         }
         let forget = |handle| self.contexts.forget(&self.modules, &self.queues, &self.budget, handle);
+        let call = || {
+            let ending = self.contexts.all().into_iter().filter(|it| may_end(&it.context));
+            let devices = Vec::from_iter(ending.map(|it| it.context.gpu.id));
+            self.contexts.active_streams.await_queries_on(&devices, &self.quiesce.gate);
+            call()
+        };
         self.quiesce.teardown.run(call, |ended, is_only_such_call| {
             if let Some(ended) = ended {
                 forget(ended);

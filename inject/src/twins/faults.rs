@@ -52,7 +52,7 @@ impl Faults {
             }
         }
         let Some(symbol) = new.first() else { return };
-        let is_first = settings.halt();
+        let is_first = settings.halt("sampling ended when a kernel faulted");
         let outcome = match self.file.as_ref().map(|(file, _)| (file, file.add(&new))) {
             Some((file, Ok(()))) => {
                 format!("the kernels that had twins in flight get none again while {file} lists them")

@@ -5,26 +5,15 @@ use std::sync::Arc;
 use warpmeter_sass::{DeclaredSize, Kind};
 
 use super::builder::{BuildJob, is_quick_to_read};
+use super::configuration::Changes;
 use super::kernel::{State, TwinKey};
 use super::{ContextTwins, Faults, KernelTwins, Loader, Twin, TwinBuilder, eligibility};
-use crate::driver::{self, Current, Function, FunctionAttribute, Launch};
-use crate::registry::{Gpu, Kernel, occupancy};
+use crate::driver::{Current, Launch};
+use crate::registry::occupancy;
 
 const SIZE_UNKNOWN: &str = "it was launched before its `__block_size__` was known";
 const NEVER_IDLE: &str =
     "its twin was not loaded in time, since that is safe only while the process has no work on any GPU";
-
-/// What the program may have set on the original.
-const MIRRORED: [FunctionAttribute; 8] = [
-    FunctionAttribute::SharedMemoryMode,
-    FunctionAttribute::MaxDynamicSharedBytes,
-    FunctionAttribute::SharedCarveout,
-    FunctionAttribute::NonPortableCluster,
-    FunctionAttribute::ClusterWidth,
-    FunctionAttribute::ClusterHeight,
-    FunctionAttribute::ClusterDepth,
-    FunctionAttribute::ClusterScheduling,
-];
 
 /// How long a launch may wait for its twin.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -97,10 +86,13 @@ impl TwinFinder<'_> {
         let min_resident = if launch.attributes.needs_residency { blocks * warps } else { warps };
         let key_of = |kind| TwinKey::new(kind, arch, kernel, blocks * warps, min_resident);
         let key = key_of(kind);
+        // Whether it fits as the original does. `None` if it cannot be configured now.
         let configure_and_check = |twin: &Twin| {
+            let changes = Changes::of(twin, kernel, gpu);
+            let is_configured = changes.is_empty() || self.loader.quiesce.try_alone(|| changes.apply())?.is_ok();
             let may_have_fewer = key.max_registers_if_independent != key.max_registers && !kernel.may_wait();
-            copy_configuration(kernel, gpu, twin.function).is_ok()
-                && blocks_of(twin.function).is_some_and(|fitted| fitted == blocks || fitted < blocks && may_have_fewer)
+            let fits = |fitted| fitted == blocks || fitted < blocks && may_have_fewer;
+            Some(is_configured && blocks_of(twin.function).is_some_and(fits))
         };
         let has_true_size = || request.declared_size == kernel.declared_size();
         if !has_true_size() {
@@ -111,7 +103,8 @@ impl TwinFinder<'_> {
         // A twin that was built for other launches saves a load, and there may be no moment for one.
         let is_loaded = matches!(twins.states().get(&key), Some(State::Loaded(_)));
         let others = if is_loaded { Vec::new() } else { twins.loaded(kind) };
-        let substitute = others.into_iter().filter(|twin| configure_and_check(twin)).min_by_key(|twin| twin.spills);
+        let substitute =
+            others.into_iter().filter(|twin| configure_and_check(twin) == Some(true)).min_by_key(|twin| twin.spills);
         if let Some(twin) = &substitute
             && (!twin.spills || urgency == Urgency::Brief)
         {
@@ -138,11 +131,14 @@ impl TwinFinder<'_> {
             (_, Some(substitute)) => return Lookup::Ready(substitute),
             (_, None) => return if is_blocked { Lookup::Blocked } else { Lookup::Pending },
         };
-        if !configure_and_check(&twin) {
-            twins.decline(region, |it| *it == key, "its twin does not fit on an SM as the original does");
-            return Lookup::Declined;
+        match configure_and_check(&twin) {
+            Some(true) => Lookup::Ready(twin),
+            Some(false) => {
+                twins.decline(region, |it| *it == key, "its twin does not fit on an SM as the original does");
+                Lookup::Declined
+            }
+            None => Lookup::Pending,
         }
-        Lookup::Ready(twin)
     }
 
     /// Loads a twin that is built, if the launch may wait for that. Says whether it still waits, in a process that is
@@ -211,20 +207,5 @@ impl TwinFinder<'_> {
             let job = BuildJob { context: Arc::clone(context), twins: Arc::clone(twins), keys, urgency };
             self.builder.submit(self.loader.region, job);
         }
-    }
-}
-
-/// Gives a twin all that the program may have set on the original.
-fn copy_configuration(kernel: &Kernel, gpu: &Gpu, twin: Function) -> driver::Result<()> {
-    for attribute in MIRRORED {
-        if let Ok(value) = kernel.function.attribute(attribute)
-            && twin.attribute(attribute) != Ok(value)
-        {
-            twin.set_attribute(attribute, value)?;
-        }
-    }
-    match kernel.cache_preference(gpu) {
-        Some(preference) => twin.set_cache_preference(preference),
-        None => Ok(()),
     }
 }

@@ -1,6 +1,7 @@
 //! The twins of one kernel, each in one of four states: requested, built, loaded or declined.
 
 use std::collections::HashMap;
+use std::sync::atomic::AtomicI32;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use warpmeter_sass::{Arch, Kind};
@@ -45,6 +46,8 @@ pub struct Twin {
     pub kind: Kind,
     pub(super) module: driver::Module,
     pub function: Function,
+    /// The `CUfunc_cache` that it has been given, which the driver does not tell. It starts with none, which is 0.
+    pub(super) cache_preference: AtomicI32,
     /// Whether it is slower because it had to spill registers.
     pub(super) spills: bool,
     pub constants: Vec<Constant>,

@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use warpmeter_sass::{Decline, Variable};
 
+use super::configuration::Changes;
 use super::kernel::{Constant, State, TwinKey};
 use super::shadow::Shadows;
 use super::slots::SlotPool;
@@ -160,6 +161,8 @@ impl ContextTwins {
             match loaded {
                 Ok(twin) => {
                     log!("loaded a {:?} twin in {:.1?}: {}", key.kind, started.elapsed(), twins.kernel.symbol);
+                    // There may be no later moment for this. If it fails, so does the check before its launch.
+                    let _ = Changes::of(&twin, &twins.kernel, &self.context.gpu).apply();
                     twins.states().insert(key, State::Loaded(Arc::new(twin)));
                 }
                 Err(reason) => twins.decline(region, |it| *it == key, &reason),
@@ -212,6 +215,7 @@ fn load(kernel: &Kernel, key: TwinKey, built: &warpmeter_sass::Twin, current: &C
             kind: key.kind,
             module,
             function,
+            cache_preference: Default::default(),
             spills: built.spills,
             constants: built.constants().iter().map(locate).collect::<Result<_, _>>()?,
             parameter_count: built.parameter_count,

@@ -20,6 +20,7 @@
 //! - A green context uses its primary context's twins and memory, since each would otherwise leave memory behind.
 
 mod builder;
+mod configuration;
 pub mod eligibility;
 mod fault_file;
 mod faults;

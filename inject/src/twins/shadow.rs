@@ -15,6 +15,7 @@ use super::load_queue::PendingLoad;
 use super::{ContextTwins, Loader};
 use crate::config::log;
 use crate::driver::{Current, Graph, GraphExec, RelaxedCapture};
+use crate::quiesce::Quiesce;
 use crate::registry::{self, Context, Handles};
 use crate::sys::lock;
 
@@ -102,11 +103,26 @@ impl Shadow {
         self.state.try_lock().is_ok_and(|state| test(&state))
     }
 
-    /// The program has destroyed or changed its executable.
+    /// The program has destroyed its executable, which waits for other threads' calls as this does.
     pub fn end(&self) {
         let _relaxed = RelaxedCapture::new();
         release(&mut lock(&self.state), State::Ended);
         self.graph.destroy();
+    }
+
+    /// The same after an update, which must not wait for them. False if it cannot be done now.
+    pub fn try_end(&self, quiesce: &Quiesce) -> bool {
+        let (Ok(mut state), _relaxed) = (self.state.try_lock(), RelaxedCapture::new()) else { return false };
+        if matches!(*state, State::Instantiated(..)) {
+            quiesce.try_alone(|| release(&mut state, State::Ended));
+        } else {
+            *state = State::Ended;
+        }
+        let has_ended = matches!(*state, State::Ended);
+        if has_ended {
+            self.graph.destroy();
+        }
+        has_ended
     }
 }
 

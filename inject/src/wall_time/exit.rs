@@ -38,6 +38,16 @@ fn await_observer() {
     }
 }
 
+pub fn is_observer_in_driver() -> bool {
+    IN_DRIVER.load(SeqCst) != 0
+}
+
+/// Whether it sleeps in the driver, as opposed to running there or waiting for a processor.
+pub fn is_observer_blocked() -> bool {
+    let observer = IN_DRIVER.load(SeqCst);
+    observer != 0 && !thread::is_runnable(observer)
+}
+
 /// Runs the observer's `calls` of the driver. `None` once the exit has begun.
 pub fn unless_exiting<T>(calls: impl FnOnce() -> T) -> Option<T> {
     IN_DRIVER.store(thread::id(), SeqCst);

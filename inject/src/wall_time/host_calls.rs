@@ -68,6 +68,11 @@ impl HostCalls {
         self.requests[call as usize].is_any.load(Relaxed)
     }
 
+    pub fn is_in_progress(&self, call: HostCall) -> bool {
+        let ended = self.ended[call as usize].load(Relaxed);
+        self.begun[call as usize].load(Relaxed) > ended
+    }
+
     /// A host may wait for those by polling, which is no call of the kinds here.
     pub fn note_collective(&self) {
         self.has_launched_collectives.store(true, Relaxed);

@@ -14,4 +14,5 @@ mod streams;
 
 pub use host_calls::{HostCall, HostCalls, StackRequest};
 pub use observer::Observer;
+pub use progress::ProgressTracker;
 pub use streams::{ActiveStream, ActiveStreams};

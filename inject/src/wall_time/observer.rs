@@ -1,7 +1,7 @@
 //! The thread that samples wall time. Each sample stands for the time since the one before.
 
 use std::collections::btree_map::{BTreeMap, Entry};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use warpmeter_proto::{DeviceId, GpuState, Progress, Sampled};
@@ -15,7 +15,7 @@ use crate::policy::CounterRng;
 use crate::quiesce::{Activity, Quiesce};
 use crate::shm::Region;
 use crate::stacks::{Stack, Stacks, Thinning};
-use crate::sys::{clock, loader};
+use crate::sys::{clock, loader, lock};
 
 /// The mean time between samples: in a process's first seconds, so that a short run has enough; later; and once its GPUs
 /// have long been idle.
@@ -34,6 +34,8 @@ const LOOK: Duration = Duration::from_micros(250);
 const STARTING_FOR: Duration = Duration::from_millis(100);
 /// A process that has been quiet for this long shows its present stack.
 const SHOW_STACK_AFTER: Duration = Duration::from_millis(500);
+/// An observer that is in the driver this long after its last sample is blocked there.
+const BLOCKED_AFTER: Duration = Duration::from_millis(400);
 
 #[derive(Clone, Copy)]
 pub struct Observer<'a> {
@@ -43,6 +45,7 @@ pub struct Observer<'a> {
     pub streams: &'a ActiveStreams,
     pub calls: &'a HostCalls,
     pub stacks: &'a Stacks,
+    pub progress: &'a Mutex<ProgressTracker>,
 }
 
 /// What a GPU's streams have to do.
@@ -62,7 +65,6 @@ struct History {
     sampled: Duration,
     gaps: BTreeMap<DeviceId, Gaps>,
     calls: CallHistory,
-    progress: ProgressTracker,
     /// The region's count of kernels, and when that last grew.
     kernels: (u64, Instant),
     loaded_objects: u64,
@@ -86,7 +88,6 @@ impl Observer<'_> {
             sampled: Duration::ZERO,
             gaps: BTreeMap::new(),
             calls: CallHistory::new(),
-            progress: ProgressTracker::new(),
             kernels: (0, started),
             loaded_objects: loader::load_count(),
             query_seconds: 0.0,
@@ -101,7 +102,7 @@ impl Observer<'_> {
                 break;
             }
             if self.budget.is_off() || self.quiesce.hazards.why_untracked().is_some() {
-                (history.last_sample, history.progress) = (Instant::now(), ProgressTracker::new());
+                (history.last_sample, *lock(self.progress)) = (Instant::now(), ProgressTracker::default());
                 self.region.counter.set_progress(Progress::default());
             } else if self.sample(&mut history, interval).is_none() {
                 break;
@@ -157,7 +158,7 @@ impl Observer<'_> {
             [HostCall::PageableCopy, HostCall::PinnedCopy].map(|call| history.calls.is_any_in(call, &before));
 
         let is_blocked = HostCall::ALL.into_iter().any(|call| history.calls.is_any_in(call, &before));
-        self.publish_progress(&mut history.progress, &found, is_blocked, evidence);
+        self.publish_progress(&found, is_blocked, evidence);
 
         // A process that was stopped, or starved of processors, was not in this one state all along.
         let elapsed = (started - history.last_sample).min(interval + IDLE_INTERVAL) + started.elapsed();
@@ -196,25 +197,25 @@ impl Observer<'_> {
         queries: &mut u32,
     ) -> Vec<Found> {
         // While code is loaded, the driver may hold a lock for as long as the GPU works.
-        let alive = if self.quiesce.hazards.is_program_loading() { None } else { self.quiesce.teardown.hold_off() };
+        let may_ask = !self.quiesce.hazards.is_program_loading();
         let poll = |(device, streams): (&DeviceId, &Vec<Arc<ActiveStream>>)| {
             let mut streams = Vec::from_iter(streams.iter().map(|stream| (stream, stream.take_submissions())));
             // Kernels count before copies, and a stream that has just been given work is the likeliest to have some.
             streams.sort_by_cached_key(|(stream, was_fed)| (stream.only_copies(), !was_fed));
             let was_any_fed = streams.iter().any(|(_, was_fed)| *was_fed);
             if let Some((stream, _)) = streams.iter().find(|(_, was_fed)| *was_fed) {
-                history.progress.note_submission(stream);
+                lock(self.progress).note_submission(stream);
             }
             streams.retain(|(stream, _)| stream.may_have_work());
             let mut answers = streams.iter().map(|(stream, _)| {
                 *queries += 1;
-                (stream, if alive.is_some() { stream.poll(self.quiesce) } else { Activity::Unknown })
+                (stream, if may_ask { stream.poll(self.quiesce) } else { Activity::Unknown })
             });
             let found = match answers.find(|(_, activity)| *activity != Activity::Idle) {
                 None => Found::Nothing,
                 Some((stream, Activity::Busy)) if stream.only_copies() => Found::Copies,
                 Some((stream, Activity::Busy)) => {
-                    history.progress.note_busy(stream);
+                    lock(self.progress).note_busy(stream);
                     Found::Work
                 }
                 // Nothing can be asked during a capture. One that outlasts a sample has left the GPU idle.
@@ -229,8 +230,25 @@ impl Observer<'_> {
         gpus.iter().map(poll).collect()
     }
 
+    /// Keeps the heartbeat going while the observer is blocked in a query. Call it regularly from another thread.
+    ///
+    /// A launch into a full stream holds that stream's lock until a kernel ends, and a query waits for the lock. Without
+    /// a heartbeat, a process that waits for its GPU like that would pass for a stopped one.
+    pub fn publish_if_blocked(&self) {
+        if !exit::is_observer_in_driver() || lock(self.progress).since_last_sample() < BLOCKED_AFTER {
+            return;
+        }
+        for stream in self.streams.all() {
+            if stream.take_submissions() {
+                lock(self.progress).note_submission(&stream);
+            }
+        }
+        self.publish_progress(&[Found::Work], true, Evidence::default());
+    }
+
     /// `is_blocked` says that a thread is in a wait, a copy or an allocation.
-    fn publish_progress(&self, tracker: &mut ProgressTracker, found: &[Found], is_blocked: bool, evidence: Evidence) {
+    fn publish_progress(&self, found: &[Found], is_blocked: bool, evidence: Evidence) {
+        let mut tracker = lock(self.progress);
         let stack = match tracker.quiet() > SHOW_STACK_AFTER && self.may_read_stacks() {
             true => self.stacks.of_lead(),
             false => Stack::default(),

@@ -33,10 +33,16 @@ pub struct ProgressTracker {
     last_stack: Stack,
 }
 
-impl ProgressTracker {
-    pub fn new() -> Self {
+impl Default for ProgressTracker {
+    fn default() -> Self {
         let (heartbeat, quiet, wait, longest_wait, last_shape, last_stack) = Default::default();
         Self { heartbeat, last_sample: Instant::now(), quiet, wait, longest_wait, last_shape, last_stack }
+    }
+}
+
+impl ProgressTracker {
+    pub fn since_last_sample(&self) -> Duration {
+        self.last_sample.elapsed()
     }
 
     pub fn quiet(&self) -> Duration {

@@ -1,20 +1,27 @@
 //! The streams that have been given work, and how the observer may ask about one.
 //!
 //! A query would crash on a destroyed stream, and would end a capture. So each stream has a lock that the observer
-//! holds for a query. The program waits for it only to destroy or capture that very stream, or to begin a capture on the
-//! GPU whose legacy stream is being asked.
+//! holds for a query. The program waits for it only to destroy or capture that very stream, to end a context on its GPU,
+//! or to begin a capture on the GPU whose legacy stream is being asked. A query can take long: the driver blocks it for as
+//! long as a launch waits for room in the stream.
 
 use std::collections::HashMap;
+use std::sync::TryLockError::WouldBlock;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use warpmeter_proto::{DeviceId, ShapeId};
 
+use super::exit;
 use crate::driver::{self, RelaxedCapture, Stream};
-use crate::quiesce::{Activity, Quiesce};
+use crate::quiesce::{self, Activity, Gate, Quiesce};
 use crate::registry::Context;
 use crate::sys::lock;
+
+/// A query that takes longer is blocked, or has lost its processor.
+const MAX_QUERY_TIME: Duration = Duration::from_millis(2);
 
 /// The bits of a stream's marks.
 const SUBMITTED: u8 = 1;
@@ -83,12 +90,12 @@ impl ActiveStream {
         self.may_have_work.load(Relaxed)
     }
 
-    /// Asks the driver. The caller keeps contexts from ending.
+    /// Asks the driver.
     pub(super) fn poll(&self, quiesce: &Quiesce) -> Activity {
         let is_destroyed = lock(&self.is_destroyed);
         let activity = if *is_destroyed {
             Activity::Idle
-        } else if quiesce.streams.is_capturing() {
+        } else if quiesce.streams.is_capturing() || quiesce.teardown.hold_off().is_none() {
             Activity::Unknown
         } else if self.context.id.is_some() && !self.context.is_alive() {
             Activity::Idle
@@ -159,6 +166,21 @@ impl ActiveStreams {
     pub fn forget_context(&self, context: driver::Context) {
         let ended = Vec::from_iter(lock(&self.0).extract_if(|_, stream| stream.context.handle == context));
         ended.iter().for_each(|(_, stream)| *lock(&stream.is_destroyed) = true);
+    }
+
+    /// Waits out the queries on these GPUs, whose contexts may be about to end. Later ones must already see that.
+    ///
+    /// It does not wait for a query that is blocked behind a launch. A context in which a thread is launching is not about
+    /// to end, so the call only releases one of several references.
+    pub fn await_queries_on(&self, devices: &[DeviceId], gate: &Gate) {
+        for stream in self.all().iter().filter(|stream| devices.contains(&stream.device())) {
+            let is_unlocked = || Activity::idle_if(!matches!(stream.is_destroyed.try_lock(), Err(WouldBlock)));
+            while !quiesce::spin_then_wait(MAX_QUERY_TIME, is_unlocked) {
+                if exit::is_observer_blocked() && gate.has_any_inside() {
+                    break;
+                }
+            }
+        }
     }
 
     /// Waits out the queries that a capture on this stream would meet. Later ones must already see that it begins.

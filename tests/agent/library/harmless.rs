@@ -33,6 +33,21 @@ fn nothing_is_loaded_while_a_stream_waits_in_any_way() {
 }
 
 #[test]
+fn no_call_waits_for_a_lock_that_a_blocked_thread_holds() {
+    for blocked_in in ["launch", "copy"] {
+        let program = host(&format!("linked beside_a_blocked_call {blocked_in}")).with("FAKE_CUDA_QUEUE", "64");
+        let outcome = unharmed(program.with("WARPMETER_BUDGET", "100"));
+        assert_counted(&outcome, "add");
+        assert!(outcome.kernel("add_too")["gpu_time_seconds"].as_f64() > Some(0.0));
+    }
+}
+
+#[test]
+fn a_query_passes_while_another_thread_frees_memory() {
+    assert_counted(&unharmed(host("linked beside_a_free")), "add");
+}
+
+#[test]
 fn nothing_is_loaded_if_a_newer_call_cannot_be_hooked() {
     for way in ["newer-linked", "newer-in-scope"] {
         let outcome = unharmed(host(&format!("linked serve_beside_a_wait {way} 100")));

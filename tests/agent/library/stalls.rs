@@ -71,6 +71,20 @@ fn so_is_one_that_hangs_on_its_gpu() {
 }
 
 #[test]
+fn a_rank_that_waits_for_room_in_its_stream_is_not_taken_for_a_stopped_one() {
+    let (sandbox, _agent) = start_agent();
+    let _ranks = start_ranks(&sandbox, "train", [rank("runs-ahead").with("FAKE_CUDA_QUEUE", "32"), rank("host")]);
+    // It is long after a silent process would count as stopped.
+    let quiet = eventually("it has waited for 6 s", || {
+        let processes = sandbox.snapshot()["processes"].as_array()?.clone();
+        let quiet = processes.iter().find(|process| process["rank"] == 0)?["quiet"].clone();
+        (quiet["seconds"].as_f64()? > 6.0).then_some(quiet)
+    });
+    assert_like(&quiet, json!({"waiting_for": "gpu", "stall": "waits"}));
+    await_stalls(&sandbox, json!([{"title": "Job stalled by a rank that hangs on its host", "ranks": [1]}]));
+}
+
+#[test]
 fn ranks_that_wait_for_one_that_works_raise_nothing_until_it_is_stopped() {
     let (sandbox, _agent) = start_agent();
     let ranks = start_ranks(&sandbox, "evaluation", ["evaluates", "collective"].map(rank));
@@ -89,4 +103,13 @@ fn ranks_that_wait_for_one_that_works_raise_nothing_until_it_is_stopped() {
     await_stalls(&sandbox, json!([{"title": "Job stalled by a stopped rank", "ranks": [0]}]));
     signal(ranks[0].pid(), Signal::CONT);
     await_stalls(&sandbox, json!([]));
+}
+
+#[test]
+fn a_rank_without_a_present_stack_gets_the_line_of_its_last_launch() {
+    let (sandbox, _agent) = start_agent();
+    let _ranks = start_ranks(&sandbox, "train", ["collective", "native"].map(rank));
+    let location = json!({"line": line_marked("linked/idle.c", "last_launch")});
+    let found = await_stalls(&sandbox, json!([{"ranks": [1], "location": location}]));
+    assert_has(found[0]["evidence"].as_str().unwrap(), "after launching busy from idle.c:");
 }

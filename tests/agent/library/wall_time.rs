@@ -92,6 +92,23 @@ fn slow_queries_harm_nothing() {
 }
 
 #[test]
+fn a_query_that_waits_for_room_in_a_stream_holds_up_no_release_of_a_context() {
+    for gpu in [0, 1] {
+        let program = host(&format!("linked beside_a_full_stream {gpu}")).with("FAKE_CUDA_GPUS", "90,90");
+        program.with("FAKE_CUDA_QUEUE", "32").unharmed(SAMPLING);
+    }
+}
+
+#[test]
+fn compute_sanitizer_sees_only_the_programs_own_launches() {
+    let outcome =
+        host("linked beside_queries").with("NV_SANITIZER_INJECTION_PORT_RANGE_BEGIN", "49152").unharmed(SAMPLING);
+    outcome.assert_not_counted("busy", "under compute-sanitizer");
+    assert_eq!(outcome.process().devices[0].observed.as_ref().unwrap().samples, 0);
+    assert_eq!(outcome.kernel("busy")["timed_launches"], 0);
+}
+
+#[test]
 fn nothing_is_sampled_without_a_budget_or_under_exact() {
     for flags in ["--budget 0", COUNTS] {
         let process = host("linked beside_queries").measure(flags).process();

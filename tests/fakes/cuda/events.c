@@ -44,6 +44,7 @@ static bool reach(Work *work, Stream *stream) {
 
 CUresult cuEventCreate(CUevent *event, unsigned) {
     ENTER;
+    AWAIT_LOCK(current());
     (*event = create(&events))->context = current();
     return CUDA_SUCCESS;
 }
@@ -51,7 +52,8 @@ CUresult cuEventCreate(CUevent *event, unsigned) {
 /* Streams may still have work that names it, so its handle is not given out again. */
 CUresult cuEventDestroy_v2(CUevent event) {
     ENTER;
-    ((Event *)checked(&events, event))->destroyed = true;
+    AWAIT_LOCK(((Event *)checked(&events, event))->context);
+    event->destroyed = true;
     return CUDA_SUCCESS;
 }
 

@@ -11,6 +11,7 @@
  *   FAKE_CUDA_LAZY   a function is loaded at its first use, which waits for the GPU as a module's load does
  *   FAKE_CUDA_NARROW_QUERY  a query of the legacy stream ignores the work of blocking streams
  *   FAKE_CUDA_QUERY_MICROS  a query of a stream first waits this long, while other threads' calls go on
+ *   FAKE_CUDA_QUEUE  a stream holds this much work. A launch then waits for room, and queries of the stream wait for it
  *   FAKE_CUDA_LOG    a file that gets a line for each launch: see launches.c
  *   FAKE_CUDA_ASSERTS  a kernel that crashes fails an assertion instead
  *   FAKE_CUDA_TWINS  what goes wrong with twins: "unloadable", "unlaunchable", "spoiled" (invalid counts) or "faulty",
@@ -75,6 +76,8 @@ typedef struct CUctx_st {
     struct CUctx_st *parent;
     /* How many threads are waiting to load code. Launches block while there are any. */
     int loaders;
+    /* How many are blocked with its lock held for reading, and how many wait to free memory. Copies block for those. */
+    int blocked_calls, freeing;
     /* When its copy engine will have finished the copies that it has accepted. */
     uint64_t copy_engine_free_at;
 } Context;
@@ -84,6 +87,15 @@ int device_count(void);
 int gpu_number(CUdevice device);
 Context *current(void);
 Context *owner_of(Context *context);
+/* Waits for the GPU with the context's lock held for reading, as a launch or a copy does. */
+#define BLOCK_UNTIL(context, condition) \
+    do { \
+        (context)->blocked_calls++; \
+        WAIT_UNTIL(condition); \
+        (context)->blocked_calls--; \
+    } while (0)
+/* For the calls that need that lock for themselves. */
+#define AWAIT_LOCK(context) WAIT_UNTIL(!(context)->blocked_calls)
 
 /* memory.c */
 
@@ -204,6 +216,8 @@ struct CUstream_st {
     enum { CREATED, LEGACY, PER_THREAD } kind;
     int thread;
     Work *first, *last;
+    /* How many threads are waiting for room in it. */
+    int blocked_launches;
     /* The GPU's time in nanoseconds, which only work advances. */
     uint64_t clock;
     CUgraph capture;

@@ -60,12 +60,14 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
     ENTER_WITH(function);
     if (attribute < CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES || attribute >= CU_FUNC_ATTRIBUTE_MAX)
         return CUDA_ERROR_INVALID_VALUE;
+    AWAIT_LOCK(function->module->context);
     function->attributes[attribute] = value;
     return CUDA_SUCCESS;
 }
 
 CUresult cuFuncSetCacheConfig(CUfunction function, CUfunc_cache preference) {
     ENTER_WITH(function);
+    AWAIT_LOCK(function->module->context);
     function->cache = preference;
     return CUDA_SUCCESS;
 }

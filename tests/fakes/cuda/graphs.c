@@ -30,6 +30,7 @@ typedef struct CUgraphExec_st {
     bool alive;
     Graph *copy;
     int changes;
+    Context *context;
 } Executable;
 
 static POOL(nodes, Node, 256);
@@ -183,6 +184,7 @@ CUresult cuGraphKernelNodeGetAttribute(CUgraphNode node, CUkernelNodeAttrID, CUk
 
 static CUresult instantiate(CUgraphExec *executable, Graph *graph) {
     (*executable = create(&executables))->copy = copy_of(graph);
+    (*executable)->context = current();
     return CUDA_SUCCESS;
 }
 
@@ -200,6 +202,7 @@ static Graph *graph_of(Executable *executable) { return ((Executable *)checked(&
 
 CUresult cuGraphExecDestroy(CUgraphExec executable) {
     ENTER;
+    AWAIT_LOCK(((Executable *)checked(&executables, executable))->context);
     destroy(graph_of(executable));
     executable->alive = false;
     return CUDA_SUCCESS;

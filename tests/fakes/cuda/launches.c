@@ -49,7 +49,17 @@ CUresult take_arguments(Launch *launch, void **parameters, void **extra) {
 
 static bool run(Work *work, Stream *stream) { return run_kernel(&work->launch, &stream->clock); }
 
+static bool is_full(const Stream *stream) {
+    const char *limit = getenv("FAKE_CUDA_QUEUE");
+    int length = 0;
+    for (const Work *work = limit ? stream->first : NULL; work; work = work->next) length++;
+    return limit && length >= atoi(limit);
+}
+
 CUresult submit(Stream *stream, const Launch *launch) {
+    stream->blocked_launches++;
+    BLOCK_UNTIL(stream->context, !is_full(stream));
+    stream->blocked_launches--;
     CUresult status = enqueue(stream, (Work){run, .launch = *launch, .due = wall_nanos_of(launch)});
     if (status) return status;
     log_launch(stream, launch);

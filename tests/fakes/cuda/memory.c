@@ -62,7 +62,9 @@ CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t bytes) {
 CUresult cuMemFree_v2(CUdeviceptr address) {
     ENTER;
     forbid_during_capture();
+    current()->freeing++;
     WAIT_UNTIL(is_idle(current()->device));
+    current()->freeing--;
     take_micros((allocation_of(address)->bytes >> 20) * 2000);
     release((void *)address);
     return CUDA_SUCCESS;
@@ -124,6 +126,7 @@ WITH_STREAM(cuMemcpyDtoDAsync_v2, _ptsz, (CUdeviceptr to, CUdeviceptr from, size
 WITH_STREAM(cuMemcpyDtoHAsync_v2, _ptsz, (void *to, CUdeviceptr from, size_t bytes, CUstream stream),
     Work work = {copy_by_engine, .to = (uintptr_t)to, .from = from, .bytes = bytes, .starts_at_once = true,
                  .is_short = bytes < 1 << 20};
+    WAIT_UNTIL(!stream_of(stream, per_thread)->context->freeing);
     return enqueue(stream_of(stream, per_thread), work);
 )
 
@@ -136,7 +139,7 @@ WITH_STREAM(cuMemcpyHtoD_v2, _ptds, (CUdeviceptr to, const void *from, size_t by
 
 WITH_STREAM(cuMemcpyDtoH_v2, _ptds, (void *to, CUdeviceptr from, size_t bytes),
     Stream *stream = stream_of(NULL, per_thread);
-    WAIT_UNTIL(!stream->first);
+    BLOCK_UNTIL(stream->context, !stream->first);
     memcpy(to, memory_at(from, bytes), bytes);
     return stream->context->fault;
 )

@@ -141,6 +141,7 @@ WITH_STREAM(cuStreamQuery, _ptsz, (CUstream handle),
     WAIT_UNTIL(now() >= begins);
     Stream *stream = not_capturing(stream_of(handle, per_thread));
     forbid_during_capture();
+    WAIT_UNTIL(!stream->blocked_launches);
     return stream->context->fault ?: has_work(stream) ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
 )
 

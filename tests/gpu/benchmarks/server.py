@@ -11,7 +11,7 @@ from . import estimator
 from .bench import Bench, Figures, Row
 from .results import Figure
 
-NEIGHBOURS = "none", "copies", "resident", "long"
+NEIGHBOURS = "none", "copies", "resident", "long", "full", "pageable"
 PAIRS = 6
 SECONDS = 3
 

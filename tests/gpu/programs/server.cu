@@ -2,7 +2,9 @@
 //
 //   server NEIGHBOUR SECONDS [lazy]
 //
-// NEIGHBOUR is none, copies, resident, long (300 ms kernels, each awaited) or queued (the same, two in the queue).
+// NEIGHBOUR is none, copies, resident, long (300 ms kernels, each awaited), queued (the same, two in the queue), or a
+// thread that is blocked behind such a kernel with a lock of the driver's: in a launch into a full stream, or in a copy to
+// pageable memory.
 // Unless `lazy`, all kernels are loaded beforehand, as they must be beside a resident one.
 #include <sched.h>
 
@@ -15,7 +17,7 @@
 #include "host.h"
 #include "waiting.cuh"
 
-constexpr int KERNELS = 16;
+constexpr int KERNELS = 16, MORE_THAN_A_STREAM_HOLDS = 1500;
 constexpr double WINDOW_SECONDS = 0.001;
 constexpr size_t COPY_BYTES = size_t(1) << 30;
 
@@ -71,6 +73,13 @@ int main(int count, char** arguments) {
   if (neighbour == "resident") await_flag<<<1, 1, 0, new_stream()>>>(stop.address, seconds + 2);
   if (neighbour == "long" || neighbour == "queued")
     other = keep_busy(neighbour == "long" ? 1 : 2, [](cudaStream_t own) { busy_for<<<1, 1, 0, own>>>(0.3); });
+  if (neighbour == "full" || neighbour == "pageable")
+    other = keep_busy(1, [=](cudaStream_t own) {
+      static char pageable[1024];
+      busy_for<<<1, 1, 0, own>>>(0.3);
+      for (int i = 0; neighbour == "full" && i < MORE_THAN_A_STREAM_HOLDS; i++) busy_for<<<1, 1, 0, own>>>(0);
+      if (neighbour == "pageable") MUST(cudaMemcpyAsync(pageable, data, sizeof pageable, cudaMemcpyDefault, own));
+    });
   if (neighbour == "copies")
     other = keep_busy(3, [=](cudaStream_t own) { MUST(cudaMemcpyAsync(host, device, COPY_BYTES, cudaMemcpyDefault, own)); });
   std::this_thread::sleep_for(std::chrono::milliseconds(20));
@@ -88,14 +97,15 @@ int main(int count, char** arguments) {
     const double opened = now(), probe_before = probe;
     double before = opened;
     long served = 0;
-    for (double after; before - opened < WINDOW_SECONDS; before = after, served++) {
+    // The last window ends with the run, or it could begin a kernel's half second and leave it a single launch.
+    for (double after; before - opened < WINDOW_SECONDS && before - start < seconds; before = after, served++) {
       kernels[int((before - start) * 2) % KERNELS]<<<1, 256, 0, stream>>>(data);
       MUST(cudaStreamSynchronize(stream));
       after = now();
       if (after - before > slowest) slowest = after - before, when = before - start;
     }
     probe = probe_cpu();
-    windows.push_back({served, before - opened, (probe_before + probe) / 2});
+    if (served) windows.push_back({served, before - opened, (probe_before + probe) / 2});
   }
   is_serving = false;
   stop.raise();

@@ -154,17 +154,44 @@ SCENARIO(rank) {
         launch(function_named(gpu.module, "ncclDevKernel_Sum"), gpu.sum, stream, !variant_is("resident"));
         CHECK(cuStreamSynchronize(stream));
     }
-    if (variant_is("collective")) launch(function_named(gpu.module, "ncclDevKernel_Await"), new_sum(), stream, 1);
+    if (variant_is("collective") || variant_is("runs-ahead"))
+        launch(function_named(gpu.module, "ncclDevKernel_Await"), new_sum(), stream, 1);
     if (variant_is("gpu") || variant_is("resident")) launch(function_named(gpu.module, "await_sum"), new_sum(), stream, 1);
+    for (int i = 0; variant_is("native") && i < 20; i++)
+        CHECK(cuLaunchKernel(busy, 2, 1, 1, 1, 1, 1, 0, stream, (void *[]){&(unsigned){1}}, NULL)); /* last_launch */
     printf("%d\n", getpid());
     fflush(stdout);
     if (variant_is("collective") || variant_is("gpu")) CHECK(cuStreamSynchronize(stream));
+    while (variant_is("runs-ahead")) WORK(stream, 100);
     while (variant_is("evaluates")) {
         WORK(stream, 100);
         usleep(10000);
     }
     getchar();
     _exit(0);
+}
+
+static void *fill_stream(void *stream) {
+    CHECK(cuCtxSetCurrent(gpu.context));
+    for (int i = 0; i < 100; i++) WORK(stream, 1);
+    return NULL;
+}
+
+/* A stream is full, and waits for a thread that first retains and releases the primary context of the given GPU. */
+SCENARIO(beside_a_full_stream) {
+    begin();
+    CUstream stream = new_stream();
+    Sum *flag = new_sum();
+    WORK(stream, 1);
+    CHECK(cuStreamWaitValue32(stream, (CUdeviceptr)flag, 1, CU_STREAM_WAIT_VALUE_GEQ));
+    pthread_t filler;
+    pthread_create(&filler, NULL, fill_stream, stream);
+    usleep(300000);
+    enter_primary(atoi(arguments[0]));
+    CHECK(cuDevicePrimaryCtxRelease(atoi(arguments[0])));
+    *flag = 1;
+    pthread_join(filler, NULL);
+    puts("released");
 }
 
 static void on_coroutine(void) {

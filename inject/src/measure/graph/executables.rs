@@ -18,6 +18,7 @@ use super::nodes::{self, KernelWork, Node, nodes_of};
 use super::{GraphContents, GraphStats};
 use crate::driver::{Graph, GraphExec, GraphNode, KernelNode, RelaxedCapture};
 use crate::measure::Resolver;
+use crate::quiesce::Quiesce;
 use crate::registry::graph::Work;
 use crate::shm::Region;
 use crate::sys::lock;
@@ -43,6 +44,8 @@ struct Executable {
     is_changeable: bool,
     /// Worked out at the first launch after a change.
     contents: Option<Arc<GraphContents>>,
+    /// The shadow that a change has made useless, until it can be destroyed.
+    stale_shadow: Option<Arc<Shadow>>,
     stats: Arc<GraphStats>,
 }
 
@@ -85,6 +88,7 @@ impl Executables {
             may_keep_source: true,
             is_changeable,
             contents,
+            stale_shadow: None,
             stats,
         };
         executable.explain(resolver.region);
@@ -117,6 +121,9 @@ impl Executables {
         let is_destroyed = call();
         if is_destroyed {
             executable.forget_contents();
+            if let Some(shadow) = &executable.stale_shadow {
+                shadow.end();
+            }
         } else {
             // The driver may have shut down, so the source is left as it is.
             lock(&self.sources).retain(|graph, _| Some(*graph) != executable.source);
@@ -217,9 +224,27 @@ impl Executables {
         self.change(exec, Some(node), |executable, index| executable.nodes[index].is_enabled = is_enabled);
     }
 
-    pub fn contents(&self, exec: GraphExec) -> Arc<GraphContents> {
-        let known = lock(&self.executables).get_mut(&exec).map(Executable::contents);
-        known.unwrap_or_else(|| Arc::new(GraphContents { is_opaque: true, ..GraphContents::default() }))
+    /// Call it after each change of an executable.
+    pub fn end_stale_shadow(&self, quiesce: &Quiesce, exec: GraphExec) {
+        // Ending it can wait for another thread's `cuMemFree`, so the table is not locked meanwhile.
+        let stale = lock(&self.executables).get_mut(&exec).and_then(|executable| executable.stale_shadow.take());
+        if let Some(shadow) = stale.filter(|shadow| !shadow.try_end(quiesce))
+            && let Some(executable) = lock(&self.executables).get_mut(&exec)
+        {
+            executable.stale_shadow = Some(shadow);
+        }
+    }
+
+    /// For a launch. A stale shadow that could not be ended before may be keeping the program's user objects alive.
+    pub fn contents(&self, quiesce: &Quiesce, exec: GraphExec) -> Arc<GraphContents> {
+        let known = lock(&self.executables).get_mut(&exec).map(|it| (it.contents(), it.stale_shadow.is_some()));
+        let Some((contents, has_stale_shadow)) = known else {
+            return Arc::new(GraphContents { is_opaque: true, ..GraphContents::default() });
+        };
+        if has_stale_shadow && !quiesce.gate.has_any_inside() {
+            self.end_stale_shadow(quiesce, exec);
+        }
+        contents
     }
 }
 
@@ -252,8 +277,8 @@ impl Executable {
 
     fn forget_contents(&mut self) {
         let forgotten = self.contents.take();
-        if let Some(shadow) = forgotten.as_ref().and_then(|contents| contents.shadow.as_ref()) {
-            shadow.end();
+        if let Some(shadow) = forgotten.and_then(|contents| contents.shadow.clone()) {
+            self.stale_shadow = Some(shadow);
         }
     }
 

@@ -41,10 +41,10 @@ pub fn next_draw() -> Draw {
 /// An upload keeps its place among a graph's launches. `call` is the program's, and says whether the driver accepted it.
 pub fn upload(quiesce: &Quiesce, stream: &Arc<StreamState>, contents: &GraphContents, call: impl Fn() -> bool) {
     let mut order = lock(&contents.stats.order);
-    order.before_launch(stream);
+    order.before_launch(&quiesce.gate, stream);
     let is_accepted = quiesce.submit(&stream.drain, false, call);
     if is_accepted {
-        order.after_launch(stream, false);
+        order.after_launch(&quiesce.gate, stream, false);
     }
 }
 
@@ -74,7 +74,7 @@ impl<'a> GraphLaunch<'a> {
         }
 
         let mut order = lock(&stats.order);
-        let is_in_order = order.before_launch(self.stream);
+        let is_in_order = order.before_launch(&loader.quiesce.gate, self.stream);
         let selector = Selector { config, region, budget, schedule };
         let requests = selector.select(self.contents, draw, is_protected);
         let is_wanted = !requests.nodes.is_empty() || requests.whole.is_some();
@@ -92,6 +92,8 @@ impl<'a> GraphLaunch<'a> {
         let (Self { collector, stream, contents, .. }, Loader { region, budget, .. }) = (self, self.finder.loader);
         let (started, _relaxed, permit) = (Instant::now(), RelaxedCapture::new(), self.permits.take());
         collector.collect(&stream.context);
+        // Two time the whole graph, and one keeps its launches in order.
+        collector.quiesce.stock_events(&stream.context.events, 3, current);
         let mut chosen = if permit.is_some() { self.choose(requests.nodes, current) } else { Vec::new() };
         let shadow = if !chosen.is_empty() && is_in_order { self.shadow(order, &chosen) } else { None };
         if shadow.is_none() && contents.shadow.is_some() {
@@ -102,13 +104,18 @@ impl<'a> GraphLaunch<'a> {
         let (was_idle, started, samples) = (stream.handle.is_idle() == Ok(true), Instant::now(), chosen.len() + 1);
         let shadow_exec = shadow.as_ref().map(|shadow| shadow.exec);
         let swap = Swap::new(collector, stream, shadow_exec.unwrap_or(self.exec), chosen, was_idle, current);
+        // Recording an event blocks in a full stream as a launch does, and so is done inside the gate too.
         let whole = match requests.whole {
-            Some(whole) if swap.is_empty() => PendingGraph::start(stream, contents, whole.selection, was_idle, current),
+            Some(whole) if swap.is_empty() => {
+                let _inside = collector.quiesce.gate.enter();
+                PendingGraph::start(stream, contents, whole.selection, was_idle, current)
+            }
             _ => None,
         };
         budget.spend(region, cost_of_calls(started.elapsed(), samples, was_idle));
 
         let was_launched = self.submit(order, if swap.is_empty() { None } else { shadow_exec });
+        let _inside = collector.quiesce.gate.enter();
         if let Some(whole) = whole {
             whole.finish(budget, region, was_launched);
         }
@@ -132,7 +139,7 @@ impl<'a> GraphLaunch<'a> {
                 return false;
             }
         }
-        order.after_launch(stream, was_shadow);
+        order.after_launch(&quiesce.gate, stream, was_shadow);
         contents.count(region);
         if contents.is_opaque
             && let Some(hidden) = timing::hidden_shape(region, stream.context.gpu(), &contents.stats)

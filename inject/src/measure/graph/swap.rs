@@ -35,7 +35,7 @@ impl<'a> Swap<'a> {
             let launch = &node.as_launch(stream.handle);
             let candidate = Candidate { stream, kernel: &node.kernel, shape: &node.shape, launch };
             let Some(sample) = PendingSample::new(collector, candidate, method, current) else { continue };
-            let sample = sample.without_fence();
+            let (sample, _inside) = (sample.without_fence(), collector.quiesce.gate.enter());
             match sample.begin_twin().map(|twin| exec.set_kernel(node.handle, &node.saved, Some(twin))) {
                 Some(Ok(())) => nodes.push((node, sample)),
                 _ => {
