@@ -1,4 +1,4 @@
-//! The rules that find a straggler among the ranks of several hosts, on a real VictoriaMetrics.
+//! The rules and panels that find a slow or a hung rank among the ranks of several hosts, on a real VictoriaMetrics.
 
 use std::fmt::Write;
 use std::time::SystemTime;
@@ -12,6 +12,14 @@ fn rule(name: &str) -> String {
     let rules = std::fs::read_to_string(repository().join("deploy/prometheus/rules.yaml")).unwrap();
     let (_, rest) = rules.split_once(&format!("record: {name}\n        expr: |\n")).unwrap();
     format!("({})", String::from_iter(rest.lines().take_while(|line| line.starts_with("          "))))
+}
+
+/// The query of a panel of the job's dashboard, with the pod `ml/worker-0` chosen.
+fn panel(title: &str) -> String {
+    let dashboard = std::fs::read(repository().join("deploy/grafana/job.json")).unwrap();
+    let dashboard: serde_json::Value = serde_json::from_slice(&dashboard).unwrap();
+    let panel = dashboard["panels"].as_array().unwrap().iter().find(|panel| panel["title"] == title).unwrap();
+    panel["targets"][0]["expr"].as_str().unwrap().replace("$workload", "ml/worker-0")
 }
 
 #[test]
@@ -34,13 +42,18 @@ fn the_rank_that_communicates_least_is_named_with_its_host() {
             writeln!(lines, "process_gpu_communication_time_seconds_total{{{labels}}} {value} {time}").unwrap();
         }
     }
+    let pod = r#"gpu_workload="ml/worker-0",gpu_job="slurm/7",process_owner="ann""#;
+    writeln!(lines, "process_gpu_measured{{{pod}}} 1 {end}000").unwrap();
     receiver.import(&lines);
     let query =
         rule("rank:waited_for:ratio5m").replace("rank:communication:ratio5m", &rule("rank:communication:ratio5m"));
-    let found =
-        eventually(&query, || Some(receiver.query_with(&query, &format!("&time={end}"))).filter(|it| !it.is_empty()));
     let labels = json!({"gpu_job": "slurm/7", "process_owner": "ann", "host_name": "n1", "process_gpu_rank": "6"});
-    assert_like(&json!(found), json!([[labels, 0.25]]));
+    for query in [query, panel("Slow ranks")] {
+        let found = eventually(&query, || {
+            Some(receiver.query_with(&query, &format!("&time={end}"))).filter(|it| !it.is_empty())
+        });
+        assert_like(&json!(found), json!([[labels, 0.25]]));
+    }
 }
 
 #[test]
@@ -66,9 +79,14 @@ fn the_rank_that_holds_up_a_hung_job_is_named_from_any_host() {
         writeln!(lines, r#"process_gpu_quiet_time_seconds{{{labels},gpu_waiting_for="{awaited}"}} 25 {now}000"#)
             .unwrap();
     }
+    writeln!(lines, r#"process_gpu_measured{{gpu_workload="ml/worker-0",gpu_job="slurm/7"}} 1 {now}000"#).unwrap();
     receiver.import(&lines);
-    let query = format!(r#"sort_by_label({}, "gpu_job")"#, rule("rank:holds_up:seconds"));
     let named = |job, host, rank| json!([{"gpu_job": job, "host_name": host, "process_gpu_rank": rank}, 25.0]);
-    let wanted = json!([named("slurm/7", "n1", "1"), named("slurm/8", "n0", "0")]);
-    eventually(&query, || is_like(&json!(receiver.query_with(&query, &format!("&time={now}"))), &wanted).then_some(()));
+    let [seventh, eighth] = [named("slurm/7", "n1", "1"), named("slurm/8", "n0", "0")];
+    let all = format!(r#"sort_by_label({}, "gpu_job")"#, rule("rank:holds_up:seconds"));
+    for (query, wanted) in [(all, json!([seventh, eighth])), (panel("Hung ranks"), json!([seventh]))] {
+        eventually(&query, || {
+            is_like(&json!(receiver.query_with(&query, &format!("&time={now}"))), &wanted).then_some(())
+        });
+    }
 }

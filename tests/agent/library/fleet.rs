@@ -189,6 +189,10 @@ fn check_dashboards(receiver: &Victoria) {
     let mut checked = 0;
     for file in fs::read_dir(repository().join("deploy/grafana")).unwrap() {
         for query in queries(&serde_json::from_slice(&fs::read(file.unwrap().path()).unwrap()).unwrap()) {
+            // These show only hung and slow ranks, and have tests of their own in jobs/across_hosts.rs.
+            if query.contains("process_gpu_rank") {
+                continue;
+            }
             let is_of_faults = ["< 0.5", "wall_time", "copied_bytes"].iter().any(|part| query.contains(part));
             let job = format!("{user}/{}", if is_of_faults { "bad" } else { "linked" });
             let variables = [
