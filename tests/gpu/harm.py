@@ -85,8 +85,9 @@ def check_server(verdicts, stages, neighbour, *options):
         problems.append("none of its kernels has counts")
     if neighbour in BLOCKED_THREADS and float(run.tagged("figure").get("slowest", 0)) > STALL_SECONDS:
         problems.append("a request waited for the other thread's kernel")
+    is_never_idle = neighbour in ("resident", *BLOCKED_THREADS) or needs_drain
     for kernel in requests:
-        has_reason = (neighbour in ("resident", *BLOCKED_THREADS) or needs_drain) and NEVER_IDLE in (kernel["not_counted"] or "")
+        has_reason = is_never_idle and NEVER_IDLE in (kernel["not_counted"] or "")
         # The run can end just after a kernel's first launch, which is counted or timed, and not both.
         has_time = kernel["gpu_time_seconds"] or kernel["launches"] == 1 and kernel["warp_instructions"]
         if not has_time or not (kernel["warp_instructions"] or has_reason):

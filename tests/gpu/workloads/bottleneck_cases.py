@@ -192,7 +192,7 @@ def timed_steps(loop, seconds):
 
 
 def print_profiled_split(loop):
-    """Tracing slows the host, and so adds idle time. The shares are of the time that the traced steps take without it."""
+    """Tracing slows the host, and so adds idle time. So shares are of the time that the steps take untraced."""
     import torch
 
     repeat(loop, 0.5)
