@@ -43,9 +43,9 @@ pub fn is_set(variable: &str) -> bool {
     std::env::var_os(variable).is_some_and(|value| !value.is_empty() && value != "0")
 }
 
-/// compute-sanitizer tells the program that it checks where to reach it.
+/// compute-sanitizer tells the program that it checks where to reach it. The value can be 0.
 pub fn is_under_compute_sanitizer() -> bool {
-    is_set("NV_SANITIZER_INJECTION_PORT_RANGE_BEGIN")
+    std::env::var_os("NV_SANITIZER_INJECTION_PORT_RANGE_BEGIN").is_some()
 }
 
 /// A variable's value. One that makes no sense is reported, and counts as unset.

@@ -101,8 +101,7 @@ fn a_query_that_waits_for_room_in_a_stream_holds_up_no_release_of_a_context() {
 
 #[test]
 fn compute_sanitizer_sees_only_the_programs_own_launches() {
-    let outcome =
-        host("linked beside_queries").with("NV_SANITIZER_INJECTION_PORT_RANGE_BEGIN", "49152").unharmed(SAMPLING);
+    let outcome = host("linked beside_queries").with("NV_SANITIZER_INJECTION_PORT_RANGE_BEGIN", "0").unharmed(SAMPLING);
     outcome.assert_not_counted("busy", "under compute-sanitizer");
     assert_eq!(outcome.process().devices[0].observed.as_ref().unwrap().samples, 0);
     assert_eq!(outcome.kernel("busy")["timed_launches"], 0);
