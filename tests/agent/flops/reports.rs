@@ -57,6 +57,15 @@ fn calls_take_the_place_of_a_twins_count_and_no_share_exceeds_1() {
 }
 
 #[test]
+fn a_kernel_gets_no_rate_over_the_peak_from_the_error_of_its_time() {
+    // The calls take 110 ms at the peak, and the samples say 100 ms, give or take 50.
+    let gemm = "nvidia=nvjet shape=132 launch=100 time=500000 time=1500000 operation=gemm,bf16,tensor_bf16,8x8x8";
+    let process = run("", &format!("{CARD} {gemm} calls=100,{},1e10", 0.11 * BF16_PEAK));
+    let kernel = json!({"flops_source": "call", "flops_per_second": null, "peak_share": null});
+    assert_like(&process, json!({"flops_per_second": 0.11 * BF16_PEAK / wall(&process), "kernels": [kernel]}));
+}
+
+#[test]
 fn a_rate_is_left_out_where_it_would_mislead() {
     let hidden = |coverage: Value| json!({"flops": {"fp32": 3e11}, "flops_coverage": coverage, "flops_per_second": null, "tensor_utilization": null});
     let sliver = format!("{CARD} {NORM} nvidia=unknown shape=1 launch=1 time=1950000000");

@@ -143,9 +143,20 @@ impl Kernel {
     }
 
     /// Fills in the fields that follow from its FLOPs and its time. `devices` are its process's.
+    ///
+    /// They are left out if the error of its time has put them over the card's peak.
     #[must_use]
     pub fn with_flop_rates(self, devices: &[DeviceUse]) -> Self {
         let (work, peaks) = (self.work(), DeviceUse::peaks_of(devices, &self.device));
+        // One of a library's kernels serves calls of many sizes. A few samples of its time may all be of small ones.
+        let at_peak = peaks.zip(work.flops).and_then(|(peaks, flops)| peaks.seconds(&flops));
+        if let (Some(at_peak), Some(time), Some(error)) =
+            (at_peak, work.gpu_seconds, self.totals.gpu_time_seconds_error)
+            && time < at_peak
+            && at_peak < time + 3.0 * error
+        {
+            return Self { flops_per_second: None, peak_share: None, ..self };
+        }
         Self { flops_per_second: work.flops_per_second(), peak_share: work.peak_share(peaks), ..self }
     }
 }
