@@ -27,16 +27,14 @@ def program_of(case):
 
 
 def run_case(stages, case, form):
-    """The form "profile" is the slow one under torch.profiler. Each run waits for its turn on the GPU."""
+    """The form "profile" is the slow one, under torch.profiler too. Each run waits for its turn on the GPU."""
     program, name = program_of(case), f"{SUBJECT}.{case}.{form}"
     command = [*program.command(stages.runner.work), case]
     if not program.python:
         with stages.gpu_alone():
             return stages.unbuilt(program) or stages.under_warpmeter(name, (), [*command, form], TURN_SECONDS)
     turn, seconds = stages.turn_variables(TURN_SECONDS), stages.runner.remaining()
-    if form == "profile":
-        return stages.runner.run(name, [*command, "slow", form], seconds, turn)
-    return stages.under_warpmeter(name, (), [*command, form], seconds, turn)
+    return stages.under_warpmeter(name, (), command + (["slow", form] if form == "profile" else [form]), seconds, turn)
 
 
 def run_all(stages, kinds):
@@ -66,27 +64,31 @@ def wrong_finding(case, kind, advice):
     return [] if any((kind, line) in found for line in lines) else [f"it got {found}, not {kind} at {lines}"]
 
 
-def wrong_split(run, process):
-    """The trace is of the loop alone, so start-up and exit are left out of warpmeter's idle time too."""
-    if not process or not process["time"]:
-        return ["it has no split"]
-    states = next(it for it in process["devices"] if it.get("time"))["observed"]["seconds"]
-    outside_loop = states["pause"] + max(0, process["wall_seconds"] - sum(states.values()))
-    ours = process["time"] | {"idle": max(0, process["time"]["idle"] - outside_loop)}
-    shares = {part: (ours[part] / sum(ours.values()), float(theirs)) for part, theirs in run.tagged("share").items()}
-    far = [f"{part} {a:.0%}, not {b:.0%}" for part, (a, b) in shares.items() if abs(a - b) > MAX_DIFFERENCE]
-    return run.problems() + far + ([] if shares else ["the profiler gave nothing"])
+def wrong_split(run):
+    """Compares with the trace of the same run, since tracing slows the host and two runs differ by several points.
+
+    Shares are of the loop's time. Start-up is idle by both, and would hide a difference.
+    """
+    problems, process, _ = outcome(run)
+    theirs = {part: float(seconds) for part, seconds in run.tagged("seconds").items()}
+    if problems or not process["time"] or not theirs:
+        return problems or ["it has no split, or no trace"]
+    loop = theirs.pop("loop")
+    ours = {part: process["time"][part] for part in theirs}
+    ours["idle"], theirs["idle"] = loop - sum(ours.values()), loop - sum(theirs.values())
+    far = [part for part in ours if abs(ours[part] - theirs[part]) > MAX_DIFFERENCE * loop]
+    return [f"{part} {ours[part] / loop:.0%}, not {theirs[part] / loop:.0%}" for part in far]
 
 
 def check_case(verdicts, runs, case, kind):
-    problems, process, advice = outcome(runs[case, "slow"])
+    problems, _, advice = outcome(runs[case, "slow"])
     if kind:
         verdicts.check(SUBJECT, f"{case} gets {kind}", problems + wrong_finding(case, kind, advice))
         problems, _, advice = outcome(runs[case, "mended"])
     unwanted = [finding["kind"] for finding in advice if finding["kind"] in ([kind] if kind else FAULTS)]
     verdicts.check(SUBJECT, f"{case} is quiet when healthy", problems + unwanted)
     if case in PROFILED:
-        verdicts.check(SUBJECT, f"{case} has the trace's split", wrong_split(runs[case, "profile"], process))
+        verdicts.check(SUBJECT, f"{case} has the trace's split", wrong_split(runs[case, "profile"]))
 
 
 def check(verdicts, stages):

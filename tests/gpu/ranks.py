@@ -47,7 +47,9 @@ def check(verdicts, stages):
         for process in report.processes(run)
     }
     problems = [] if found == wanted else [f"rank, PID and launches are {found or 'missing'}, not {wanted}"]
-    problems += [f"the text names no rank {rank}" for rank, _, _ in wanted if f", rank {rank})" not in run.stderr]
+    # The job's table has a row for each rank, which starts with its number and its PID.
+    rows = [line.split()[:2] for line in run.stderr.splitlines()]
+    problems += [f"the text has no row for rank {rank}" for rank, pid, _ in wanted if [str(rank), pid] not in rows]
     verdicts.check(SUBJECT, "are told apart", problems)
 
 

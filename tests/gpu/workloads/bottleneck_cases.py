@@ -1,9 +1,10 @@
 """Loops with one common fault each, and their mended forms: bottleneck_cases.py CASE slow|mended [profile|once].
 
 A comment marks the line at fault with the case's name. With "profile", it prints the split that torch.profiler's trace
-gives for the loop. With "once", it takes one step, which fills the compilers' caches.
+gives. With "once", it takes one step, which fills the compilers' caches.
 """
 
+import functools
 import importlib
 import sys
 import time
@@ -164,58 +165,56 @@ def several_streams(_):
 
 
 def repeat(loop, seconds):
-    """Returns the number of steps."""
-    end, steps = time.monotonic() + seconds, 0
+    end = time.monotonic() + seconds
     while time.monotonic() < end:
         loop()
-        steps += 1
-    return steps
 
 
 def covered(events):
-    """The microseconds in which any of them runs."""
+    """The seconds in which any of them runs."""
     total = end = 0
-    for start, stop in sorted((event.time_range.start, event.time_range.end) for event in events):
+    for start, stop in sorted((event.start_ns(), event.end_ns()) for event in events):
         total, end = total + max(0, stop - max(start, end)), max(end, stop)
-    return total
+    return total / 1e9
 
 
-def timed_steps(loop, seconds):
-    """The number of steps, and the microseconds that they took."""
+def traced(set_up):
+    """Runs the case under torch.profiler. Returns the profiler, and the seconds of the loop."""
     import torch
 
-    torch.cuda.synchronize()
-    started = time.monotonic()
-    steps = repeat(loop, seconds)
-    torch.cuda.synchronize()
-    return steps, (time.monotonic() - started) * 1e6
-
-
-def print_profiled_split(loop):
-    """Tracing slows the host, and so adds idle time. So shares are of the time that the steps take untraced."""
-    import torch
-
-    repeat(loop, 0.5)
-    plain_steps, plain_wall = timed_steps(loop, 1)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
-        steps, traced_wall = timed_steps(loop, 0.7)
-    wall = plain_wall * steps / plain_steps
-    print("figure slowdown", traced_wall / wall)
-    events = [event for event in profiler.events() if event.device_type == torch.autograd.DeviceType.CUDA]
-    busy, compute = covered(events), covered(event for event in events if not event.name.startswith("Memcpy"))
-    wall = max(wall, busy)
-    for name, part in {"compute": compute, "copies": busy - compute, "idle": wall - busy}.items():
-        print("share", name, part / wall)
+        loop = set_up()
+        loop()
+        torch.cuda.synchronize()
+        started = time.monotonic()
+        repeat(loop, SECONDS)
+        torch.cuda.synchronize()
+        seconds = time.monotonic() - started
+    return profiler, seconds
+
+
+def print_split(profiler, loop_seconds):
+    import torch
+
+    # The profiler's own list of events takes a minute to build for this many.
+    events = profiler.profiler.kineto_results.events()
+    events = [event for event in events if event.device_type() == torch.autograd.DeviceType.CUDA]
+    compute = covered(event for event in events if not event.name().startswith("Memcpy"))
+    for name, seconds in {"compute": compute, "copies": covered(events) - compute, "loop": loop_seconds}.items():
+        print("seconds", name, seconds)
 
 
 if __name__ == "__main__":
     case, form, *option = sys.argv[1:]
     for module in IMPORTS.get(case.partition("_")[0], TORCH):
         importlib.import_module(module)
+    set_up = functools.partial(globals()[case], form == "slow")
     with harness.turn_on_gpu():
-        one_round = globals()[case](form == "slow")
-        one_round()
         if option == ["profile"]:
-            print_profiled_split(one_round)
-        elif not option:
-            repeat(one_round, SECONDS)
+            trace = traced(set_up)
+        else:
+            one_round = set_up()
+            one_round()
+            repeat(one_round, 0 if option else SECONDS)
+    if option == ["profile"]:
+        print_split(*trace)
