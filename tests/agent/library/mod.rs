@@ -38,4 +38,5 @@ mod stalls;
 mod starts;
 mod static_libraries;
 mod twins;
+mod two_hosts;
 mod wall_time;

@@ -163,6 +163,11 @@ SCENARIO(rank) {
     fflush(stdout);
     if (variant_is("collective") || variant_is("gpu")) CHECK(cuStreamSynchronize(stream));
     while (variant_is("runs-ahead")) WORK(stream, 100);
+    while (variant_is("steps")) {
+        WORK(stream, atoi(arguments[1]));
+        launch(function_named(gpu.module, "ncclDevKernel_Sum"), gpu.sum, stream, 1);
+        CHECK(cuStreamSynchronize(stream));
+    }
     while (variant_is("evaluates")) {
         WORK(stream, 100);
         usleep(10000);
