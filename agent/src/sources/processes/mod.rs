@@ -166,7 +166,8 @@ impl Processes {
                 entry.region.refresh(reader, MAX_BYTES.saturating_sub(*spent));
                 if in_full {
                     entry.region.read_reasons(reader);
-                    entry.region.read_stacks(reader, MAX_BYTES.saturating_sub(*spent));
+                    let grown = entry.region.bytes - before;
+                    entry.region.read_stacks(reader, MAX_BYTES.saturating_sub(*spent + grown));
                 }
             });
             *spent += entry.region.bytes - before;
