@@ -3,7 +3,7 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
-from catalogue import HERE, SM_90, Program
+from catalogue import SM_90, Program, marked_lines
 from stages import finish
 
 SUBJECT = "bottlenecks"
@@ -58,8 +58,7 @@ def outcome(run):
 
 
 def wrong_finding(case, kind, advice):
-    source = (HERE / program_of(case).source).read_text().splitlines()
-    lines = [number for number, line in enumerate(source, 1) if line.endswith((f"# {case}", f"// {case}"))]
+    lines = marked_lines(program_of(case).source, case)
     found = [(finding["kind"], (finding["location"] or {}).get("line")) for finding in advice[:2]]
     return [] if any((kind, line) in found for line in lines) else [f"it got {found}, not {kind} at {lines}"]
 

@@ -65,6 +65,12 @@ class Program:
         return [NVCC, "--cudart=static", f"-L{libraries}", *self.flags, HERE / self.source, "-o", work / self.name]
 
 
+def marked_lines(source, case):
+    """The numbers of the lines of a source file that end in a comment with the case's name."""
+    lines = (HERE / source).read_text().splitlines()
+    return [number for number, line in enumerate(lines, 1) if line.endswith((f"# {case}", f"// {case}"))]
+
+
 def target(virtual, code):
     return f"-gencode=arch=compute_{virtual},code={code}"
 

@@ -11,9 +11,9 @@ import signal
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 from benchmarks.agent import Agent
+from catalogue import marked_lines
 from ranks import torchrun
 
 SUBJECT = "hangs"
@@ -45,11 +45,6 @@ def work(case):
         distributed.all_reduce(values)
 
 
-def marked_line(case):
-    lines = Path(__file__).read_text().splitlines()
-    return next(number for number, line in enumerate(lines, 1) if line.endswith(f"# {case}"))
-
-
 def check_case(verdicts, stages, case):
     runner, name = stages.runner, f"{SUBJECT}.{case}"
     with Agent(runner, stages.options.warpmeter, f"{name}.agent") as agent:
@@ -74,7 +69,7 @@ def check_case(verdicts, stages, case):
 
     runner.keep(f"{name}.findings.json", json.dumps(findings))
     found = [(it["title"], it["ranks"], (it["location"] or {}).get("line")) for it in findings]
-    wanted = [(CASES[case], [HUNG_RANK], marked_line(case))]
+    wanted = [(CASES[case], [HUNG_RANK], marked_lines("hangs.py", case)[0])]
     problems = [] if found == wanted else [f"it got {found}, not {wanted}"]
     problems += [f"that is over {MAX_SECONDS} s"] if seconds > MAX_SECONDS else []
     verdicts.check(SUBJECT, f"a rank that {'is ' * (case == 'stopped')}{case} is named in {seconds:.0f} s", problems)

@@ -70,6 +70,15 @@ impl Victoria {
     }
 }
 
+/// The first query of a shipped dashboard's panel, with Grafana's variables replaced in the order given.
+pub fn panel_query(dashboard: &str, title: &str, variables: &[(&str, &str)]) -> String {
+    let file = fs::read(super::repository().join(format!("deploy/grafana/{dashboard}.json"))).unwrap();
+    let dashboard: Value = serde_json::from_slice(&file).unwrap();
+    let panel = dashboard["panels"].as_array().unwrap().iter().find(|panel| panel["title"] == title).unwrap();
+    let query = panel["targets"][0]["expr"].as_str().unwrap().to_owned();
+    variables.iter().fold(query, |query, (name, value)| query.replace(name, value))
+}
+
 /// The TCP port that a process listens on.
 pub fn listening_port(pid: u32) -> Option<u16> {
     let files = fs::read_dir(format!("/proc/{pid}/fd")).ok()?.flatten();

@@ -15,6 +15,12 @@ impl EventPool {
         lock(&self.0).pop()
     }
 
+    /// Both or neither.
+    pub fn take_pair(&self) -> Option<[Event; 2]> {
+        let mut spare = lock(&self.0);
+        if spare.len() < 2 { None } else { Some([spare.pop()?, spare.pop()?]) }
+    }
+
     /// Takes an event, and puts it behind the work that a stream has now.
     pub fn record(&self, stream: Stream, _: &Current) -> Option<Event> {
         let event = self.take()?;

@@ -102,13 +102,12 @@ impl PendingSample {
         let Method { twin, selection, cost, blocks } = method;
         let context = &stream.context;
         collector.quiesce.stock_events(&context.events, 2, current);
-        let events = [(); 2].map(|()| context.events.take());
-        let has_events = events.iter().all(Option::is_some);
-        let slot = if has_events && twin.is_some() { collector.take_slot(context) } else { None };
-        let ([Some(start), Some(end)], true) = (events, slot.is_some() == twin.is_some()) else {
-            context.events.give_back(events.into_iter().flatten());
+        let [start, end] = context.events.take_pair()?;
+        let slot = if twin.is_some() { collector.take_slot(context) } else { None };
+        if twin.is_some() && slot.is_none() {
+            context.events.give_back([start, end]);
             return None;
-        };
+        }
         let info = SampleInfo {
             shape: Arc::clone(shape),
             size: launch.size,

@@ -46,9 +46,6 @@ fn they_rank_jobs_by_unused_tensor_time_and_leave_out_what_is_unknown() {
     let (receiver, end) = (Victoria::start(""), SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() / 60 * 60 - 60);
     receiver.import(&history(end));
     let check = |file: &str, title: &str, job: &str, label: &str, wanted: Value| {
-        let dashboard = std::fs::read(repository().join(format!("deploy/grafana/{file}.json"))).unwrap();
-        let dashboard: Value = serde_json::from_slice(&dashboard).unwrap();
-        let panel = dashboard["panels"].as_array().unwrap().iter().find(|panel| panel["title"] == title).unwrap();
         let variables = [
             ("$__rate_interval", "5m"),
             ("$__range", "12m"),
@@ -56,8 +53,7 @@ fn they_rank_jobs_by_unused_tensor_time_and_leave_out_what_is_unknown() {
             ("$__interval", "1m"),
             ("$workload", job),
         ];
-        let query = panel["targets"][0]["expr"].as_str().unwrap().to_owned();
-        let query = variables.into_iter().fold(query, |query, (name, value)| query.replace(name, value));
+        let query = panel_query(file, title, &variables);
         let found = eventually(&query, || {
             Some(receiver.query_with(&query, &format!("&time={end}"))).filter(|it| !it.is_empty())
         });

@@ -14,13 +14,8 @@ fn rule(name: &str) -> String {
     format!("({})", String::from_iter(rest.lines().take_while(|line| line.starts_with("          "))))
 }
 
-/// The query of a panel of the job's dashboard, with this workload chosen.
-pub fn panel(title: &str, workload: &str) -> String {
-    let dashboard = std::fs::read(repository().join("deploy/grafana/job.json")).unwrap();
-    let dashboard: serde_json::Value = serde_json::from_slice(&dashboard).unwrap();
-    let panel = dashboard["panels"].as_array().unwrap().iter().find(|panel| panel["title"] == title).unwrap();
-    panel["targets"][0]["expr"].as_str().unwrap().replace("$workload", workload)
-}
+/// The dashboard's variables, with one of the job's pods chosen.
+const POD: &[(&str, &str)] = &[("$workload", "ml/worker-0")];
 
 #[test]
 fn the_rank_that_communicates_least_is_named_with_its_host() {
@@ -48,7 +43,7 @@ fn the_rank_that_communicates_least_is_named_with_its_host() {
     let query =
         rule("rank:waited_for:ratio5m").replace("rank:communication:ratio5m", &rule("rank:communication:ratio5m"));
     let labels = json!({"gpu_job": "slurm/7", "process_owner": "ann", "host_name": "n1", "process_gpu_rank": "6"});
-    for query in [query, panel("Slow ranks", "ml/worker-0")] {
+    for query in [query, panel_query("job", "Slow ranks", POD)] {
         let found = eventually(&query, || {
             Some(receiver.query_with(&query, &format!("&time={end}"))).filter(|it| !it.is_empty())
         });
@@ -84,7 +79,8 @@ fn the_rank_that_holds_up_a_hung_job_is_named_from_any_host() {
     let named = |job, host, rank| json!([{"gpu_job": job, "host_name": host, "process_gpu_rank": rank}, 25.0]);
     let [seventh, eighth] = [named("slurm/7", "n1", "1"), named("slurm/8", "n0", "0")];
     let all = format!(r#"sort_by_label({}, "gpu_job")"#, rule("rank:holds_up:seconds"));
-    for (query, wanted) in [(all, json!([seventh, eighth])), (panel("Hung ranks", "ml/worker-0"), json!([seventh]))] {
+    for (query, wanted) in [(all, json!([seventh, eighth])), (panel_query("job", "Hung ranks", POD), json!([seventh]))]
+    {
         eventually(&query, || {
             is_like(&json!(receiver.query_with(&query, &format!("&time={now}"))), &wanted).then_some(())
         });

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::time::SystemTime;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::WORK;
 use crate::daemon::OFFER;
@@ -75,10 +75,6 @@ fn the_fleets_dashboard_ranks_waste_by_any_owner() {
         }
     }
     receiver.import(&lines);
-    let dashboard: Value =
-        serde_json::from_slice(&std::fs::read(repository().join("deploy/grafana/fleet.json")).unwrap()).unwrap();
-    let panel =
-        dashboard["panels"].as_array().unwrap().iter().find(|panel| panel["title"] == "Wasted GPU time by $owner");
     let rankings = [
         ("label_team", json!({"a": 600.0, "b": 150.0})),
         ("process_owner", json!({"ann": 300.0, "bob": 300.0, "root": 150.0})),
@@ -87,8 +83,7 @@ fn the_fleets_dashboard_ranks_waste_by_any_owner() {
     ];
     for (label, wanted) in rankings {
         let variables = [("$__range", "10m"), ("$__interval_ms", "60000"), ("$__interval", "1m"), ("$owner", label)];
-        let query = panel.unwrap()["targets"][0]["expr"].as_str().unwrap().to_owned();
-        let query = variables.into_iter().fold(query, |query, (name, value)| query.replace(name, value));
+        let query = panel_query("fleet", "Wasted GPU time by $owner", &variables);
         let found = eventually(&query, || {
             Some(receiver.query_with(&query, &format!("&time={end}"))).filter(|it| !it.is_empty())
         });

@@ -1,6 +1,6 @@
 //! The job as the unit: its ranks, its straggler and its labels.
 
-pub mod across_hosts;
+mod across_hosts;
 mod grouping;
 mod labels;
 mod pods;

@@ -6,7 +6,6 @@ use std::time::SystemTime;
 use serde_json::{Value, json};
 
 use super::rig::*;
-use crate::jobs::across_hosts::panel;
 use crate::support::*;
 
 const ODD_RANK: usize = 6;
@@ -34,7 +33,7 @@ fn start(program: impl Fn(bool) -> Host) -> [Node; 2] {
 
 /// Scrapes both hosts until the panel shows just that rank.
 fn await_in_panel(nodes: &[Node; 2], title: &str) {
-    let (receiver, query) = (Victoria::start(""), panel(title, "slurm/7"));
+    let (receiver, query) = (Victoria::start(""), panel_query("job", title, &[("$workload", "slurm/7")]));
     let wanted = json!([{"host_name": "n1", "process_gpu_rank": ODD_RANK.to_string()}]);
     eventually(title, || {
         // VictoriaMetrics hides the samples of the last 30 s.

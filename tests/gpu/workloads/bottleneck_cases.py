@@ -196,7 +196,7 @@ def traced(set_up):
 def print_split(profiler, loop_seconds):
     import torch
 
-    # The profiler's own list of events takes a minute to build for this many.
+    # The profiler's own list of events is slow to build for this many.
     events = profiler.profiler.kineto_results.events()
     events = [event for event in events if event.device_type() == torch.autograd.DeviceType.CUDA]
     compute = covered(event for event in events if not event.name().startswith("Memcpy"))

@@ -8,7 +8,7 @@ use super::{Finding, Kind, Subject};
 use crate::analysis::profile::{self, Framework, Leaf, Sample};
 use crate::format::numbers::{bytes, duration, metric, whole_percent};
 use crate::model::ratios::share;
-use crate::model::snapshot::{Location, Observed, Process, StateSeconds};
+use crate::model::snapshot::{Frame, Location, Observed, Process, StateSeconds};
 
 /// A finding needs this share of the time, and this many seconds.
 const MIN_SHARE: f64 = 0.15;
@@ -63,18 +63,14 @@ impl Case<'_> {
         metric(calls.unwrap_or(0) as f64 / self.states.active())
     }
 
-    fn is_in_function(&self, sample: &Sample<'_>, name: &str) -> bool {
-        let mut frames = self.process.call_tree.iter().flat_map(|tree| tree.frames_of(sample.stack));
-        frames.any(|frame| frame.function.as_deref() == Some(name))
+    fn has_frame(&self, sample: &Sample<'_>, is_wanted: impl Fn(&Frame) -> bool) -> bool {
+        self.process.call_tree.as_ref().is_some_and(|tree| tree.frames_of(sample.stack).any(is_wanted))
     }
 
     /// The seconds of long gaps in which a frame of this package's folder was on the host's stack.
     fn starved_in(&self, folder: &str) -> f64 {
-        let Some(tree) = &self.process.call_tree else { return 0.0 };
-        let is_inside = |sample: &&Sample<'_>| {
-            let mut files = tree.frames_of(sample.stack).filter_map(|frame| frame.file.as_deref());
-            is_starved(&sample.leaf) && files.any(|file| file.contains(folder))
-        };
+        let is_in_folder = |frame: &Frame| frame.file.as_deref().is_some_and(|file| file.contains(folder));
+        let is_inside = |sample: &&Sample<'_>| is_starved(&sample.leaf) && self.has_frame(sample, is_in_folder);
         self.samples.iter().filter(is_inside).map(|sample| sample.seconds).sum()
     }
 }
@@ -177,7 +173,8 @@ fn allocation(case: &Case<'_>) -> Option<Finding> {
         (case.states.allocation, |leaf: &Leaf<'_>| matches!(leaf, Leaf::Idle(GpuState::Allocation)));
     let mut finding = case.finding(Kind::Allocation, "Memory allocated in the loop", seconds, is_at_fault)?;
     // The allocations that follow may take longer, but they only refill the cache that this line has emptied.
-    let emptying = case.samples.iter().filter(|it| is_at_fault(&it.leaf) && case.is_in_function(it, "empty_cache"));
+    let empties_cache = |frame: &Frame| frame.function.as_deref() == Some("empty_cache");
+    let emptying = case.samples.iter().filter(|it| is_at_fault(&it.leaf) && case.has_frame(it, empties_cache));
     if let Some(location) = profile::heaviest_location(case.process, emptying.copied()) {
         finding.subject.location = Some(location);
     }

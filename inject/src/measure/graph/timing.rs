@@ -69,11 +69,7 @@ impl PendingGraph {
         if lock(&stream.context.pending).graphs.len() >= MAX_PENDING {
             return None;
         }
-        let events = [(); 2].map(|()| stream.context.events.take());
-        let [Some(start), Some(end)] = events else {
-            stream.context.events.give_back(events.into_iter().flatten());
-            return None;
-        };
+        let [start, end] = stream.context.events.take_pair()?;
         start.record(stream.handle).ok()?;
         let bias = if was_stream_idle { IDLE_BIAS } else { BUSY_BIAS };
         Some(Self { stream: Arc::clone(stream), contents: Arc::clone(contents), selection, start, end, bias })
