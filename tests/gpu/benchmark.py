@@ -1,6 +1,7 @@
 """Measures what warpmeter costs on a Hopper GPU, and how right its totals are, beside the targets.
 
 Needs what suite.py needs, and the GPU to itself. The rows, in the order in which they run:
+  in_place.LOAD    the library's share of a load's time, by a sampling profiler
   cost.LOAD        throughput lost against processes without the library, and torch.profiler's cost
   twins            counting twin over original, for the suite's kernels
   hook             what an unsampled launch costs
@@ -9,7 +10,7 @@ Needs what suite.py needs, and the GPU to itself. The rows, in the order in whic
   autotuners       how often Triton's and cuDNN's choose as they do without warpmeter
   totals.LOAD      totals against --exact and torch.profiler; for training, the time to first counts
   flops.LOAD       FLOPs against Nsight Compute's, and the tensor cores' utilisation against NVML's
-  footprint.*      start_up and memory: what is added to PyTorch, and whether it grows
+  footprint.*      start_up and memory: what is added to PyTorch, and whether it grows; modules: the cost of loads
   ncu.LOAD         Nsight Compute's cost
   counters.LOAD    with hardware counters: instructions against Nsight Compute's, and throughput lost
 
@@ -33,14 +34,27 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import catalogue
-from benchmarks import autotuners, cost, counters, flops, footprint, hook, server, throughput, totals, twins, under_ncu
+from benchmarks import (
+    autotuners,
+    cost,
+    counters,
+    flops,
+    footprint,
+    hook,
+    in_place,
+    server,
+    throughput,
+    totals,
+    twins,
+    under_ncu,
+)
 from benchmarks.agent import Agent
 from benchmarks.bench import Bench, Row
 from benchmarks.results import Results
 from runner import Runner
 from suite import absolute, expand
 
-MODULES = cost, twins, hook, throughput, server, autotuners, totals, flops, footprint, under_ncu, counters
+MODULES = in_place, cost, twins, hook, throughput, server, autotuners, totals, flops, footprint, under_ncu, counters
 ROWS = {row.name: row for module in MODULES for row in module.ROWS}
 BASE_SECONDS = 30
 PREPARE_TIMEOUT_SECONDS = 150

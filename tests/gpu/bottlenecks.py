@@ -1,4 +1,4 @@
-"""Checks the findings on idle time, with their lines, and the split of wall time against torch.profiler's trace."""
+"""Checks the findings on whole loops, with their lines, and the split of wall time against torch.profiler's trace."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -10,14 +10,19 @@ SUBJECT = "bottlenecks"
 PROGRAM = Program(SUBJECT, "tool", "programs/bottlenecks.cu", (SM_90, "-g"))
 SCRIPT = Program(SUBJECT, "tool", "workloads/bottleneck_cases.py")
 FAULTS = {
-    "host_bound": ["torch_loader", "jax_preparation", "native_host"],
-    "synchronization": ["torch_item", "cupy_condition", "native_read_back"],
+    "host_bound": ["torch_loader", "jax_preparation", "native_host", "transformers_tokenising"],
+    "synchronization": ["torch_item", "cupy_condition", "native_read_back", "jax_convergence"],
     "pageable_copies": ["compiled_input", "cupy_result", "native_input"],
     "allocation": ["torch_empty_cache", "native_scratch"],
+    # commands.py has another program for each of these, in CUDA C++.
+    "no_tensor_cores": ["torch_convolutions"],
+    "unaligned_matmul": ["transformers_vocabulary"],
+    "double_precision": ["cupy_options"],
+    "memory_bound": ["compiled_chain"],
 }
-HEALTHY = ["transformers_training", "several_streams"]
-PROFILED = ["torch_loader", "torch_item", "compiled_input", "torch_empty_cache", *HEALTHY]
-COMPILING = ["compiled_input", "jax_preparation", "cupy_condition"]
+HEALTHY = ["transformers_training", "several_streams", "torch_graph", "jax_products", "cupy_transforms"]
+PROFILED = ["torch_loader", "torch_item", "compiled_input", "torch_empty_cache", *HEALTHY[:2]]
+COMPILING = ["compiled_input", "compiled_chain", "jax_preparation", "cupy_condition", "cupy_options"]
 MAX_DIFFERENCE = 0.05
 TURN_SECONDS = 60
 
@@ -45,7 +50,7 @@ def run_all(stages, kinds):
         with stages.gpu_alone():
             runs = {job: pool.submit(run_case, stages, *job) for job in jobs}
             script = SCRIPT.command(stages.runner.work)
-            commands = {f"{SUBJECT}.{case}.once": [*script, case, "slow", "once"] for case in COMPILING}
+            commands = {f"{SUBJECT}.{case}.once": [*script, case, "mended", "once"] for case in COMPILING}
             finish([stages.pool.submit(stages.runner.run, *it, 2 * TURN_SECONDS) for it in commands.items()])
         return {job: run.result() for job, run in runs.items()}
 

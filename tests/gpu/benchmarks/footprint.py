@@ -11,6 +11,7 @@ from typing import Any
 from .bench import Bench, Figures, Row
 from .remote import Job
 from .results import Figure
+from .throughput import overhead_seconds
 
 # With fewer pairs, even their whole range is not a 95% confidence interval of the median.
 MIN_PAIRS = 6
@@ -86,4 +87,25 @@ def memory(bench: Bench) -> Figures:
             )
 
 
-ROWS = [Row("footprint.start_up", start_up, 70), Row("footprint.memory", memory, 90)]
+def modules(bench: Bench) -> Figures:
+    """A job that loads a module for each launch, as a compiler's search does."""
+    job = start(bench, "worker", True)
+    job.await_imports()
+    yield None
+
+    job.call("load", name="eager")
+    # This spends the credit that a process starts with.
+    job.call("module_loads", count=REPEATS["module_loads"] // 2)
+    before = bench.agent.process()
+    job.call("module_loads", count=REPEATS["module_loads"])
+    after = bench.agent.process()
+    bench.keep("run", {"before": before | {"kernels": None}, "after": after | {"kernels": None}})
+    spent, seconds = overhead_seconds(after) - overhead_seconds(before), after["wall_seconds"] - before["wall_seconds"]
+    yield Figure("reported overhead, %", 100 * spent / seconds, most=1, note=f"over {seconds:.1f} s")
+
+
+ROWS = [
+    Row("footprint.start_up", start_up, 70),
+    Row("footprint.memory", memory, 90),
+    Row("footprint.modules", modules, 40),
+]

@@ -108,7 +108,7 @@ def measure(load: str, bench: Bench) -> Figures:
     yield Figure("reported less lost, points", reported - lost, gaps, -0.5, 0.5, note)
     if load == "decode":
         yield slowdown("99th percentile", estimator.percentile(99), 3, pairs)
-        yield slowdown("99.9th percentile", estimator.percentile(99.9), 25, pairs)
+        yield slowdown("99.9th percentile", estimator.percentile(99.9), 10, pairs)
         # On and off windows cannot show a permanent slowdown of a graph that has been sampled.
         yield slowdown("median beside an unsampled graph", estimator.percentile(50), 1, beside_fresh)
     yield Figure(PROFILER, profiler)

@@ -97,6 +97,13 @@ class Worker:
         probes.start_probing()
         return sum(self.turn(steps, first)), probes.stop_probing()
 
+    def sample_stacks(self, profiler: str, seconds: float, path: str) -> None:
+        """Runs under profiler.cpp, which writes to `path`."""
+        library = driver.helper_library(profiler)
+        library.start_profile()
+        self.run(seconds=seconds)
+        library.stop_profile(os.fsencode(path))
+
     def steps_taken(self) -> int:
         return self.steps
 

@@ -132,19 +132,127 @@ def torch_empty_cache(slow):
     return loop
 
 
-def transformers_training(_):
+def language_model(**sizes):
     import torch
     import transformers
 
-    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(vocab_size=50304)).cuda().bfloat16()
-    optimizer, tokens = torch.optim.AdamW(model.parameters(), fused=True), torch.randint(50304, (16, 1024)).cuda()
+    with torch.device("cuda"):
+        return torch, transformers.GPT2LMHeadModel(transformers.GPT2Config(**sizes)).bfloat16()
+
+
+def transformers_vocabulary(slow):
+    torch, model = language_model(vocab_size=50257 if slow else 50304)
+    optimizer, tokens = torch.optim.AdamW(model.parameters(), fused=True), torch.randint(50257, (16, 1024)).cuda()
 
     def loop():
         optimizer.zero_grad()
-        model(tokens, labels=tokens).loss.backward()
+        model(tokens, labels=tokens).loss.backward()  # transformers_vocabulary
         optimizer.step()
 
     return loop
+
+
+def transformers_training(_):
+    return transformers_vocabulary(slow=False)
+
+
+def transformers_tokenising(slow):
+    torch, model = language_model(vocab_size=50304)
+    text = " ".join(f"word{index % 977}" for index in range(400_000))
+
+    def encode():
+        ids = [sum(word.encode()) for word in text.split()]  # transformers_tokenising
+        return torch.tensor(ids[: 32 * 1024]).view(32, 1024).cuda()
+
+    encoded = encode()
+    return torch.no_grad()(lambda: model(encode() if slow else encoded))
+
+
+def jax_convergence(slow):
+    import jax
+
+    relax = jax.jit(lambda it: (0.5 * (jax.numpy.roll(it, 1, 0) + jax.numpy.roll(it, -1, 0)), it[0, 0]))
+    field = jax.numpy.ones((8192, 8192), "float32")
+
+    def loop():
+        state = field
+        for _ in range(200):
+            state, residual = relax(state)
+            if slow and float(residual) < 0:  # jax_convergence
+                break
+        state.block_until_ready()
+
+    return loop
+
+
+def torch_convolutions(slow):
+    import torch
+
+    torch.backends.cudnn.allow_tf32 = not slow
+    layers = [torch.nn.Conv2d(256, 256, 3, stride=2, padding=1) for _ in range(3)]
+    model, images = torch.nn.Sequential(*layers).cuda(), torch.randn(64, 256, 112, 112, device="cuda")
+
+    def loop():
+        with torch.no_grad():
+            model(images)  # torch_convolutions
+        torch.cuda.synchronize()
+
+    return loop
+
+
+def cupy_options(slow):
+    import cupy
+
+    source = "y = x; for (int k = 0; k < 100; k++) y = exp(-y * y) + log(y + 2) * x"
+    price = cupy.ElementwiseKernel("T x", "T y", source, "price")
+    # CuPy's default type is float64.
+    values = cupy.linspace(0, 1, 1 << 24, dtype=None if slow else "float32")
+
+    def loop():
+        price(values)  # cupy_options
+        cupy.cuda.get_current_stream().synchronize()
+
+    return loop
+
+
+def compiled_chain(slow):
+    import torch
+
+    def activation(x):
+        return 0.5 * x * (1 + torch.tanh(0.8 * (x + 0.04 * x * x * x)))  # compiled_chain
+
+    function, values = activation if slow else torch.compile(activation), torch.randn(1 << 27, device="cuda")
+
+    def loop():
+        for _ in range(20):
+            function(values)
+        torch.cuda.synchronize()
+
+    return loop
+
+
+def torch_graph(_):
+    import torch
+
+    layer = torch.nn.TransformerEncoderLayer(1024, 16, 4096, batch_first=True, device="cuda", dtype=torch.bfloat16)
+    graph, tokens = torch.cuda.CUDAGraph(), torch.randn(32, 512, 1024, device="cuda", dtype=torch.bfloat16)
+    with torch.no_grad():
+        layer.eval()(tokens)
+        with torch.cuda.graph(graph):
+            layer(layer(layer(tokens)))
+    # The graph holds only their addresses.
+    return lambda _=(layer, tokens): (graph.replay(), torch.cuda.synchronize())
+
+
+def jax_products(_):
+    return jax_preparation(slow=False)
+
+
+def cupy_transforms(_):
+    import cupy
+
+    signals = cupy.ones((4096, 16384), "complex64")
+    return lambda: (cupy.fft.ifft(cupy.fft.fft(signals)), cupy.cuda.get_current_stream().synchronize())
 
 
 def several_streams(_):
