@@ -33,13 +33,15 @@ pub struct Budget {
     bucket: Mutex<TokenBucket>,
     /// A copy of the bucket's [`SlotDelay`], for the fast path.
     slot_delay: AtomicU64,
+    /// The bits of the mean number of threads that launch at the same time.
+    concurrency: AtomicU64,
 }
 
 impl Budget {
     pub fn new(settings: LiveSettings) -> Self {
         let (communicates, is_shared_with_hw_counters, slot_delay) = Default::default();
-        let bucket = Mutex::new(TokenBucket::new(now()));
-        let budget = Self { settings, communicates, is_shared_with_hw_counters, bucket, slot_delay };
+        let (bucket, concurrency) = (Mutex::new(TokenBucket::new(now())), AtomicU64::new(1_f64.to_bits()));
+        let budget = Self { settings, communicates, is_shared_with_hw_counters, bucket, slot_delay, concurrency };
         budget.apply(&Settings::default());
         budget
     }
@@ -116,8 +118,13 @@ impl Budget {
         SlotDelay::from_bits(self.slot_delay.load(Relaxed)).slot_time(now)
     }
 
-    /// Pays for what launches cost whether or not they are sampled.
-    pub fn spend_on_hooks(&self, region: &Region, cost: Duration) {
+    pub fn set_concurrency(&self, threads: f64) {
+        self.concurrency.store(threads.to_bits(), Relaxed);
+    }
+
+    /// Pays for what one thread's calls cost it whether or not they are sampled. Other threads went on meanwhile.
+    pub fn spend_on_hooks(&self, region: &Region, threads_cost: Duration) {
+        let cost = threads_cost.div_f64(f64::from_bits(self.concurrency.load(Relaxed)));
         region.add_overhead(cost);
         self.bucket().spend_on_hooks(cost.as_secs_f64());
     }

@@ -26,7 +26,8 @@
 //! Three rules hold throughout. In any doubt the program's own call goes through untouched. By default, no thread is
 //! held up for work that is not its own. And no thread is started until the program uses CUDA.
 //!
-//! `unsafe` is in `hooks` (the program's pointers), `driver` and `sys`, and once in `runtime`, for a thread-local flag.
+//! `unsafe` is in `hooks` (the program's pointers), `driver` and `sys`, and in `runtime` and `launch` for thread-local
+//! flags.
 
 mod budget;
 mod calls;

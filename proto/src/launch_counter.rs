@@ -4,8 +4,8 @@
 //! stripe increments it with a plain load and store. Threads that found none free share one, with atomic additions.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use crate::calls::CallTotals;
 use crate::layout::{Layout, STRIPES, calls, device, header};
@@ -40,6 +40,7 @@ impl LaunchCounter {
         self.mapping.words()[Layout::CURRENT.launches_at(shape, SHARED)].fetch_add(launches, Relaxed);
     }
 
+    #[inline(never)]
     pub fn add_calls(&self, kernel: KernelId, more: CallTotals) {
         self.add_calls_in(SHARED, kernel, more);
     }
@@ -64,6 +65,7 @@ impl LaunchCounter {
         (0..STRIPES).map(|stripe| self.mapping.words()[Layout::CURRENT.launches_at(shape, stripe)].load(Relaxed)).sum()
     }
 
+    #[inline]
     pub fn tally(&self, tally: Tally, amount: u64) {
         self.mapping.words()[header::TALLIES + tally as usize].fetch_add(amount, Relaxed);
     }
@@ -85,11 +87,17 @@ impl LaunchCounter {
         }
     }
 
+    #[inline]
     pub fn add_copy(&self, id: DeviceId, kind: CopyKind, bytes: u64) {
         self.add_to_device(id, device::COPIES + kind as usize, 1);
         self.add_to_device(id, device::COPIED_BYTES + kind as usize, bytes);
     }
 
+    pub fn copies(&self, id: DeviceId, kind: CopyKind) -> u64 {
+        self.mapping.words()[Layout::CURRENT.device(id).start + device::COPIES + kind as usize].load(Relaxed)
+    }
+
+    #[inline]
     fn add_to_device(&self, id: DeviceId, offset: usize, amount: u64) {
         self.mapping.words()[Layout::CURRENT.device(id).start + offset].fetch_add(amount, Relaxed);
     }
@@ -108,14 +116,28 @@ impl LaunchCounter {
 impl Stripe {
     #[inline]
     pub fn add_calls(&mut self, kernel: KernelId, more: CallTotals) {
-        self.counter.add_calls_in(self.number, kernel, more);
+        if self.number == SHARED {
+            self.counter.add_calls(kernel, more);
+        } else {
+            self.counter.add_calls_in(self.number, kernel, more);
+        }
+    }
+
+    /// The word that [`Self::add`] changes.
+    #[inline(always)]
+    pub fn launches_word(&self, shape: ShapeId) -> &AtomicU64 {
+        &self.counter.mapping.words()[Layout::CURRENT.launches_at(shape, self.number)]
     }
 
     #[inline(always)]
     pub fn add(&mut self, shape: ShapeId, launches: u64) {
-        let word = &self.counter.mapping.words()[Layout::CURRENT.launches_at(shape, self.number)];
-        if self.number == SHARED {
+        #[cold]
+        fn add_atomically(word: &AtomicU64, launches: u64) {
             word.fetch_add(launches, Relaxed);
+        }
+        let word = self.launches_word(shape);
+        if self.number == SHARED {
+            add_atomically(word, launches);
         } else {
             word.store(word.load(Relaxed) + launches, Relaxed);
         }

@@ -16,6 +16,8 @@ const MIN_SAMPLES: u64 = 25;
 /// Nothing is sampled while a process loads code or exits. That may be this many seconds, or this share of its time.
 const MAX_UNSAMPLED_SECONDS: f64 = 3.0;
 const MAX_UNSAMPLED_SHARE: f64 = 0.2;
+/// The factor by which an estimate of all kernels' time may be too high.
+const MAX_KERNEL_TIME_ERROR: f64 = 1.2;
 /// The seconds between two kernels of a stream that has both queued.
 const GAP_BETWEEN_KERNELS: f64 = 1.5e-6;
 /// The most seconds for which a stream that was empty is busy before and after the kernel that it is given.
@@ -80,7 +82,8 @@ fn longest_time_of(copies: &Copies) -> f64 {
 impl Observed {
     /// Its seconds, made to add up to its process's wall time. `None` if they stand for too little of that.
     ///
-    /// Time that was not sampled is busy as far as the kernels' time asks for that, and otherwise a pause.
+    /// Time that was not sampled is busy as far as the kernels' time asks for that, and otherwise a pause. Kernels
+    /// that ran side by side ask for nothing.
     pub fn over_whole(&self, process: &Process) -> Option<StateSeconds> {
         let (mut seconds, wall) = (self.seconds, process.wall_seconds);
         let unsampled = (wall - seconds.total()).max(0.0);
@@ -89,7 +92,9 @@ impl Observed {
             return None;
         }
         let all_busy: f64 = process.devices.iter().filter_map(|it| Some(it.observed.as_ref()?.seconds.busy)).sum();
-        let unexplained = process.totals.gpu_time_seconds.unwrap_or(0.0) - all_busy;
+        let kernel_time = process.totals.gpu_time_seconds.unwrap_or(0.0);
+        let most_without_overlap = MAX_KERNEL_TIME_ERROR * (all_busy + unsampled * process.devices.len() as f64);
+        let unexplained = if kernel_time > most_without_overlap { 0.0 } else { kernel_time - all_busy };
         let busy = (unexplained * share(seconds.busy, all_busy).unwrap_or(1.0)).clamp(0.0, unsampled);
         (seconds.busy, seconds.pause) = (seconds.busy + busy, seconds.pause + unsampled - busy);
         Some(StateSeconds::from_fn(|state| seconds[state] * wall / seconds.total()))

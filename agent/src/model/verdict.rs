@@ -8,6 +8,8 @@ use crate::format::numbers::{duration, whole_percent};
 const MIN_ACTIVE: f64 = 0.02;
 /// A kernel is bound by memory if it requests this share of the bandwidth, and more than it uses of the arithmetic.
 const MIN_BANDWIDTH_SHARE: f64 = 0.4;
+/// Requests beyond the whole bandwidth were served by caches, and say little. Such a kernel must also compute little.
+const MAX_ARITHMETIC_FROM_CACHES: f64 = 0.25;
 
 /// `kernels` are the process's, which it may not hold itself.
 pub fn of(process: &Process, kernels: &[Kernel]) -> ProcessVerdict {
@@ -49,20 +51,21 @@ fn judge(process: &Process, kernels: &[Kernel], time: &TimeSplit, states: &State
     let on_other_gpus =
         if process.has_several_splits() && process.communication_seconds.is_none() { states.peers } else { 0.0 };
     let (working, for_host) = (time.compute + on_other_gpus, in_host.iter().map(|it| it.0).sum::<f64>());
-    // A GPU that waits for longer than it works is not what bounds the process, whichever way the waits divide.
-    let waits_more = for_host + states.launches > working;
-    let candidates = [
-        (if waits_more { 0.0 } else { working }, on_gpu),
-        (for_host, (Bound::Host, "Bound by the host", "the GPU waits")),
-        (states.launches, (Bound::Launches, "Bound by launches", "the GPU waits for the next short kernel")),
+    let host = (for_host, (Bound::Host, "Bound by the host", "the GPU waits"));
+    let launches = (states.launches, (Bound::Launches, "Bound by launches", "the GPU waits for the next short kernel"));
+    let wait = if launches.0 > host.0 { launches } else { host };
+    let others = [
+        wait.clone(),
         (time.copies, (Bound::Copies, "Bound by copies", "memory is copied and no kernel runs")),
         (
             time.communication + states.peers - on_other_gpus,
             (Bound::Communication, "Bound by communication", "it waits for its peers"),
         ),
     ];
-    let (seconds, (bound, title, what)) =
-        candidates.into_iter().reduce(|a, b| if b.0 > a.0 { b } else { a }).expect("there are candidates");
+    let largest = others.into_iter().fold((working, on_gpu), |a, b| if b.0 > a.0 { b } else { a });
+    // A GPU that waits for longer than it works is not what bounds the process, whichever way the waits divide.
+    let waits_more = largest.0 <= working && for_host + states.launches > working;
+    let (seconds, (bound, title, what)) = if waits_more { wait } else { largest };
     // The share is that of all the causes in the host, and not only of the one that is named.
     let cause = if bound == Bound::Host { format!(", chiefly {worst_in_host}") } else { String::new() };
     let apart = if wall - active > 0.1 * wall {
@@ -79,7 +82,9 @@ fn memory_share(process: &Process, kernels: &[Kernel]) -> Option<f64> {
         let bandwidth = DeviceUse::peaks_of(&process.devices, &kernel.device)?.memory_bytes_per_second?;
         let seconds = kernel.totals.gpu_time_seconds?;
         let used = ratio(kernel.totals.requested_bytes?, seconds * bandwidth)?;
-        if used >= MIN_BANDWIDTH_SHARE && used > kernel.peak_share.unwrap_or(0.0) { Some(seconds) } else { None }
+        let max_arithmetic = if used > 1.0 { MAX_ARITHMETIC_FROM_CACHES } else { used };
+        let is_bound = used >= MIN_BANDWIDTH_SHARE && kernel.peak_share.unwrap_or(0.0) < max_arithmetic;
+        if is_bound { Some(seconds) } else { None }
     };
     share(kernels.iter().filter_map(seconds_if_bound).sum(), process.totals.gpu_time_seconds?)
 }

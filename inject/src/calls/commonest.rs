@@ -18,16 +18,21 @@ pub struct Commonest {
 impl Commonest {
     /// Counts a call, and says whether its size is the new leader. That takes twice the count of the old one, so the
     /// leader changes at most 64 times.
-    #[inline]
+    #[inline(always)]
     pub fn note(&mut self, key: u64) -> bool {
-        let candidates = self.candidates.iter_mut();
-        let Some(slot) = candidates.min_by_key(|it| if it.key == key { 0 } else { it.count + 1 }) else { return false };
+        let index = self.candidates.iter().position(|it| it.key == key).unwrap_or_else(|| self.rarest());
+        let slot = &mut self.candidates[index % CANDIDATES];
         *slot = Candidate { key, count: slot.count + 1 };
         let is_new = key != self.leader.key && slot.count > 2 * self.leader.count;
         if is_new || key == self.leader.key {
             self.leader = *slot;
         }
         is_new
+    }
+
+    #[cold]
+    fn rarest(&self) -> usize {
+        (0..CANDIDATES).min_by_key(|index| self.candidates[*index].count).unwrap_or(0)
     }
 }
 

@@ -15,15 +15,15 @@ pub enum Pass {
     Backward = 4,
 }
 
-pub struct Normalization<'a> {
+pub struct Normalization<Extents> {
     pub pass: Pass,
     pub element: Element,
-    pub extents: &'a [u64],
+    pub extents: Extents,
 }
 
-impl LibraryCall for Normalization<'_> {
+impl<Extents: AsRef<[u64]>> LibraryCall for Normalization<Extents> {
     fn work(&self) -> Option<Work> {
-        let outputs = elements(self.extents);
+        let outputs = elements(self.extents.as_ref());
         let inputs = if self.pass == Pass::Backward { 2.0 * outputs } else { outputs };
         Some(Work { multiply_adds: outputs * f64::from(self.pass as u8), inputs, outputs, is_upper_bound: false })
     }
@@ -33,7 +33,7 @@ impl LibraryCall for Normalization<'_> {
             kind: if self.pass == Pass::Backward { OperationKind::BatchNormGradient } else { OperationKind::BatchNorm },
             element: self.element,
             output_bits: self.element.bits(),
-            sizes: sizes(self.extents.iter().copied()),
+            sizes: sizes(self.extents.as_ref().iter().copied()),
             unaligned_size: None,
         })
     }

@@ -64,6 +64,7 @@ impl Matrix {
 }
 
 impl Product {
+    #[inline(always)]
     pub fn work(self) -> Work {
         let [batch, m, n, k] = [self.batch, self.m, self.n, self.k].map(|size| size as f64);
         Work {

@@ -36,6 +36,15 @@ struct Factors {
     output_bytes: f64,
 }
 
+impl Factors {
+    /// For the kernel that does all of a call's work, in so many launches.
+    #[inline(always)]
+    fn totals(self, work: Work, launches: u64) -> CallTotals {
+        let bytes = work.inputs * self.input_bytes + work.outputs * self.output_bytes;
+        CallTotals { launches, flops: work.multiply_adds * self.flops_per_multiply_add, bytes }
+    }
+}
+
 /// Where a call's work goes.
 pub struct Accounts<'a> {
     pub region: &'a Region,
@@ -45,17 +54,22 @@ pub struct Accounts<'a> {
     pub guard: fn(&mut dyn FnMut()),
 }
 
+/// The fields are in this order so that those which every call uses share cache lines.
 #[derive(Default)]
+#[repr(C)]
 pub struct CallScope {
     is_open: bool,
-    /// In the order of their first launches, and then unused entries.
-    launched: [Launched; MAX_KERNELS],
     /// Launches under capture, which are in `launched` with a count of 0.
     nodes: Vec<NodeKey>,
+    known: KnownKernels,
     used: usize,
-    /// By kernel id.
-    known: Vec<Option<Box<KnownKernel>>>,
+    /// In the order of their first launches, and then unused entries.
+    launched: [Launched; MAX_KERNELS],
 }
+
+/// By kernel id.
+#[derive(Default)]
+struct KnownKernels(Vec<Option<Box<KnownKernel>>>);
 
 impl CallScope {
     #[inline(always)]
@@ -64,12 +78,14 @@ impl CallScope {
     }
 
     /// False within another call: one library may call another, and the work counts only once.
+    #[inline(always)]
     pub fn begin(&mut self) -> bool {
         !std::mem::replace(&mut self.is_open, true)
     }
 
     /// Call it only while the scope is open.
     #[inline(never)]
+    #[unsafe(link_section = ".text.hot")]
     pub fn note_launch(&mut self, kernel: KernelId, role: KernelRole) {
         if let Some(entry) = self.entry(kernel, role) {
             entry.launches += 1;
@@ -82,6 +98,7 @@ impl CallScope {
         }
     }
 
+    #[inline(always)]
     fn entry(&mut self, kernel: KernelId, role: KernelRole) -> Option<&mut Launched> {
         let index = self.launched.iter().take(self.used).position(|it| it.kernel == kernel).unwrap_or(self.used);
         let entry = self.launched.get_mut(index)?;
@@ -91,34 +108,36 @@ impl CallScope {
         Some(entry)
     }
 
+    #[inline(always)]
     pub fn end(&mut self) {
         (self.is_open, self.used) = (false, 0);
         self.nodes.clear();
     }
 
     /// Adds the call's work to the kernels that it has launched. `None` if it is not understood.
-    pub fn add_up(&mut self, call: &dyn LibraryCall, accounts: Accounts<'_>) -> Option<()> {
+    #[inline(always)]
+    pub fn add_up(&mut self, call: &impl LibraryCall, accounts: Accounts<'_>) -> Option<()> {
+        let work = call.work().filter(|work| work.multiply_adds > 0.0)?;
+        if self.used != 1 || !self.nodes.is_empty() {
+            return self.divide(call, work, accounts);
+        }
+        let Launched { kernel, role, launches } = self.launched[0];
+        let factors = self.known.note_call(kernel, role, call, work, &accounts)?;
+        accounts.stripe.add_calls(kernel, factors.totals(work, launches));
+        Some(())
+    }
+
+    /// The same for a call that has several kernels, or was captured.
+    #[inline(never)]
+    fn divide(&mut self, call: &dyn LibraryCall, work: Work, accounts: Accounts<'_>) -> Option<()> {
         let Self { launched, nodes, used, known, .. } = self;
-        let (launched, work) = (launched.get(..*used)?, call.work().filter(|work| work.multiply_adds > 0.0)?);
+        let launched = launched.get(..*used)?;
         let main = launched.iter().min_by_key(|it| Reverse(it.role))?;
-        let mut factors_of = |kernel: KernelId| {
-            let is_due = match known.get_mut(kernel) {
-                Some(Some(it)) => {
-                    it.commonest.note(work.multiply_adds.to_bits()) || (work.is_upper_bound && !it.is_upper_bound)
-                }
-                _ => true,
-            };
-            if is_due {
-                (accounts.guard)(&mut || publish(known, kernel, main.role, call, work, accounts.region));
-            }
-            known.get(kernel)?.as_ref()?.factors
-        };
-        let factors = factors_of(main.kernel)?;
-        let flops = work.multiply_adds * factors.flops_per_multiply_add;
-        let bytes = work.inputs * factors.input_bytes + work.outputs * factors.output_bytes;
+        let CallTotals { flops, bytes, .. } =
+            known.note_call(main.kernel, main.role, call, work, &accounts)?.totals(work, 0);
         for it in launched {
             let is_main = it.kernel == main.kernel;
-            if !is_main && factors_of(it.kernel).is_none() {
+            if !is_main && known.note_call(it.kernel, main.role, call, work, &accounts).is_none() {
                 continue;
             }
             let own_nodes = || nodes.iter().filter(|key| key.kernel == it.kernel);
@@ -135,6 +154,28 @@ impl CallScope {
             }
         }
         Some(())
+    }
+}
+
+impl KnownKernels {
+    /// Counts a call that has launched this kernel, and gives the kernel's factors. `role` is that of the main kernel.
+    #[inline(always)]
+    fn note_call(
+        &mut self,
+        kernel: KernelId,
+        role: KernelRole,
+        call: &dyn LibraryCall,
+        work: Work,
+        accounts: &Accounts<'_>,
+    ) -> Option<Factors> {
+        if let Some(Some(it)) = self.0.get_mut(kernel) {
+            let has_new_leader = it.commonest.note(work.multiply_adds.to_bits());
+            if !has_new_leader && (it.is_upper_bound || !work.is_upper_bound) {
+                return it.factors;
+            }
+        }
+        (accounts.guard)(&mut || publish(&mut self.0, kernel, role, call, work, accounts.region));
+        self.0.get(kernel)?.as_ref()?.factors
     }
 }
 

@@ -4,11 +4,12 @@
 //! for long is forwarded from frames that own nothing with a destructor, and all else runs with cancellation deferred.
 
 use std::cell::Cell;
+use std::mem::ManuallyDrop;
 
 use super::libraries::patch_imports;
 use super::stream_calls::is_unknown_call_linked;
 use crate::driver::{Launch, Status};
-use crate::launch;
+use crate::launch::{self, other_calls};
 use crate::runtime::{self, Runtime};
 use crate::wall_time::StackRequest;
 
@@ -54,11 +55,51 @@ pub fn start_runtime() -> Option<&'static Runtime> {
 
 /// Makes a launch by the fast path. `None` if it needs [`intercept`].
 #[inline(always)]
-pub fn fast_path(launch: &Launch, original: impl FnOnce() -> Status) -> Option<Status> {
+pub fn fast_path(call: Light<impl FnOnce() -> Status>, launch: Launch) -> Option<Status> {
     runtime::if_active(|runtime| {
-        let give_stack = || runtime::guard(|_| runtime.give_requested_stack(StackRequest::Submission));
-        launch::fast_path(&runtime.quiesce, &runtime.budget, launch, original, give_stack)
+        let (launch, give_stack) =
+            (launch.with_explicit_stream(call.per_thread), || give_stack(runtime, StackRequest::Submission));
+        launch::fast_path(&runtime.quiesce, &runtime.budget, &launch, call.original, give_stack)
     })
+}
+
+/// Makes a call that gives a stream work, or may block in a full one, inside the gate.
+#[inline(always)]
+pub fn inside_gate(call: impl FnOnce() -> Status) -> Status {
+    around_in_gate(|_| (), call, |_, _, ()| ())
+}
+
+/// The same with steps `before` and `after` it, also inside the gate. They are left out where [`runtime::if_active`]
+/// would not run.
+#[inline(always)]
+pub fn around_in_gate<T>(
+    before: impl FnOnce(&'static Runtime) -> T,
+    call: impl FnOnce() -> Status,
+    after: impl FnOnce(&'static Runtime, Status, T),
+) -> Status {
+    let entered = match Runtime::active() {
+        Some(runtime) if runtime::enter_hook() => {
+            // SAFETY: this is the outermost hook, so the thread is not inside. No destructor would run if it were
+            // cancelled in the call, so the guard is then leaked.
+            let inside = ManuallyDrop::new(unsafe { other_calls::enter_gate(&runtime.quiesce.gate) });
+            Some((runtime, inside, ManuallyDrop::new(before(runtime))))
+        }
+        _ => None,
+    };
+    let status = call();
+    if let Some((runtime, inside, state)) = entered {
+        after(runtime, status, ManuallyDrop::into_inner(state));
+        drop(ManuallyDrop::into_inner(inside));
+        runtime::leave_hook();
+    }
+    status
+}
+
+/// Takes this thread's stack, for which the observer of wall time has asked.
+#[cold]
+#[inline(never)]
+pub fn give_stack(runtime: &Runtime, request: StackRequest) {
+    runtime::guard(|_| runtime.give_requested_stack(request));
 }
 
 /// Runs `handler`, and then the call if the handler did not, even if it panicked.

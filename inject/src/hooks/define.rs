@@ -70,18 +70,17 @@ macro_rules! original {
 
 /// Defines `enter`. Its caller promises that `target` has this signature, and that the arguments are valid for it.
 macro_rules! enter {
-    (GUARDED, ($($argument:ident: $type:ty),*), $call:ident => $handler:expr, [$($launch:expr)?]) => {
-        #[inline]
+    (GUARDED, [$($section:meta)?], ($($argument:ident: $type:ty),*), $call:ident => $handler:expr, [$($shortcut:expr)?]) => {
+        #[inline(never)]
+        $(#[$section])?
         #[allow(clippy::too_many_arguments)]
         unsafe fn enter(target: usize, per_thread: bool, $($argument: $type),*) -> Status {
             let _original = original!(target($($argument: $type),*));
             $(
+                let $call = call::Light { original: _original, per_thread };
                 #[allow(unused_unsafe)]
                 // SAFETY: as for a handler.
-                let launch: Option<Launch> = unsafe { $launch };
-                if let Some(launch) = launch
-                    && let Some(status) = call::fast_path(&launch.with_explicit_stream(per_thread), _original)
-                {
+                if let Some(status) = unsafe { $shortcut } {
                     return status;
                 }
             )?
@@ -89,6 +88,7 @@ macro_rules! enter {
             unsafe { handle(target, per_thread, $($argument),*) }
         }
 
+        #[cold]
         #[inline(never)]
         #[allow(clippy::too_many_arguments)]
         unsafe fn handle(target: usize, per_thread: bool, $($argument: $type),*) -> Status {
@@ -98,8 +98,9 @@ macro_rules! enter {
             call::intercept(target, per_thread, &original, |$call| unsafe { $handler })
         }
     };
-    (LIGHT, ($($argument:ident: $type:ty),*), $call:ident => $handler:expr, []) => {
-        #[inline]
+    (LIGHT, [$($section:meta)?], ($($argument:ident: $type:ty),*), $call:ident => $handler:expr, []) => {
+        #[inline(never)]
+        $(#[$section])?
         unsafe fn enter(target: usize, per_thread: bool, $($argument: $type),*) -> Status {
             let $call = call::Light { original: original!(target($($argument: $type),*)), per_thread };
             #[allow(unused_unsafe)]
@@ -110,30 +111,39 @@ macro_rules! enter {
 }
 
 macro_rules! wrappers {
-    (($($argument:ident: $type:ty),*)) => {
+    ([$($section:meta)?], ($($argument:ident: $type:ty),*)) => {
+        #[inline(always)]
         unsafe extern "C-unwind" fn wrapper<const SLOT: usize>($($argument: $type),*) -> Status {
             let slot = HOOK.slots[SLOT].load(Acquire);
             // SAFETY: the slot was filled with a function of this signature before it was given out.
             unsafe { enter(slot & !PER_THREAD, slot & PER_THREAD != 0, $($argument),*) }
         }
 
+        /// Most programs use no other, so it alone goes into the hook's section.
+        $(#[$section])?
+        unsafe extern "C-unwind" fn first_wrapper($($argument: $type),*) -> Status {
+            // SAFETY: the caller's promise.
+            unsafe { wrapper::<0>($($argument),*) }
+        }
+
         const ALL_WRAPPERS: [unsafe extern "C-unwind" fn($($type),*) -> Status; WRAPPERS] = [
-            wrapper::<0>, wrapper::<1>, wrapper::<2>, wrapper::<3>, wrapper::<4>, wrapper::<5>, wrapper::<6>, wrapper::<7>,
+            first_wrapper, wrapper::<1>, wrapper::<2>, wrapper::<3>, wrapper::<4>, wrapper::<5>, wrapper::<6>, wrapper::<7>,
             wrapper::<8>, wrapper::<9>, wrapper::<10>, wrapper::<11>, wrapper::<12>, wrapper::<13>, wrapper::<14>, wrapper::<15>,
         ];
     };
 }
 
 /// After the list's name, each entry is `name(arguments) |call| handler; [exports; per-thread exports] [name at
-/// versions]`. After a launch's handler, `or` describes the launch for the fast path.
+/// versions]`. A frequent call has its section before its name. After a guarded handler, `or` gives a shortcut: it takes
+/// a `Light` call, and gives `None` if it has not made it.
 macro_rules! hooks {
-    ($list:ident: $($module:ident $signature:tt |$call:ident| $handler:expr $(, or $launch:expr)?;
+    ($list:ident: $($(#[$section:meta])? $module:ident $signature:tt |$call:ident| $handler:expr $(, or $shortcut:expr)?;
         [$($export:ident),* $(; $($per_thread:ident),*)?] [$($name:ident at $versions:expr),*])*) => {
         $(mod $module {
             use super::*;
 
-            enter!($list, $signature, $call => $handler, [$($launch)?]);
-            wrappers!($signature);
+            enter!($list, [$($section)?], $signature, $call => $handler, [$($shortcut)?]);
+            wrappers!([$($section)?], $signature);
             $(export!($export, false, $signature);)*
             $($(export!($per_thread, true, $signature);)*)?
 

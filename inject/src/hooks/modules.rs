@@ -1,16 +1,16 @@
 //! The calls that load code and find functions in it.
 
-use std::cell::Cell;
 use std::ffi::{CStr, OsStr, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::time::{Duration, Instant};
 
 use warpmeter_sass::image;
 
-use super::call::Call;
+use super::call::{Call, Light};
 use super::libraries::patch_imports;
-use crate::driver::{Context, Function, JitOption, Module};
-use crate::registry::ImageSource;
+use crate::driver::{Context, Device, Function, JitOption, Module, Status};
+use crate::registry::{ImageSource, Question};
+use crate::runtime::Runtime;
 
 /// The compiler wraps a fatbin in a structure with this magic, and the fatbin's address at byte 8.
 const WRAPPER_MAGIC: u32 = 0x4662_43B1;
@@ -91,11 +91,11 @@ pub unsafe fn by_name(call: &Call<'_>, handle: *mut Function, from: Module, name
 }
 
 pub unsafe fn from_kernel(call: &Call<'_>, handle: *mut Function, kernel: Function) {
-    load_function(call, || {
+    ask(call, Question::Handle(kernel), || {
         // SAFETY: the call succeeded, so it wrote the handle.
         let handle = unsafe { *handle };
         call.runtime.modules.got_from_kernel(handle, kernel);
-        Some(handle)
+        handle
     });
 }
 
@@ -107,17 +107,35 @@ pub unsafe fn expose(call: &Call<'_>, module: Module, name: *const c_char) {
     }
 }
 
-/// A call about a function, which makes lazy loading load it. Programs make many in a row for the same one.
-pub fn prepare(call: &Call<'_>, function: Function) {
-    thread_local!(static LATEST: Cell<Function> = const { Cell::new(Function(0)) });
-    if LATEST.get() != function {
-        LATEST.set(function);
-        load_function(call, || Some(function));
+pub fn attribute(call: &Call<'_>, function: Function, device: Option<Device>) {
+    ask(call, Question::Attribute(function, device), || function);
+}
+
+/// A question about a function, which makes lazy loading load it. If it succeeded, `loaded` says which that was.
+fn ask(call: &Call<'_>, question: Question, loaded: impl FnOnce() -> Function) {
+    let key = question.key();
+    if key.is_some_and(|key| key.was_answered()) {
+        return;
+    }
+    load_function(call, || Some(loaded()));
+    // The call has been made, so this only asks for its outcome.
+    if let Some(key) = key
+        && call.forward()
+    {
+        key.note_answered();
     }
 }
 
+/// Makes the call if the driver has answered this question before, so that it loads nothing now.
+#[inline(always)]
+pub fn ask_again(call: Light<impl FnOnce() -> Status>, question: Question) -> Option<Status> {
+    // Before the first launch, the library may have yet to look up the driver's calls, which needs a guard.
+    Runtime::active()?.existing_region()?;
+    if question.key()?.was_answered() { Some((call.original)()) } else { None }
+}
+
 /// Makes a call in which the driver may load a function. If it succeeded, `loaded` says which.
-fn load_function(call: &Call<'_>, loaded: impl FnOnce() -> Option<Function>) {
+pub fn load_function(call: &Call<'_>, loaded: impl FnOnce() -> Option<Function>) {
     let _first_use = Context::current().and_then(|context| call.runtime.lazy_loads.begin(context));
     if let Some(waited) = forward_load(call) {
         call.runtime.after_load(loaded(), waited);

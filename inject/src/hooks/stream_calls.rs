@@ -8,7 +8,6 @@
 
 use std::collections::HashSet;
 use std::ffi::{CStr, CString};
-use std::mem::ManuallyDrop;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Acquire;
@@ -106,63 +105,86 @@ type Untyped = unsafe extern "C-unwind" fn(
 /// # Safety
 /// `target` is a function of the driver, and the words are the program's arguments for it.
 #[inline(never)]
+#[unsafe(link_section = ".text.hot")]
 unsafe fn enter(target: usize, effect: Effect, per_thread: bool, words: &Words) -> Status {
-    let [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p] = *words;
-    // SAFETY: the caller's promise.
-    let original =
-        || unsafe { std::mem::transmute::<usize, Untyped>(target)(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p) };
-    let work = || submit(Effect::Work, Stream(a), original);
-    // SAFETY: the caller's promise.
-    let transfer = |kind, is_async| unsafe { transfers::make(kind, is_async, per_thread, words, work) };
-    match effect {
-        Effect::Async(kind) => transfer(kind, true),
-        Effect::Sync(kind) if kind.may_read_back() => {
-            waits::wait(Light { original: || transfer(kind, false), per_thread }, Awaited::Other)
+    // SAFETY: the caller's promise, in each arm.
+    unsafe {
+        match effect {
+            Effect::Async(kind) => {
+                transfers::make(kind, true, per_thread, words, || submit(target, Effect::Work, words))
+            }
+            Effect::Work | Effect::ExternalWait | Effect::ExternalWaitAnywhere | Effect::EventWait => {
+                submit(target, effect, words)
+            }
+            _ => enter_other(target, effect, per_thread, words),
         }
-        Effect::Sync(kind) => transfer(kind, false),
-        Effect::Work | Effect::ExternalWait | Effect::EventWait => submit(effect, Stream(a), original),
-        Effect::ExternalWaitAnywhere => submit(Effect::ExternalWait, Stream(usize::MAX), original),
+    }
+}
+
+/// The calls that block or are rare.
+///
+/// # Safety
+/// As for [`enter`], as are the next two.
+#[inline(never)]
+unsafe fn enter_other(target: usize, effect: Effect, per_thread: bool, words: &Words) -> Status {
+    // SAFETY: the caller's promise.
+    let (original, work) = unsafe { (|| forward(target, words), || submit(target, Effect::Work, words)) };
+    // SAFETY: the caller's promise.
+    let transfer = |kind| unsafe { transfers::make(kind, false, per_thread, words, work) };
+    match effect {
+        Effect::Sync(kind) if kind.may_read_back() => {
+            waits::wait(Light { original: || transfer(kind), per_thread }, Awaited::Other)
+        }
+        Effect::Sync(kind) => transfer(kind),
         Effect::BlockingCopy => waits::wait(Light { original: work, per_thread }, Awaited::Other),
         Effect::ContextWait => call::intercept(target, per_thread, &original, streams::context_wait),
         Effect::SharesEvent => {
             call::intercept(target, per_thread, &original, |call| call.runtime.quiesce.hazards.share_event())
         }
-        Effect::Unknown => call::intercept(target, per_thread, &original, |call| streams::unknown(call, Stream(a))),
+        _ => call::intercept(target, per_thread, &original, |call| streams::unknown(call, Stream(words[0]))),
     }
 }
 
-/// `stream` is the one that a wait is for, or no stream's handle if that is not known.
-#[inline]
-fn submit(effect: Effect, stream: Stream, original: impl Fn() -> Status) -> Status {
+#[inline(always)]
+unsafe fn forward(target: usize, &[a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p]: &Words) -> Status {
+    // SAFETY: the caller's promise.
+    unsafe { std::mem::transmute::<usize, Untyped>(target)(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p) }
+}
+
+/// Makes a call that gives a stream work, or makes one wait.
+#[inline(never)]
+#[unsafe(link_section = ".text.hot")]
+unsafe fn submit(target: usize, effect: Effect, words: &Words) -> Status {
     if Runtime::active().is_none() && !Runtime::is_off() {
         runtime::guard(|_| _ = call::start_runtime());
     }
-    let inside_gate = runtime::if_active(|Runtime { quiesce, contexts, .. }| {
-        // A thread that is cancelled in the call stays inside, and nothing is loaded from then on.
-        let inside = ManuallyDrop::new(quiesce.gate.enter());
-        let may_wait =
-            effect == Effect::ExternalWait || effect == Effect::EventWait && quiesce.hazards.has_shared_events();
-        if may_wait {
-            quiesce.hazards.note_external_wait();
-        }
-        // By waiting for a captured event, a stream joins that capture.
-        if effect == Effect::EventWait && quiesce.streams.is_capturing() {
-            runtime::guard(|_| contexts.active_streams.await_queries(stream));
-        }
-        let status = original();
+    // The stream that a wait is for, or no stream's handle if that is not known.
+    let stream = Stream(if effect == Effect::ExternalWaitAnywhere { usize::MAX } else { words[0] });
+    let before = |runtime| effect != Effect::Work && note_wait(runtime, effect, stream);
+    let after = |Runtime { quiesce, .. }: &Runtime, status, may_wait: bool| {
         if status == Status::SUCCESS && !quiesce.streams.knows_current_context() {
             runtime::guard(|_| quiesce.streams.note_current_context());
         }
         if may_wait && quiesce.is_exact() {
             runtime::guard(|_| quiesce.streams.note_waiting(stream));
         }
-        drop(ManuallyDrop::into_inner(inside));
-        Some(status)
-    });
-    match inside_gate {
-        Some(status) => status,
-        None => original(),
+    };
+    // SAFETY: the caller's promise.
+    call::around_in_gate(before, || unsafe { forward(target, words) }, after)
+}
+
+/// A stream is about to be made to wait. Says whether that may be for the host or a peer.
+#[inline(never)]
+fn note_wait(Runtime { quiesce, contexts, .. }: &Runtime, effect: Effect, stream: Stream) -> bool {
+    let may_wait = effect != Effect::EventWait || quiesce.hazards.has_shared_events();
+    if may_wait {
+        quiesce.hazards.note_external_wait();
     }
+    // By waiting for a captured event, a stream joins that capture.
+    if effect == Effect::EventWait && quiesce.streams.is_capturing() {
+        runtime::guard(|_| contexts.active_streams.await_queries(stream));
+    }
+    may_wait
 }
 
 macro_rules! export {
@@ -315,6 +337,7 @@ untyped! {
 /// # Safety
 /// As for [`enter`], with the function in the slot.
 #[inline(never)]
+#[unsafe(link_section = ".text.hot")]
 unsafe fn enter_slot(slot: &AtomicUsize, words: &Words) -> Status {
     let slot = slot.load(Acquire);
     let effect = EFFECTS[(slot & !PER_THREAD) >> EFFECT_SHIFT];

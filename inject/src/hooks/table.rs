@@ -11,10 +11,11 @@ use super::define::{Hook, PER_THREAD, WRAPPERS, enter, export, hidden, hooks, or
 use super::waits::Awaited;
 use super::{call, graphs, host_calls, launches, lookup, modules, streams, waits};
 use crate::driver::{
-    Context, Device, DeviceLaunch, Event, Function, Graph, GraphExec, GraphNode, Launch, LaunchConfig, Module,
-    Pointers, Status, Stream,
+    Context, Device, DeviceLaunch, Event, Function, Graph, GraphExec, GraphNode, LaunchConfig, Module, Pointers,
+    Status, Stream,
 };
 use crate::launch::slow_path;
+use crate::registry::Question;
 
 /// The newest version of CUDA whose signatures the table was checked against.
 pub const KNOWN_VERSION: i32 = 13000;
@@ -47,17 +48,19 @@ hooks! {
         |call| lookup::proc_address(call, name, found, version, flags, true);
         [cuGetProcAddress_v2] [cuGetProcAddress at 12000..LATEST]
 
+    #[unsafe(link_section = ".text.hot")]
     launch(function: Function, gx: u32, gy: u32, gz: u32, bx: u32, by: u32, bz: u32, shared: u32, stream: Stream, parameters: Pointers, extra: Pointers)
         |call| launches::plain(call, launches::describe(function, [gx, gy, gz], [bx, by, bz], shared, stream), parameters, Some(extra)),
-        or Some(launches::describe(function, [gx, gy, gz], [bx, by, bz], shared, stream));
+        or call::fast_path(call, launches::describe(function, [gx, gy, gz], [bx, by, bz], shared, stream));
         [cuLaunchKernel; cuLaunchKernel_ptsz] [cuLaunchKernel at 0..LATEST]
     launch_cooperative(function: Function, gx: u32, gy: u32, gz: u32, bx: u32, by: u32, bz: u32, shared: u32, stream: Stream, parameters: Pointers)
         |call| launches::plain(call, launches::describe(function, [gx, gy, gz], [bx, by, bz], shared, stream), parameters, None),
-        or Some(launches::describe(function, [gx, gy, gz], [bx, by, bz], shared, stream));
+        or call::fast_path(call, launches::describe(function, [gx, gy, gz], [bx, by, bz], shared, stream));
         [cuLaunchCooperativeKernel; cuLaunchCooperativeKernel_ptsz] [cuLaunchCooperativeKernel at 0..LATEST]
+    #[unsafe(link_section = ".text.hot")]
     launch_configured(config: *const LaunchConfig, function: Function, parameters: Pointers, extra: Pointers)
         |call| launches::configured(call, config, function, parameters, extra),
-        or launches::describe_configured(config, function);
+        or launches::describe_configured(config, function).and_then(|launch| call::fast_path(call, launch));
         [cuLaunchKernelEx; cuLaunchKernelEx_ptsz] [cuLaunchKernelEx at 0..LATEST]
     launch_on_devices(list: *const DeviceLaunch, count: u32, flags: u32)
         |call| launches::on_devices(call, list, count);
@@ -99,17 +102,23 @@ hooks! {
     library_module(module: Out<Module>, library: Module)
         |call| if call.forward() { call.runtime.modules.got_module(*module, library) };
         [cuLibraryGetModule] [cuLibraryGetModule at 0..LATEST]
+    #[unsafe(link_section = ".text.hot")]
     kernel_function(function: Out<Function>, kernel: Function)
-        |call| modules::from_kernel(call, function, kernel);
+        |call| modules::from_kernel(call, function, kernel),
+        or modules::ask_again(call, Question::Handle(kernel));
         [cuKernelGetFunction] [cuKernelGetFunction at 0..LATEST]
     load_function(function: Function)
-        |call| modules::prepare(call, function);
+        |call| modules::load_function(call, || Some(function));
         [cuFuncLoad] [cuFuncLoad at 0..LATEST]
+    #[unsafe(link_section = ".text.hot")]
     function_attribute(value: Any, attribute: i32, function: Function)
-        |call| modules::prepare(call, function);
+        |call| modules::attribute(call, function, None),
+        or modules::ask_again(call, Question::Attribute(function, None));
         [cuFuncGetAttribute] [cuFuncGetAttribute at 0..LATEST]
+    #[unsafe(link_section = ".text.hot")]
     kernel_attribute(value: Any, attribute: i32, kernel: Function, device: Device)
-        |call| modules::prepare(call, kernel);
+        |call| modules::attribute(call, kernel, Some(device)),
+        or modules::ask_again(call, Question::Attribute(kernel, Some(device)));
         [cuKernelGetAttribute] [cuKernelGetAttribute at 0..LATEST]
     variable_address(address: Any, bytes: Any, module: Module, name: Text)
         |call| modules::expose(call, module, name);
@@ -221,15 +230,19 @@ hooks! {
     await_context_v2(context: Context)
         |call| waits::synchronize(call, Awaited::Context);
         [cuCtxSynchronize_v2] [cuCtxSynchronize at 13000..LATEST]
+    #[unsafe(link_section = ".text.hot")]
     await_stream(stream: Stream)
         |call| waits::synchronize(call, Awaited::Stream(stream.explicit(call.per_thread)));
         [cuStreamSynchronize; cuStreamSynchronize_ptsz] [cuStreamSynchronize at 0..LATEST]
+    #[unsafe(link_section = ".text.hot")]
     await_event(event: Event)
         |call| waits::synchronize(call, Awaited::Other);
         [cuEventSynchronize] [cuEventSynchronize at 0..LATEST]
+    #[unsafe(link_section = ".text.hot")]
     query_stream(stream: Stream)
         |call| waits::query(call, Awaited::Stream(stream.explicit(call.per_thread)));
         [cuStreamQuery; cuStreamQuery_ptsz] [cuStreamQuery at 0..LATEST]
+    #[unsafe(link_section = ".text.hot")]
     query_event(event: Event)
         |call| waits::query(call, Awaited::Other);
         [cuEventQuery] [cuEventQuery at 0..LATEST]
@@ -265,6 +278,7 @@ hooks! {
     create_context_v4(context: Any, parameters: Any, flags: u32, device: Device)
         |call| streams::change_context(call);
         [cuCtxCreate_v4] [cuCtxCreate at 12050..LATEST]
+    #[unsafe(link_section = ".text.hot")]
     set_context(context: Context)
         |call| streams::change_context(call);
         [cuCtxSetCurrent, cuCtxPushCurrent, cuCtxPushCurrent_v2] [cuCtxSetCurrent at 0..LATEST, cuCtxPushCurrent at 0..LATEST]
@@ -275,9 +289,11 @@ hooks! {
     create_event(event: Out<Event>, flags: u32)
         |call| waits::create_event(call, event, flags);
         [cuEventCreate] [cuEventCreate at 0..LATEST]
+    #[unsafe(link_section = ".text.hot")]
     record_event(event: Event, stream: Stream)
         |call| waits::record_event(call, event);
         [cuEventRecord; cuEventRecord_ptsz] [cuEventRecord at 0..LATEST]
+    #[unsafe(link_section = ".text.hot")]
     record_event_with_flags(event: Event, stream: Stream, flags: u32)
         |call| waits::record_event(call, event);
         [cuEventRecordWithFlags; cuEventRecordWithFlags_ptsz] [cuEventRecordWithFlags at 0..LATEST]

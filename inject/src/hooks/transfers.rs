@@ -2,14 +2,18 @@
 
 use warpmeter_proto::CopyKind;
 
+use super::call::give_stack;
 use super::host_calls;
-use crate::driver::{self, MemoryKind, Status, Stream};
-use crate::launch::is_captured;
+use crate::driver::{MemoryKind, Status, Stream};
+use crate::launch::{is_captured, other_calls};
 use crate::runtime::{self, Runtime};
-use crate::wall_time::{HostCall, StackRequest};
+use crate::wall_time::{ActiveStream, HostCall, StackRequest};
 
 /// A smaller copy takes hardly longer than its call, so if it blocks, the fault is the wait.
 const MIN_LARGE_BYTES: usize = 256 << 10;
+
+/// The first argument words of a call.
+type Words = [usize; 16];
 
 /// A call's signature, as of CUDA 3.2. An asynchronous one has its stream after these arguments.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -63,16 +67,20 @@ impl Transfer {
     /// `None` for a fill, or a copy within the host.
     ///
     /// # Safety
-    /// The words are the program's arguments for such a call.
-    unsafe fn copy(self, words: &[usize]) -> Option<(CopyKind, usize)> {
+    /// The words are the program's arguments for such a call. `allocations` is as for [`other_calls::memory_kind`].
+    #[inline(always)]
+    unsafe fn copy(self, words: &Words, allocations: u64) -> Option<(CopyKind, usize)> {
+        let memory_kind = |address| other_calls::memory_kind(address, allocations);
         let (from, to, bytes) = match self {
-            Self::ToDevice => (driver::memory_kind(words[1]), MemoryKind::Device, words[2]),
-            Self::FromDevice => (MemoryKind::Device, driver::memory_kind(words[0]), words[2]),
+            Self::ToDevice => (memory_kind(words[1]), MemoryKind::Device, words[2]),
+            Self::FromDevice => (MemoryKind::Device, memory_kind(words[0]), words[2]),
             Self::OnDevice => (MemoryKind::Device, MemoryKind::Device, words[2]),
-            Self::Unified => (driver::memory_kind(words[1]), driver::memory_kind(words[0]), words[2]),
+            Self::Unified => (memory_kind(words[1]), memory_kind(words[0]), words[2]),
             Self::Peer => (MemoryKind::Device, MemoryKind::Device, words[4]),
             // SAFETY: the caller's promise.
-            Self::Rows | Self::Volume => unsafe { if self == Self::Rows { ROWS } else { VOLUME }.read(words[0])? },
+            Self::Rows | Self::Volume => unsafe {
+                if self == Self::Rows { ROWS } else { VOLUME }.read(words[0], &memory_kind)?
+            },
             Self::Fill | Self::FillRows => return None,
         };
         let kind = match (from, to) {
@@ -92,15 +100,20 @@ impl Descriptor {
     ///
     /// # Safety
     /// `address` is null, or that of such a structure.
-    unsafe fn read(self, address: usize) -> Option<(MemoryKind, MemoryKind, usize)> {
+    #[inline(never)]
+    unsafe fn read(
+        self,
+        address: usize,
+        memory_kind: &dyn Fn(usize) -> MemoryKind,
+    ) -> Option<(MemoryKind, MemoryKind, usize)> {
         const HOST: u32 = 1;
         const UNIFIED: u32 = 4;
         let fields = std::ptr::NonNull::new(address as *mut usize)?;
         // SAFETY: the caller's promise. Only the address that goes with a memory type is read.
         let memory = |at: usize| unsafe {
             match fields.add(at).cast::<u32>().read() {
-                HOST => driver::memory_kind(fields.add(at + 1).read()),
-                UNIFIED => driver::memory_kind(fields.add(at + 2).read()),
+                HOST => memory_kind(fields.add(at + 1).read()),
+                UNIFIED => memory_kind(fields.add(at + 2).read()),
                 _ => MemoryKind::Device,
             }
         };
@@ -127,47 +140,51 @@ fn host_call(kind: CopyKind, bytes: usize, is_async: bool) -> Option<HostCall> {
 ///
 /// # Safety
 /// The words are the program's arguments for such a call.
+#[inline(always)]
 pub unsafe fn make(
     transfer: Transfer,
     is_async: bool,
     per_thread: bool,
-    words: &[usize],
-    original: impl Fn() -> Status,
+    words: &Words,
+    original: impl FnOnce() -> Status,
 ) -> Status {
-    let mut copy = None;
-    let describe = |runtime: &Runtime| {
+    let described = runtime::if_active(|runtime| {
         runtime.existing_region()?;
         // SAFETY: the caller's promise.
-        runtime::guard(|_| copy = unsafe { transfer.copy(words) });
-        Some(())
-    };
-    let is_counted = runtime::if_active(describe).is_some();
-    let status = match copy.and_then(|(kind, bytes)| host_call(kind, bytes, is_async)) {
-        Some(call) => host_calls::mark(call, original),
-        None => original(),
-    };
-    if is_counted && status == Status::SUCCESS {
+        Some(unsafe { transfer.copy(words, runtime.host_calls.ended(HostCall::Allocation)) })
+    });
+    let blocks_as = described.flatten().and_then(|(kind, bytes)| host_call(kind, bytes, is_async));
+    let is_marked = blocks_as.is_some_and(host_calls::begin);
+    let status = original();
+    if is_marked && let Some(call) = blocks_as {
+        host_calls::end(call);
+    }
+    if let (Some(copy), Status::SUCCESS) = (described, status) {
         let stream = Stream(if is_async { words[transfer.argument_count()] } else { 0 }).explicit(per_thread);
-        runtime::if_active(|runtime| {
-            runtime::guard(|_| count(runtime, stream, copy));
-            Some(())
-        });
+        runtime::if_active(|runtime| count(runtime, stream, copy));
     }
     status
 }
 
-fn count(runtime: &Runtime, stream: Stream, copy: Option<(CopyKind, usize)>) {
+#[inline(always)]
+fn count(runtime: &Runtime, stream: Stream, copy: Option<(CopyKind, usize)>) -> Option<()> {
     if is_captured(&runtime.quiesce, stream) {
-        return;
+        return None;
     }
-    let (Some(region), Some(stream)) = (runtime.existing_region(), runtime.contexts.active_stream(stream)) else {
-        return;
+    let region = runtime.existing_region()?;
+    // It says whether the observer has asked for this thread's stack.
+    let add_to = |stream: &ActiveStream| {
+        if let Some((kind, bytes)) = copy {
+            region.counter.add_copy(stream.device(), kind, bytes as u64);
+        }
+        stream.note_submission()
     };
-    if let Some((kind, bytes)) = copy {
-        region.counter.add_copy(stream.device(), kind, bytes as u64);
+    let mut wants_stack = other_calls::with_stream(stream, add_to);
+    if wants_stack.is_none() {
+        runtime::guard(|_| wants_stack = runtime.contexts.active_stream(stream).map(|it| add_to(&it)));
     }
-    let wants_stack = stream.note_submission();
-    if wants_stack {
-        runtime.give_requested_stack(StackRequest::Submission);
+    if wants_stack? {
+        give_stack(runtime, StackRequest::Submission);
     }
+    Some(())
 }

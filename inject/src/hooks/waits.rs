@@ -1,9 +1,8 @@
 //! The calls that wait for the GPU or ask about it, and those by which the program times it.
 
-use std::mem::ManuallyDrop;
 use std::time::Duration;
 
-use super::call::Light;
+use super::call::{self, Light};
 use super::host_calls;
 use crate::driver::{Event, Status, Stream};
 use crate::launch;
@@ -46,34 +45,60 @@ pub fn free(call: Light<impl Fn() -> Status>) -> Status {
 }
 
 /// A call that returns once the GPU has done something.
-#[inline]
+#[inline(always)]
 pub fn wait(call: Light<impl Fn() -> Status>, awaited: Awaited) -> Status {
-    let started =
-        if Runtime::active().is_some_and(Runtime::has_work_after_waits) { Some(CoarseTime::now()) } else { None };
+    let started = if has_work_after_waits() { Some(CoarseTime::now()) } else { None };
     let status = (call.original)();
     autotuning::note_wait();
-    follow_up(status, awaited, |now| Some(started.map_or(Duration::ZERO, |started| now.at_least_since(started))));
+    if needs_follow_up(status) {
+        follow_up(status, awaited, Kind::Wait { started });
+    }
     status
 }
 
 /// A call that asks whether the GPU has done something, and must never wait.
-#[inline]
+#[inline(always)]
 pub fn query(call: Light<impl Fn() -> Status>, awaited: Awaited) -> Status {
     let status = (call.original)();
-    follow_up(status, awaited, |_| None);
+    if needs_follow_up(status) {
+        follow_up(status, awaited, Kind::Query);
+    }
     status
 }
 
-/// `waited` gives how long the call has at least waited by this time, or `None` for a query.
-#[inline]
-fn follow_up(status: Status, awaited: Awaited, waited: impl FnOnce(CoarseTime) -> Option<Duration>) {
+#[derive(Clone, Copy)]
+enum Kind {
+    /// The clock is read before it only if there was work to do afterwards.
+    Wait {
+        started: Option<CoarseTime>,
+    },
+    Query,
+}
+
+#[inline(always)]
+fn has_work_after_waits() -> bool {
+    Runtime::active().is_some_and(Runtime::has_work_after_waits)
+}
+
+#[inline(always)]
+fn needs_follow_up(status: Status) -> bool {
+    if status == Status::SUCCESS { has_work_after_waits() } else { status.is_fault() }
+}
+
+#[cold]
+#[inline(never)]
+fn follow_up(status: Status, awaited: Awaited, kind: Kind) {
     runtime::if_active(|runtime| {
         if status.is_fault() {
             runtime::guard(|_| runtime.report_fault(status));
-        } else if status == Status::SUCCESS && runtime.has_work_after_waits() {
+        } else {
             // The GPU may be idle until the program's next call, so the clock is read only once.
             let now = CoarseTime::now();
-            let due = runtime.due_after_wait(waited(now), now, || awaited.covers_a_sample())?;
+            let waited = match kind {
+                Kind::Wait { started } => Some(started.map_or(Duration::ZERO, |started| now.at_least_since(started))),
+                Kind::Query => None,
+            };
+            let due = runtime.due_after_wait(waited, now, || awaited.covers_a_sample())?;
             runtime::guard(|_| runtime.after_wait(due));
         }
         Some(())
@@ -96,15 +121,5 @@ pub unsafe fn create_event(call: Light<impl Fn() -> Status>, event: *mut Event, 
 #[inline]
 pub fn record_event(call: Light<impl Fn() -> Status>, event: Event) -> Status {
     autotuning::note_recorded(event);
-    let inside_gate = runtime::if_active(|runtime| {
-        // A thread that is cancelled in the call stays inside, and nothing is loaded from then on.
-        let inside = ManuallyDrop::new(runtime.quiesce.gate.enter());
-        let status = (call.original)();
-        drop(ManuallyDrop::into_inner(inside));
-        Some(status)
-    });
-    match inside_gate {
-        Some(status) => status,
-        None => (call.original)(),
-    }
+    call::inside_gate(call.original)
 }

@@ -1,23 +1,46 @@
-//! Measures what the fast path costs a thread, in place, so that `overhead` shows the effect of the program's caches.
+//! Measures what the hooks cost a thread, in place, so that `overhead` shows the effect of the program's caches.
 //!
-//! One launch in [`INTERVAL`] is timed from the start of the fast path until the driver is called. All others are
-//! taken to cost the moving average of those.
+//! One launch in [`INTERVAL`] is timed from the start of the fast path until the driver is called, and one call of a
+//! library while its work is added up. All others are taken to cost the moving average of those.
 
 use std::time::Duration;
 
 use crate::sys::clock::exact_nanos;
+use crate::sys::hint::unlikely;
 
 /// A prime, so that it keeps no step with the program's loop.
 const INTERVAL: u32 = 509;
 /// The average is over about so many readings.
 const MEMORY: u64 = 16;
 /// A longer reading means that the thread lost its processor.
-const MAX_NANOS: u64 = 2000;
+const MAX_NANOS: u64 = 3000;
 /// For the hook's entry and exit, which no reading covers.
 const UNTIMED_NANOS: u64 = 10;
 
+#[derive(Default)]
 pub struct HookCost {
-    /// The launches until the next one that is timed.
+    pub launches: TimedCalls,
+    pub library_calls: TimedCalls,
+    /// The copies, fills and recordings since the last payment. Each is taken to cost as much as a launch.
+    other_calls: u64,
+}
+
+impl HookCost {
+    #[inline(always)]
+    pub fn count_other_call(&mut self) {
+        self.other_calls += 1;
+    }
+
+    /// What the hooks have cost since this was last asked.
+    pub fn take_unpaid(&mut self) -> Duration {
+        let other_calls = std::mem::take(&mut self.other_calls) * self.launches.nanos_each();
+        Duration::from_nanos(self.launches.take_unpaid() + self.library_calls.take_unpaid() + other_calls)
+    }
+}
+
+/// The calls of one kind.
+pub struct TimedCalls {
+    /// The calls until the next one that is timed.
     countdown: u32,
     /// Its value at the last payment, plus the intervals that have ended since.
     unpaid_from: u64,
@@ -25,22 +48,27 @@ pub struct HookCost {
     mean_nanos: u64,
 }
 
-/// The time at which a launch entered the fast path, moved later by what reading the clock takes.
+/// The time at which a call entered its hook, moved later by what reading the clock takes.
 pub struct Stopwatch(u64);
 
-impl HookCost {
-    pub fn new() -> Self {
+impl Default for TimedCalls {
+    fn default() -> Self {
         Self { countdown: INTERVAL, unpaid_from: INTERVAL.into(), readings: 0, mean_nanos: 0 }
     }
+}
 
-    /// Counts a launch, and starts to time it if it is due.
+impl TimedCalls {
+    /// Counts a call, and starts to time it if it is due.
     #[inline(always)]
     pub fn count(&mut self) -> Option<Stopwatch> {
         self.countdown -= 1;
-        if self.countdown == 0 { Some(self.start()) } else { None }
+        if unlikely(self.countdown == 0) { Some(self.start()) } else { None }
     }
 
+    /// This and the next are among the frequent code, or a reading would include the time to fetch them.
     #[cold]
+    #[inline(never)]
+    #[unsafe(link_section = ".text.hot")]
     fn start(&mut self) -> Stopwatch {
         (self.countdown, self.unpaid_from) = (INTERVAL, self.unpaid_from + u64::from(INTERVAL));
         // The first reading only warms the caches.
@@ -49,6 +77,8 @@ impl HookCost {
     }
 
     #[cold]
+    #[inline(never)]
+    #[unsafe(link_section = ".text.hot")]
     pub fn stop(&mut self, stopwatch: Stopwatch) {
         let nanos = exact_nanos().saturating_sub(stopwatch.0);
         if nanos <= MAX_NANOS {
@@ -57,10 +87,14 @@ impl HookCost {
         }
     }
 
-    /// What the launches have cost since this was last asked.
-    pub fn take_unpaid(&mut self) -> Duration {
-        let launches = self.unpaid_from - u64::from(self.countdown);
+    fn nanos_each(&self) -> u64 {
+        self.mean_nanos + UNTIMED_NANOS
+    }
+
+    /// In nanoseconds.
+    fn take_unpaid(&mut self) -> u64 {
+        let calls = self.unpaid_from - u64::from(self.countdown);
         self.unpaid_from = self.countdown.into();
-        Duration::from_nanos(launches * (self.mean_nanos + UNTIMED_NANOS))
+        calls * self.nanos_each()
     }
 }

@@ -4,16 +4,19 @@
 //! over the threshold takes the *fast path*, which takes no lock, allocates nothing and runs no locked instruction. Any
 //! other launch takes the [slow path](slow_path), which may sample it, and sets the next threshold.
 
-mod cache;
 mod hook_cost;
 pub mod library_call;
+pub mod other_calls;
+mod shape_cache;
 pub mod slow_path;
+mod stream_cache;
 mod thread_state;
 
 use std::cell::RefCell;
 use std::mem::ManuallyDrop;
 
-use cache::{LaunchKey, StreamKey};
+use shape_cache::LaunchKey;
+use stream_cache::StreamKey;
 use thread_state::{THREAD, ThreadState};
 
 use crate::budget::Budget;
@@ -21,6 +24,7 @@ use crate::driver::{Launch, Status, Stream};
 use crate::measure::{ShapeKey, StreamState};
 use crate::quiesce::Quiesce;
 use crate::registry::current_context;
+use crate::sys::hint::{prefetch, unlikely};
 
 /// Makes a launch by calling `original`. `None` if it has not been made, and needs the slow path.
 /// `give_stack` is called after it, on the rare occasions that the observer of wall time asks for that.
@@ -35,7 +39,7 @@ pub fn fast_path(
     // No guard here has a destructor that would run if the thread were cancelled in the launch.
     let launch_on = |thread: &mut Option<ThreadState>| {
         let ThreadState { stripe, gate_flag, streams, shapes, hook_cost, library_call, .. } = thread.as_mut()?;
-        let stopwatch = hook_cost.count();
+        let stopwatch = hook_cost.launches.count();
         let (context, stream) = streams.cached(StreamKey::new(launch.stream, current_context::remembered)?)?;
         let shape_key = ShapeKey::of(&launch.size, launch.attributes);
         let shape = shapes.cached(LaunchKey { function: launch.function, context, shape: shape_key })?;
@@ -43,30 +47,32 @@ pub fn fast_path(
             return None;
         }
         let inside = ManuallyDrop::new(quiesce.gate.enter_fast(gate_flag));
-        let is_watched = stream.drain.is_watched();
-        if is_watched && shape.may_wait {
-            drop(ManuallyDrop::into_inner(inside));
-            return None;
-        }
-        if is_watched {
+        if unlikely(stream.drain.is_watched()) {
+            if shape.may_wait {
+                drop(ManuallyDrop::into_inner(inside));
+                return None;
+            }
             stream.drain.note_launch();
         } else if shape.may_wait {
             quiesce.hazards.note_waiting_kernel();
         }
         shape.advance();
+        let id = shape.id();
+        prefetch(stripe.launches_word(id));
         if let Some(stopwatch) = stopwatch {
-            hook_cost.stop(stopwatch);
+            hook_cost.launches.stop(stopwatch);
         }
         let status = original();
         drop(ManuallyDrop::into_inner(inside));
-        if status == Status::SUCCESS {
-            stripe.add(shape.id, 1);
-            shape.note_in(library_call);
-            stream.active.note_launch(Some(shape.id));
-            let wants_stack = stream.active.note_submission();
-            if wants_stack {
-                give_stack();
-            }
+        if unlikely(status != Status::SUCCESS) {
+            return Some(status);
+        }
+        stripe.add(id, 1);
+        shape.note_in(library_call);
+        stream.active.note_launch(Some(id));
+        let wants_stack = stream.active.note_submission();
+        if wants_stack {
+            give_stack();
         }
         Some(status)
     };
@@ -82,14 +88,12 @@ pub fn fast_path(
 /// What is captured does not run, and is counted when its graph does.
 #[inline]
 pub fn is_captured(quiesce: &Quiesce, stream: Stream) -> bool {
-    quiesce.streams.is_capturing() && stream.is_capturing()
+    unlikely(quiesce.streams.is_capturing()) && stream.is_capturing()
 }
 
 /// Whether this thread knows of pending samples in a stream or, without one, in that of its latest launch.
 #[inline]
 pub fn has_pending_samples(stream: Option<Stream>) -> bool {
-    let look = |thread: &RefCell<Option<ThreadState>>| {
-        thread.try_borrow().ok()?.as_ref()?.streams.peek(stream).map(StreamState::has_pending_samples)
-    };
-    THREAD.try_with(look) == Ok(Some(true))
+    let look = |thread: &mut ThreadState| thread.streams.peek(stream).is_some_and(StreamState::has_pending_samples);
+    ThreadState::if_present(look) == Some(true)
 }

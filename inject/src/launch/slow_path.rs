@@ -5,8 +5,9 @@ use std::time::Instant;
 
 use warpmeter_proto::{Origin, ShapeId, Tally};
 
-use super::cache::{LaunchKey, StreamCache, StreamKey};
 use super::is_captured;
+use super::shape_cache::LaunchKey;
+use super::stream_cache::{StreamCache, StreamKey};
 use super::thread_state::{CachedShape, SlowPathState, THREAD, ThreadState};
 use crate::calls::NodeKey;
 use crate::driver::{GraphExec, KernelNode, Launch, Stream};
@@ -17,9 +18,6 @@ use crate::registry::current_context;
 use crate::runtime::Runtime;
 use crate::wall_time::StackRequest;
 
-/// The most shapes without a record in the region that a thread remembers.
-const MAX_UNLISTED: usize = 1 << 16;
-
 pub fn kernel(runtime: &'static Runtime, launch: &Launch, call: &dyn Submit) {
     if is_captured(&runtime.quiesce, launch.stream) {
         return captured(runtime, launch, call);
@@ -27,49 +25,42 @@ pub fn kernel(runtime: &'static Runtime, launch: &Launch, call: &dyn Submit) {
     let Some(region) = runtime.region() else { return };
     let (quiesce, sampler) = (&runtime.quiesce, runtime.sampler(region));
     let count_unlisted = |is_accepted: bool| region.counter.tally(Tally::UnlistedLaunches, is_accepted.into());
-    ThreadState::with(
-        region,
-        &quiesce.gate,
-        |ThreadState { streams, shapes, unlisted, hook_cost, library_call, .. }| {
-            let Some(stream) = &find_stream(&sampler.resolver, streams, launch.stream) else {
-                return count_unlisted(submit_anywhere(quiesce, || call.original()));
-            };
-            let context = stream.context.context.handle;
-            let key =
-                LaunchKey { function: launch.function, context, shape: ShapeKey::of(&launch.size, launch.attributes) };
-            let is_unlisted = unlisted.cached(key).is_some();
-            let is_new = !is_unlisted && shapes.cached(key).is_none();
-            let first_use = if is_new { runtime.lazy_loads.begin(context) } else { None };
-            let look_up = || if is_unlisted { None } else { find_shape(&sampler.resolver, stream, launch) };
-            let Some(cached) = shapes.get_or_look_up(key, look_up) else {
-                drop(first_use);
-                let is_accepted = quiesce.submit(&stream.drain, true, || call.original());
-                note_submission(runtime, stream, None);
-                if is_accepted && unlisted.len() < MAX_UNLISTED {
-                    unlisted.get_or_look_up(key, || Some(()));
-                }
-                return count_unlisted(is_accepted);
-            };
-
-            let draw = cached.advance();
-            let SlowPathState { kernel, shape, plan } = &mut *cached.slow;
-            sampler.resolver.budget.spend_on_hooks(region, hook_cost.take_unpaid());
-            runtime.hw_counters.before_launch(runtime.hw_parts(region), &stream.context, draw, || 1);
-            let launch = &Launch { size: shape.true_size(&launch.size), ..*launch };
-            let candidate = Candidate { stream, kernel, shape, launch };
-            let selected = sampler.launch(candidate, call, draw, plan, streams.has_kept_to_one(), first_use);
-            cached.follow_plan();
-            // The launch has been made, so this only asks for its outcome.
-            if call.original() {
-                cached.note_in(library_call);
-                note_if_collective(runtime, &cached.slow.kernel);
-                note_submission(runtime, stream, Some(cached.id));
-                if let Some(selected) = selected {
-                    runtime.after_selected_launch(&cached.slow.kernel, selected);
-                }
+    ThreadState::with(region, &quiesce.gate, |ThreadState { streams, shapes, hook_cost, library_call, .. }| {
+        let Some(stream) = &find_stream(&sampler.resolver, streams, launch.stream) else {
+            return count_unlisted(submit_anywhere(quiesce, || call.original()));
+        };
+        let context = stream.context.context.handle;
+        let key =
+            LaunchKey { function: launch.function, context, shape: ShapeKey::of(&launch.size, launch.attributes) };
+        let first_use = if shapes.is_new(key) { runtime.lazy_loads.begin(context) } else { None };
+        let Some(cached) = shapes.get_or_look_up(key, || find_shape(&sampler.resolver, stream, launch)) else {
+            drop(first_use);
+            let is_accepted = quiesce.submit(&stream.drain, true, || call.original());
+            note_submission(runtime, stream, None);
+            if is_accepted {
+                shapes.note_unlisted(key);
             }
-        },
-    );
+            return count_unlisted(is_accepted);
+        };
+
+        let draw = cached.advance();
+        let SlowPathState { kernel, shape, plan } = &mut *cached.slow;
+        sampler.resolver.budget.spend_on_hooks(region, hook_cost.take_unpaid());
+        runtime.hw_counters.before_launch(runtime.hw_parts(region), &stream.context, draw, || 1);
+        let launch = &Launch { size: shape.true_size(&launch.size), ..*launch };
+        let candidate = Candidate { stream, kernel, shape, launch };
+        let selected = sampler.launch(candidate, call, draw, plan, streams.has_kept_to_one(), first_use);
+        cached.follow_plan();
+        // The launch has been made, so this only asks for its outcome.
+        if call.original() {
+            cached.note_in(library_call);
+            note_if_collective(runtime, &cached.slow.kernel);
+            note_submission(runtime, stream, Some(cached.id()));
+            if let Some(selected) = selected {
+                runtime.after_selected_launch(&cached.slow.kernel, selected);
+            }
+        }
+    });
 }
 
 fn note_if_collective(runtime: &Runtime, state: &KernelState) {
@@ -131,7 +122,7 @@ pub fn count_only(resolver: &Resolver<'_>, launch: &Launch) {
     resolver.quiesce.note_unknown_work();
     match stream.and_then(|stream| find_shape(resolver, &stream, launch)) {
         Some(cached) => {
-            region.counter.add(cached.id, 1);
+            region.counter.add(cached.id(), 1);
             region.set_reason(cached.slow.shape.kernel.id, "it is launched through a deprecated call of the driver");
         }
         None => region.counter.tally(Tally::UnlistedLaunches, 1),

@@ -1,12 +1,14 @@
 //! What each launching thread keeps for itself, so that the fast path shares no memory with other threads.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
-use warpmeter_proto::{ShapeId, Stripe};
+use warpmeter_proto::{MAX_KERNELS, MAX_SHAPES, ShapeId, Stripe};
 
-use super::cache::{ShapeCache, StreamCache};
 use super::hook_cost::HookCost;
+use super::other_calls::MemoryKinds;
+use super::shape_cache::ShapeCache;
+use super::stream_cache::StreamCache;
 use crate::budget::{self, Budget};
 use crate::calls::{CallScope, KernelRole};
 use crate::measure::{KernelState, Shape};
@@ -14,21 +16,25 @@ use crate::policy::{CounterRng, Draw, Plan};
 use crate::quiesce::{Gate, ThreadFlag};
 use crate::shm::Region;
 use crate::sys::arithmetic;
+use crate::sys::hint::unlikely;
 
-thread_local!(pub static THREAD: RefCell<Option<ThreadState>> = const { RefCell::new(None) });
+thread_local! {
+    pub static THREAD: RefCell<Option<ThreadState>> = const { RefCell::new(None) };
+    /// The first use of `THREAD` registers its destructor, which waits for the loader's lock. Only a launch may do that.
+    static HAS_STATE: Cell<bool> = const { Cell::new(false) };
+}
 
+/// The fields are in this order so that those of the fast path share cache lines.
+#[repr(C)]
 pub struct ThreadState {
     /// Its own launch counters in the region.
     pub stripe: Stripe,
     pub gate_flag: Arc<ThreadFlag>,
-    pub hook_cost: HookCost,
     pub streams: StreamCache,
-    pub shapes: ShapeCache<CachedShape>,
-    /// The shapes for which the region had no room, so that they are not looked up again.
-    pub unlisted: ShapeCache<()>,
+    pub shapes: ShapeCache,
+    pub hook_cost: HookCost,
     pub library_call: CallScope,
-    /// Counts those calls, so that some can be timed.
-    pub library_calls: u32,
+    pub memory_kinds: MemoryKinds,
 }
 
 impl ThreadState {
@@ -37,37 +43,46 @@ impl ThreadState {
         let new = || Self {
             stripe: region.counter.stripe(),
             gate_flag: gate.new_flag(),
-            hook_cost: HookCost::new(),
+            hook_cost: HookCost::default(),
             streams: StreamCache::default(),
             shapes: ShapeCache::new(),
-            unlisted: ShapeCache::new(),
             library_call: CallScope::default(),
-            library_calls: 0,
+            memory_kinds: MemoryKinds::default(),
         };
+        HAS_STATE.set(true);
         let outcome = THREAD.try_with(|thread| work(thread.borrow_mut().get_or_insert_with(new)));
         if outcome.is_err() {
             // Exit handlers and destructors can launch after the thread's own state is gone.
             work(&mut new());
         }
     }
+
+    /// Runs `work` with this thread's state, unless it has none or is using it.
+    #[inline(always)]
+    pub fn if_present<T>(work: impl FnOnce(&mut Self) -> T) -> Option<T> {
+        if unlikely(!HAS_STATE.get()) {
+            return None;
+        }
+        THREAD.try_with(|thread| thread.try_borrow_mut().ok()?.as_mut().map(work)).ok()?
+    }
 }
 
-/// A shape, as one thread launches it.
+/// A shape, as one thread launches it. Its ids are narrow so that it fits a cache line together with its key.
 pub struct CachedShape {
     /// Counts its launches, each of which has its own draw.
     index: u64,
     rng: CounterRng,
-    /// That of the next launch. It is computed one launch ahead, so that no launch waits for it.
-    draw: Draw,
     /// A launch whose draw is above this takes the fast path.
     threshold: u64,
-    pub id: ShapeId,
-    pub may_wait: bool,
-    /// Copies of its kernel's id and role, for launches within a library's call.
-    kernel_id: u32,
-    role: KernelRole,
     pub slow: Box<SlowPathState>,
+    id: u32,
+    /// Copies of its kernel's id and role, for launches within a library's call.
+    kernel_id: u16,
+    role: KernelRole,
+    pub may_wait: bool,
 }
+
+const _: () = assert!(MAX_SHAPES <= u32::MAX as usize && MAX_KERNELS <= u16::MAX as usize);
 
 /// State for the slow path only, boxed to keep the cache entry small.
 pub struct SlowPathState {
@@ -79,28 +94,34 @@ pub struct SlowPathState {
 impl CachedShape {
     /// `index` is the number of its launches so far, by any thread. Its next launch takes the slow path.
     pub fn new(kernel: Arc<KernelState>, shape: Arc<Shape>, index: u64) -> Self {
-        let (id, rng, kernel_id, role) = (shape.id, shape.rng, kernel.kernel.id as u32, kernel.role);
+        let (id, rng, kernel_id, role) = (shape.id as u32, shape.rng, kernel.kernel.id as u16, kernel.role);
         let slow = Box::new(SlowPathState { kernel, shape, plan: None });
-        Self { index, rng, draw: rng.draw(index), threshold: u64::MAX, id, may_wait: true, kernel_id, role, slow }
+        Self { index, rng, threshold: u64::MAX, id, may_wait: true, kernel_id, role, slow }
+    }
+
+    #[inline(always)]
+    pub fn id(&self) -> ShapeId {
+        self.id as ShapeId
     }
 
     #[inline(always)]
     pub fn needs_slow_path(&self, budget: &Budget) -> bool {
-        self.draw.is_within(self.threshold) && self.slow.is_due(self.draw, budget)
+        let draw = self.rng.draw(self.index);
+        draw.is_within(self.threshold) && self.slow.is_due(draw, budget)
     }
 
     /// Gives the draw of the launch at hand.
     #[inline(always)]
     pub fn advance(&mut self) -> Draw {
         self.index += 1;
-        std::mem::replace(&mut self.draw, self.rng.draw(self.index))
+        self.rng.draw(self.index - 1)
     }
 
     /// Notes a launch, if the thread is within a library's call.
     #[inline(always)]
     pub fn note_in(&self, library_call: &mut CallScope) {
         if library_call.is_open() {
-            library_call.note_launch(self.kernel_id as usize, self.role);
+            library_call.note_launch(self.kernel_id.into(), self.role);
         }
     }
 

@@ -111,6 +111,10 @@ impl Chooser<'_> {
             let can_wait = !shape.history().cannot_await_timing_twin(selection.now);
             return match find(Kind::Timing) {
                 Lookup::Pending if can_wait => None,
+                // A long queue can hold every slot for results. Events need none, and so time the launches at its end.
+                _ if !stream.context.twins.slots.has_free() => {
+                    Some(Method { selection: Some(selection), ..Method::default() })
+                }
                 lookup => Method::twin_or_events(lookup, Some(selection)),
             };
         }

@@ -29,8 +29,8 @@ pub struct Candidate<'a> {
 #[derive(Clone, Copy)]
 pub struct SelectedLaunch {
     pub shape: ShapeId,
-    /// Whether it was its shape's very first.
-    pub is_first: bool,
+    /// Whether it was selected only because its shape is new: as its very first launch, or without credit.
+    pub is_of_new_shape: bool,
     /// The launches that it stands for.
     pub weight: f64,
 }
@@ -92,7 +92,8 @@ impl Sampler<'_> {
             _ => 1.0,
         };
         let selected = if request.is_some() && !is_protected {
-            Some(SelectedLaunch { shape: candidate.shape.id, is_first, weight })
+            let is_of_new_shape = is_first || matches!(request, Some(SampleRequest::ByEvents(_)));
+            Some(SelectedLaunch { shape: candidate.shape.id, is_of_new_shape, weight })
         } else {
             None
         };
@@ -181,12 +182,8 @@ impl Sampler<'_> {
         let prepare = || {
             let (current, _relaxed) = (candidate.stream.enter()?, RelaxedCapture::new());
             collector.collect(&candidate.stream.context);
-            let mut method =
-                Chooser { finder, collector, candidate, may_run_twin, current: &current }.choose(request)?;
-            // A long queue can hold every slot for results. Events need none, and so time the launches at its end.
-            if method.selection.is_some() && !candidate.stream.context.twins.slots.has_free() {
-                method.twin.take_if(|twin| twin.kind == Kind::Timing);
-            }
+            let chooser = Chooser { finder, collector, candidate, may_run_twin, current: &current };
+            let method = chooser.choose(request)?;
             let has_room = collector.await_room(&candidate.stream.context, 1);
             let sample = if has_room { PendingSample::new(&collector, candidate, method, &current) } else { None };
             Some((sample?, current))

@@ -350,11 +350,11 @@ impl History {
         self.is_hardly_timed() && !bucket.is_zero() && (is_negligible || bucket.allows_forced_timing(is_new_kernel))
     }
 
-    /// The same, and if so it takes that timing from the allowance.
+    /// The same, and if so the allowance will pay for that timing.
     pub fn force_timing(&mut self, bucket: &mut TokenBucket) -> bool {
         let is_allowed = self.may_force_timing(bucket);
         if is_allowed {
-            bucket.spend_on_forced_timing();
+            bucket.begin_forced_timing();
             let mut kernel = self.kernel.state();
             kernel.forced_timings = kernel.forced_timings.saturating_add(1);
         }

@@ -27,12 +27,15 @@ const PLANNED: f64 = 0.35;
 /// Less is planned where the hooks and the plan would together be over this part, but never under `MIN_PLANNED`.
 const MAX_WITH_HOOKS: f64 = 0.6;
 const MIN_PLANNED: f64 = 0.1;
-/// The allowance for timings without credit holds so many, and earns `FORCED_TIMINGS_RATE` in each second of budget.
-/// One costs about 20 us, so that is a quarter of the budget.
-const MAX_FORCED_TIMINGS: f64 = 2000.0;
-const FORCED_TIMINGS_RATE: f64 = 12_500.0;
+/// However much the hooks cost, this part of the budget is earned.
+const MIN_EARNED: f64 = 0.2;
+/// The allowance for timings without credit holds so many seconds, and earns this part of the budget.
+const MAX_ALLOWANCE: f64 = 0.06;
+const ALLOWANCE_EARNED: f64 = 0.1;
+/// The allowance pays up to this for each. One costs 20 us in a tight loop, and 60 us with cold caches.
+const MAX_FORCED_TIMING_COST: f64 = 100e-6;
 /// So many plans are renewed for each second of budget, and at least `MIN_PLANS_PER_SECOND` so that a new budget takes
-/// hold. One costs about 3 us with cold caches, so that is 3% of the budget.
+/// hold. One costs up to 10 us with cold caches, so that is a tenth of the budget.
 const PLANS_RATE: f64 = 10_000.0;
 const MIN_PLANS_PER_SECOND: f64 = 10.0;
 /// A program that has given the GPU nothing to do for this long is idle, and earns nothing.
@@ -82,8 +85,10 @@ pub struct TokenBucket {
     unpaid_hooks: f64,
     /// All that they have cost, with decay.
     recent_hooks: f64,
-    /// What is left of the allowance for timings without credit.
-    forced_timings: f64,
+    /// What is left of the allowance for timings without credit, and how much of the next costs it will pay. If those
+    /// timings came out of the credit, a job with thousands of shapes would be in debt for minutes, and get no counts.
+    allowance: f64,
+    covered: f64,
     slot_delay: SlotDelay,
     updated: f64,
     /// When the GPU will have finished what the program has given it.
@@ -108,7 +113,8 @@ impl TokenBucket {
             spent: 0.0,
             unpaid_hooks: 0.0,
             recent_hooks: 0.0,
-            forced_timings: MAX_FORCED_TIMINGS,
+            allowance: MAX_ALLOWANCE,
+            covered: 0.0,
             slot_delay: SlotDelay::default(),
             updated: now,
             // The time before the first launch must not count, or the first shape would be given all that it earned.
@@ -128,11 +134,10 @@ impl TokenBucket {
     fn refill(&mut self, now: f64) {
         let busy = (now.min(self.busy_until + IDLE_AFTER) - self.updated).max(0.0);
         let income = if self.is_paused { 0.0 } else { EARNED * self.share * busy };
-        // However much the hooks cost, half of the income is left for samples.
-        let paid = self.unpaid_hooks.min(income / 2.0);
+        let paid = self.unpaid_hooks.min(income * (1.0 - MIN_EARNED / EARNED));
         self.unpaid_hooks = (self.unpaid_hooks - paid).min(self.share * IDLE_AFTER);
         self.credit = MAX_CREDIT.min(self.credit + income - paid);
-        self.forced_timings = MAX_FORCED_TIMINGS.min(self.forced_timings + FORCED_TIMINGS_RATE * self.share * busy);
+        self.allowance = MAX_ALLOWANCE.min(self.allowance + ALLOWANCE_EARNED * self.share * busy);
         let decay = decay(busy);
         for sum in [&mut self.recent_hooks, &mut self.demand, &mut self.launches] {
             *sum *= decay;
@@ -180,11 +185,12 @@ impl TokenBucket {
     }
 
     pub(super) fn allows_forced_timing(&self, is_urgent: bool) -> bool {
-        self.forced_timings >= if is_urgent { 1.0 } else { MAX_FORCED_TIMINGS / 2.0 }
+        self.allowance >= if is_urgent { MAX_FORCED_TIMING_COST } else { MAX_ALLOWANCE / 2.0 }
     }
 
-    pub(super) fn spend_on_forced_timing(&mut self) {
-        self.forced_timings = (self.forced_timings - 1.0).max(0.0);
+    /// What is spent next comes out of the allowance.
+    pub(super) fn begin_forced_timing(&mut self) {
+        self.covered = MAX_FORCED_TIMING_COST.min(self.allowance);
     }
 
     pub fn share(&self) -> f64 {
@@ -209,7 +215,9 @@ impl TokenBucket {
         self.slot_delay.add(now, cost);
         // While nothing is earned, no debt may grow.
         if !self.is_paused && !self.is_zero() {
-            self.prepay(cost);
+            let covered = cost.clamp(0.0, self.covered);
+            (self.covered, self.allowance) = (self.covered - covered, self.allowance - covered);
+            self.prepay(cost - covered);
         }
     }
 

@@ -20,6 +20,13 @@ const BARRIER: u8 = 2;
 #[repr(align(128))]
 pub struct ThreadFlag(AtomicBool);
 
+impl ThreadFlag {
+    /// A thread that was cancelled in a call has left its flag set, and has ended.
+    fn is_inside(self: &Arc<Self>) -> bool {
+        self.0.load(Acquire) && Arc::strong_count(self) > 1
+    }
+}
+
 #[derive(Default)]
 pub struct Gate {
     state: AtomicU8,
@@ -92,11 +99,13 @@ impl Gate {
         }
     }
 
-    /// While the gate is open, the answer may be out of date at once.
+    /// While the gate is open, this answer and the next may be out of date at once.
     pub fn has_any_inside(&self) -> bool {
-        // A thread that was cancelled in a launch has left its flag set, and has ended.
-        let is_inside = |flag: &Arc<ThreadFlag>| flag.0.load(Acquire) && Arc::strong_count(flag) > 1;
-        self.counted.load(SeqCst) != 0 || lock(&self.flags).iter().any(is_inside)
+        self.counted.load(SeqCst) != 0 || lock(&self.flags).iter().any(ThreadFlag::is_inside)
+    }
+
+    pub fn count_inside(&self) -> usize {
+        self.counted.load(SeqCst) as usize + lock(&self.flags).iter().filter(|flag| flag.is_inside()).count()
     }
 
     fn is_closed(&self) -> bool {
@@ -143,9 +152,13 @@ impl ClosedGate<'_> {
 impl Drop for Guard<'_> {
     #[inline]
     fn drop(&mut self) {
+        #[cold]
+        fn leave(count: &AtomicU32) {
+            count.fetch_sub(1, Release);
+        }
         match self {
             Self::Fast(flag) => flag.0.store(false, Release),
-            Self::Counted(count) => _ = count.fetch_sub(1, Release),
+            Self::Counted(count) => leave(count),
         }
     }
 }

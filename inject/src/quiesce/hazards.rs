@@ -4,6 +4,8 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
+use crate::sys::hint::unlikely;
+
 pub const UNSEEN_CALL: &str =
     "the program uses a call of a newer driver that warpmeter cannot follow, so no twin can be loaded safely";
 
@@ -53,7 +55,7 @@ impl Hazards {
     /// A kernel that may poll for the host or a peer is launched, into a stream that is not watched.
     #[inline]
     pub fn note_waiting_kernel(&self) {
-        if self.counts_next_kernel.load(Relaxed) {
+        if unlikely(self.counts_next_kernel.load(Relaxed)) {
             self.counts_next_kernel.store(false, Relaxed);
             self.external_waits.fetch_add(1, SeqCst);
         }
@@ -68,7 +70,7 @@ impl Hazards {
     #[inline]
     pub fn note_waiting_work(&self) {
         // Reading first keeps the cache line shared between threads.
-        if !self.may_be_waiting() {
+        if unlikely(!self.may_be_waiting()) {
             self.may_be_waiting.store(true, Relaxed);
         }
     }

@@ -8,6 +8,7 @@ pub mod current_context;
 pub mod graph;
 mod image;
 mod kernel;
+mod loaded;
 mod modules;
 pub mod occupancy;
 pub mod origin;
@@ -18,6 +19,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire};
 pub use context::{Context, Gpu};
 pub use image::{Image, ImageSource};
 pub use kernel::{Kernel, true_size};
+pub use loaded::Question;
 pub use modules::{Launchable, Module, Modules};
 
 /// A kind of handle that the driver may give out again once its object is gone.
@@ -25,9 +27,11 @@ pub use modules::{Launchable, Module, Modules};
 pub enum Handles {
     Streams,
     Functions,
+    /// Those of functions too, but it also changes when a context merely may have ended.
+    LoadedCode,
 }
 
-static GENERATIONS: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
+static GENERATIONS: [AtomicU64; 3] = [const { AtomicU64::new(0) }; 3];
 
 /// Changes whenever a handle of this kind may have lost its meaning.
 #[inline]

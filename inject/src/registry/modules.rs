@@ -140,6 +140,7 @@ impl Modules {
     pub fn unloading(&self, handle: driver::Module) {
         lock(&self.0).remove(handle);
         super::invalidate(Handles::Functions);
+        super::invalidate(Handles::LoadedCode);
     }
 
     pub fn context_ended(&self, context: driver::Context) {

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::Runtime;
+use crate::sys::hint::unlikely;
 use crate::sys::{arithmetic, cancellation, stack};
 
 thread_local! {
@@ -31,7 +32,7 @@ pub fn if_active<T>(hook: impl FnOnce(&'static Runtime) -> Option<T>) -> Option<
     // Finding a thread-local variable is a call in a shared library, so it is done once.
     // SAFETY: the variable has no destructor, and so lives as long as this thread.
     let is_in_hook = unsafe { &*IS_IN_HOOK.with(std::ptr::from_ref) };
-    if is_in_hook.get() {
+    if unlikely(is_in_hook.get()) {
         return None;
     }
     is_in_hook.set(true);
@@ -42,15 +43,22 @@ pub fn if_active<T>(hook: impl FnOnce(&'static Runtime) -> Option<T>) -> Option<
 
 /// Runs `work` with enough stack, the standard floating-point state and cancellation deferred. A panic turns the
 /// library off.
-#[inline(never)]
+#[inline(always)]
 pub fn guard(work: impl FnOnce(&arithmetic::Standard)) {
-    let (_deferred, standard, mut work) = (cancellation::Deferred::new(), arithmetic::Standard::new(), Some(work));
-    let mut has_finished = false;
-    stack::with_room(&mut || {
+    let mut work = Some(work);
+    guard_any(&mut |standard| {
         if let Some(work) = work.take() {
-            has_finished = catch_unwind(AssertUnwindSafe(|| work(&standard))).is_ok();
+            work(standard);
         }
     });
+}
+
+/// All callers share this one copy, so that it stays in the processor's caches.
+#[inline(never)]
+fn guard_any(work: &mut dyn FnMut(&arithmetic::Standard)) {
+    let (_deferred, standard) = (cancellation::Deferred::new(), arithmetic::Standard::new());
+    let mut has_finished = false;
+    stack::with_room(&mut || has_finished = catch_unwind(AssertUnwindSafe(|| work(&standard))).is_ok());
     if !has_finished && let Some(runtime) = Runtime::active() {
         runtime.switch.turn_off();
     }

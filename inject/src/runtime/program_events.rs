@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Runtime;
 use crate::driver::{self, Function, Status};
 use crate::measure::{self, AfterWait};
-use crate::registry::{Context, Module};
+use crate::registry::{self, Context, Handles, Module};
 use crate::sys::clock::CoarseTime;
 use crate::twins::Preloader;
 use crate::wall_time::HostCall;
@@ -76,7 +76,9 @@ impl Runtime {
             let ending = self.contexts.all().into_iter().filter(|it| may_end(&it.context));
             let devices = Vec::from_iter(ending.map(|it| it.context.gpu.id));
             self.contexts.active_streams.await_queries_on(&devices, &self.quiesce.gate);
-            call()
+            let ended = call();
+            registry::invalidate(Handles::LoadedCode);
+            ended
         };
         self.quiesce.teardown.run(call, |ended, is_only_such_call| {
             if let Some(ended) = ended {

@@ -10,8 +10,8 @@ use crate::wall_time::StackRequest;
 
 impl Runtime {
     pub fn after_selected_launch(&self, kernel: &KernelState, launch: SelectedLaunch) {
-        // A kernel may have thousands of shapes, and only the first of those has a stack for its first launch.
-        if launch.is_first && !kernel.launch_stacks.is_unused() {
+        // A kernel may have thousands of shapes, and a deep Python stack costs more than a timing.
+        if launch.is_of_new_shape && !kernel.launch_stacks.is_unused() {
             return;
         }
         if let Some(weight) = kernel.launch_stacks.next() {

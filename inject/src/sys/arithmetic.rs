@@ -6,27 +6,29 @@ mod registers;
 
 use std::cell::Cell;
 
-use registers::{STANDARD, State, exchange};
+use registers::{State, make_standard, restore};
 
 /// While it lives, this thread computes as Rust expects. The program then gets its own state back.
 pub struct Standard(Cell<State>);
 
 impl Standard {
+    #[inline]
     pub fn new() -> Self {
-        Self(exchange(STANDARD).into())
+        Self(make_standard().into())
     }
 
     /// Runs the program's own call in its own state, which the driver's threads may inherit.
     pub fn in_programs_state<T>(&self, call: impl FnOnce() -> T) -> T {
-        exchange(self.0.get());
+        restore(self.0.get());
         let result = call();
-        self.0.set(exchange(STANDARD));
+        self.0.set(make_standard());
         result
     }
 }
 
 impl Drop for Standard {
+    #[inline]
     fn drop(&mut self) {
-        exchange(self.0.get());
+        restore(self.0.get());
     }
 }

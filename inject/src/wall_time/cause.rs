@@ -25,12 +25,20 @@ pub struct Calls {
     pub are_frequent: bool,
 }
 
+impl Calls {
+    pub fn is_any(self) -> bool {
+        self.is_inside || self.has_ended || self.are_frequent
+    }
+}
+
 /// A moment at which a GPU had no work, and the short look at the host that followed.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Evidence {
     pub waits: Calls,
     pub allocations: Calls,
     pub is_copying: bool,
+    /// Results have lately been copied back very often. JAX then waits for them in a way that no hook sees.
+    pub reads_back_often: bool,
     pub is_other_gpu_busy: bool,
     /// The process has lately loaded code, or is loading some.
     pub is_starting: bool,
@@ -70,7 +78,9 @@ impl Evidence {
             GpuState::Pause
         } else if allocations.is_inside || allocations.has_ended && allocations.are_frequent {
             GpuState::Allocation
-        } else if waits.is_inside || self.gap_has_ended && (waits.has_ended || waits.are_frequent) {
+        } else if waits.is_inside
+            || self.gap_has_ended && (waits.has_ended || waits.are_frequent || self.reads_back_often)
+        {
             GpuState::Synchronization
         } else if self.gap_has_ended {
             GpuState::Launches
@@ -161,6 +171,7 @@ mod tests {
         for (evidence, state) in [
             (short, GpuState::Launches),
             (Evidence { waits: frequent, ..short }, GpuState::Synchronization),
+            (Evidence { reads_back_often: true, ..short }, GpuState::Synchronization),
             (Evidence { waits: frequent, allocations: frequent, ..short }, GpuState::Allocation),
             (Evidence { waits: frequent, is_host_running: true, ..long }, GpuState::HostWork),
             (Evidence { is_starting: true, ..long }, GpuState::Pause),

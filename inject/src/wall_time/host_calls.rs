@@ -68,6 +68,12 @@ impl HostCalls {
         self.requests[call as usize].is_any.load(Relaxed)
     }
 
+    /// The calls of this kind that have returned.
+    #[inline]
+    pub fn ended(&self, call: HostCall) -> u64 {
+        self.ended[call as usize].load(Relaxed)
+    }
+
     pub fn is_in_progress(&self, call: HostCall) -> bool {
         let ended = self.ended[call as usize].load(Relaxed);
         self.begun[call as usize].load(Relaxed) > ended

@@ -6,6 +6,7 @@
 
 mod call_history;
 mod cause;
+mod concurrency;
 mod exit;
 mod host_calls;
 mod observer;

@@ -4,10 +4,11 @@ use std::collections::btree_map::{BTreeMap, Entry};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use warpmeter_proto::{DeviceId, GpuState, Progress, Sampled};
+use warpmeter_proto::{CopyKind, DeviceId, GpuState, Progress, Sampled};
 
-use super::call_history::CallHistory;
+use super::call_history::{AllCounts, CallHistory};
 use super::cause::{Evidence, Gaps};
+use super::concurrency::Concurrency;
 use super::progress::{ProgressTracker, Situation};
 use super::{ActiveStream, ActiveStreams, HostCall, HostCalls, StackRequest, exit};
 use crate::budget::Budget;
@@ -47,6 +48,9 @@ pub struct Observer<'a> {
     pub stacks: &'a Stacks,
     pub progress: &'a Mutex<ProgressTracker>,
 }
+
+/// The streams of each GPU.
+type Gpus = BTreeMap<DeviceId, Vec<Arc<ActiveStream>>>;
 
 /// What a GPU's streams have to do.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -93,6 +97,7 @@ impl Observer<'_> {
             query_seconds: 0.0,
             thinning: Default::default(),
         };
+        let mut concurrency = Concurrency::default();
         for index in 0.. {
             // The jitter keeps it out of step with the program's loop.
             let jitter = 0.5 + CounterRng::keyed(std::process::id()).draw(index).fraction();
@@ -101,6 +106,8 @@ impl Observer<'_> {
             if !goes_on() {
                 break;
             }
+            concurrency.note(self.quiesce.gate.count_inside());
+            self.budget.set_concurrency(concurrency.mean());
             if self.budget.is_off() || self.quiesce.hazards.why_untracked().is_some() {
                 (history.last_sample, *lock(self.progress)) = (Instant::now(), ProgressTracker::default());
                 self.region.counter.set_progress(Progress::default());
@@ -130,30 +137,13 @@ impl Observer<'_> {
         if std::mem::replace(&mut history.loaded_objects, objects) != objects {
             exit::register();
         }
-        let mut gpus = BTreeMap::<DeviceId, Vec<Arc<ActiveStream>>>::new();
-        self.streams.all().into_iter().for_each(|stream| gpus.entry(stream.device()).or_default().push(stream));
-        for device in gpus.keys() {
-            if let Entry::Vacant(gaps) = history.gaps.entry(*device) {
-                // It has waited for its first work until now.
-                self.region.counter.add_state(*device, GpuState::Pause, history.sampled.as_nanos() as u64, false);
-                gaps.insert(Gaps::default());
-            }
-        }
+        let gpus = self.gpus(history);
         let (asked_at, mut queries) = (Instant::now(), 0);
         let found = exit::unless_exiting(|| self.poll(&gpus, history, &mut queries))?;
         let query_time = asked_at.elapsed().min(MAX_QUERY_COST * queries);
         history.query_seconds += (query_time.as_secs_f64() - history.query_seconds) / 16.0;
 
-        let has_idle_gpu = found.contains(&Found::Nothing);
-        let is_any_busy = found.contains(&Found::Work) || found.contains(&Found::Copies);
-        let is_host_running = has_idle_gpu && !is_any_busy && self.watch_lead_thread();
-        let mut evidence = history.calls.note(&before, &self.calls.counts(), is_any_busy);
-        let kernels = self.region.counter.kernel_count();
-        if kernels != history.kernels.0 {
-            history.kernels = (kernels, started);
-        }
-        evidence.is_starting = history.kernels.1.elapsed() < STARTING_FOR || self.quiesce.hazards.is_program_loading();
-        (evidence.is_other_gpu_busy, evidence.is_host_running) = (is_any_busy, is_host_running);
+        let evidence = self.look_at_host(history, &gpus, &found, &before, started);
         let [is_in_pageable_copy, is_in_pinned_copy] =
             [HostCall::PageableCopy, HostCall::PinnedCopy].map(|call| history.calls.is_any_in(call, &before));
 
@@ -176,26 +166,52 @@ impl Observer<'_> {
                 self.budget.spend(self.region, query_time);
             }
             if self.budget.settings.takes_stacks() {
-                let sample = Sample {
-                    device: *device,
-                    state,
-                    seconds: elapsed.as_secs_f64(),
-                    is_in_pageable_copy,
-                    is_in_pinned_copy,
-                };
+                let (device, seconds) = (*device, elapsed.as_secs_f64());
+                let has_wait = evidence.waits.is_any();
+                let sample = Sample { device, state, seconds, has_wait, is_in_pageable_copy, is_in_pinned_copy };
                 self.add_stack(&history.thinning, streams, sample, stack);
             }
         }
         Some(())
     }
 
-    /// What each GPU is doing. It counts the streams that it asks about in `queries`.
-    fn poll(
+    /// A GPU that is new gets its history here.
+    fn gpus(&self, history: &mut History) -> Gpus {
+        let mut gpus = Gpus::new();
+        self.streams.all().into_iter().for_each(|stream| gpus.entry(stream.device()).or_default().push(stream));
+        for device in gpus.keys() {
+            if let Entry::Vacant(gaps) = history.gaps.entry(*device) {
+                // It has waited for its first work until now.
+                self.region.counter.add_state(*device, GpuState::Pause, history.sampled.as_nanos() as u64, false);
+                gaps.insert(Gaps::default());
+            }
+        }
+        gpus
+    }
+
+    /// What the host has done since the sample `started`, when its calls stood at `before`.
+    fn look_at_host(
         &self,
-        gpus: &BTreeMap<DeviceId, Vec<Arc<ActiveStream>>>,
         history: &mut History,
-        queries: &mut u32,
-    ) -> Vec<Found> {
+        gpus: &Gpus,
+        found: &[Found],
+        before: &AllCounts,
+        started: Instant,
+    ) -> Evidence {
+        let is_any_busy = found.contains(&Found::Work) || found.contains(&Found::Copies);
+        let is_host_running = found.contains(&Found::Nothing) && !is_any_busy && self.watch_lead_thread();
+        let read_backs = gpus.keys().map(|it| self.region.counter.copies(*it, CopyKind::PinnedFromDevice)).sum();
+        let of_calls = history.calls.note(before, &self.calls.counts(), read_backs, is_any_busy);
+        let kernels = self.region.counter.kernel_count();
+        if kernels != history.kernels.0 {
+            history.kernels = (kernels, started);
+        }
+        let is_starting = history.kernels.1.elapsed() < STARTING_FOR || self.quiesce.hazards.is_program_loading();
+        Evidence { is_starting, is_other_gpu_busy: is_any_busy, is_host_running, ..of_calls }
+    }
+
+    /// What each GPU is doing. It counts the streams that it asks about in `queries`.
+    fn poll(&self, gpus: &Gpus, history: &mut History, queries: &mut u32) -> Vec<Found> {
         // While code is loaded, the driver may hold a lock for as long as the GPU works.
         let may_ask = !self.quiesce.hazards.is_program_loading();
         let poll = |(device, streams): (&DeviceId, &Vec<Arc<ActiveStream>>)| {
@@ -302,7 +318,7 @@ impl Observer<'_> {
 
     /// Adds a sample to the lead thread's `stack`, or asks the thread that is at fault for its own.
     fn add_stack(&self, thinning: &[Thinning], streams: &[Arc<ActiveStream>], sample: Sample, stack: Option<Stack>) {
-        let Sample { device, state, seconds, is_in_pageable_copy, is_in_pinned_copy } = sample;
+        let Sample { device, state, seconds, has_wait, is_in_pageable_copy, is_in_pinned_copy } = sample;
         let ask = |of, sampled, thinning: &Thinning| {
             let weight = thinning.next();
             weight.inspect(|weight| self.calls.request_stack(of, sampled, seconds * weight)).is_some()
@@ -320,11 +336,15 @@ impl Observer<'_> {
             (GpuState::Copying, _) if is_in_pinned_copy => {
                 _ = ask(StackRequest::Call(HostCall::PinnedCopy), sampled, thinning)
             }
-            (GpuState::Synchronization, _) => _ = ask(StackRequest::Call(HostCall::Wait), sampled, thinning),
+            (GpuState::Synchronization, _) if has_wait => {
+                _ = ask(StackRequest::Call(HostCall::Wait), sampled, thinning)
+            }
             (GpuState::Allocation, _) => _ = ask(StackRequest::Call(HostCall::Allocation), sampled, thinning),
-            (GpuState::Launches, _) if self.stacks.can_read_other_threads() => add(&self.stacks.of_lead()),
+            (GpuState::Launches | GpuState::Synchronization, _) if self.stacks.can_read_other_threads() => {
+                add(&self.stacks.of_lead())
+            }
             // A native thread's stack can be had only at its next call, which is the one that ends the gap.
-            (GpuState::Launches | GpuState::HostWork, _) => {
+            (GpuState::Launches | GpuState::Synchronization | GpuState::HostWork, _) => {
                 let is_requested = ask(StackRequest::Submission, sampled, thinning);
                 if is_requested {
                     streams.iter().for_each(|stream| stream.request_stack());
@@ -340,6 +360,8 @@ struct Sample {
     device: DeviceId,
     state: GpuState,
     seconds: f64,
+    /// Whether the host waits by calls that have a hook.
+    has_wait: bool,
     is_in_pageable_copy: bool,
     is_in_pinned_copy: bool,
 }

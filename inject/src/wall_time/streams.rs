@@ -18,6 +18,7 @@ use super::exit;
 use crate::driver::{self, RelaxedCapture, Stream};
 use crate::quiesce::{self, Activity, Gate, Quiesce};
 use crate::registry::Context;
+use crate::sys::hint::unlikely;
 use crate::sys::lock;
 
 /// A query that takes longer is blocked, or has lost its processor.
@@ -44,7 +45,7 @@ impl ActiveStream {
     /// Call it after work has been submitted. True if the observer has asked for this thread's stack.
     #[inline(always)]
     pub fn note_submission(&self) -> bool {
-        self.marks.load(Relaxed) != SUBMITTED && self.marks.swap(SUBMITTED, SeqCst) & WANTS_STACK != 0
+        unlikely(self.marks.load(Relaxed) != SUBMITTED) && self.marks.swap(SUBMITTED, SeqCst) & WANTS_STACK != 0
     }
 
     #[inline(always)]

@@ -81,9 +81,7 @@ impl Job {
         if shape.launches == 1 {
             shape.history.note_value(Measure::Time, time);
         }
-        let cost = shape
-            .select(&mut self.bucket, self.now, self.rank_sync)
-            .map_or(0.0, |selection| shape.sample(selection, time));
+        let cost = shape.follow_policy(&mut self.bucket, self.now, self.rank_sync, time);
         if cost > 0.0 {
             self.bucket.spend(self.now + cost, cost);
         }
@@ -142,32 +140,33 @@ impl Job {
 }
 
 impl Shape {
-    fn select(&mut self, bucket: &mut TokenBucket, now: f64, sync: RankSync) -> Option<Selection> {
+    /// Gives what that adds to a launch of this `time`.
+    fn follow_policy(&mut self, bucket: &mut TokenBucket, now: f64, sync: RankSync, time: f64) -> f64 {
         let (draw, slot_time) = (self.rng.draw(self.launches), bucket.slot_delay().slot_time(now));
         if self.plan.is_some_and(|plan| !draw.is_within(plan.threshold()) || !plan.needs_slow_path(draw, || slot_time))
         {
-            return None;
+            return 0.0;
         }
         self.slow_launches += 1;
         let conditions = Conditions { now, counter: self.launches, twins_version: 0, has_counting_twin: false, sync };
         let next = self.history.replan(bucket, conditions);
         let rate = self.plan.replace(next).unwrap_or(next).rate(draw.measure());
-        let Some(selection) = rate.select(draw, slot_time).filter(|it| self.is_affordable(bucket, it.measure)) else {
-            self.time_by_events(bucket, now);
-            return None;
-        };
-        Some(selection)
+        match rate.select(draw, slot_time).filter(|it| self.is_affordable(bucket, it.measure)) {
+            Some(selection) => self.sample(selection, time),
+            None => self.time_by_events(bucket, now, time),
+        }
     }
 
     /// The library times a new shape's launches even without credit, as far as the allowance for that goes.
-    fn time_by_events(&mut self, bucket: &mut TokenBucket, now: f64) {
+    fn time_by_events(&mut self, bucket: &mut TokenBucket, now: f64, time: f64) -> f64 {
         let is_allowed = self.history.force_timing(bucket);
-        if is_allowed {
-            let time = self.kernel.time * (self.kernel.work)(self.launches);
-            self.history.note_start(Measure::Time, false, FIXED_COST);
-            self.history.note_value(Measure::Time, time);
-            self.weighted.add_time(&mut self.samples, Selection::forced(now), (time * 1e9) as u64, None);
+        if !is_allowed {
+            return 0.0;
         }
+        self.history.note_start(Measure::Time, false, FIXED_COST);
+        self.history.note_value(Measure::Time, time);
+        self.weighted.add_time(&mut self.samples, Selection::forced(now), (time * 1e9) as u64, None);
+        FIXED_COST
     }
 
     fn is_affordable(&self, bucket: &TokenBucket, measure: Measure) -> bool {

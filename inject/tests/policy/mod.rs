@@ -74,7 +74,13 @@ fn a_kernel_whose_launches_are_alike_is_not_given_the_whole_budget() {
 fn timings_without_credit_are_limited_but_never_for_a_long_kernel() {
     let (grid, mut bucket) = (Grid { blocks: 1, resident: 100 }, TokenBucket::new(0.0));
     bucket.set_rate(0.0, 0.01, false);
-    let mut timed = |kernel: &KernelHistory| History::new(grid, true, kernel.clone(), 0).force_timing(&mut bucket);
+    let mut timed = |kernel: &KernelHistory| {
+        let is_allowed = History::new(grid, true, kernel.clone(), 0).force_timing(&mut bucket);
+        if is_allowed {
+            bucket.spend(0.0, 30e-6);
+        }
+        is_allowed
+    };
     let [short, long] = [2e-6, 0.1].map(|seconds| {
         let kernel = KernelHistory::default();
         History::new(grid, true, kernel.clone(), 0).note_value(Measure::Time, seconds);
@@ -84,6 +90,16 @@ fn timings_without_credit_are_limited_but_never_for_a_long_kernel() {
     let of_new_kernels = (0..10_000).filter(|_| timed(&KernelHistory::default())).count();
     assert!((500..1500).contains(&of_one_kernel) && (500..1500).contains(&of_new_kernels));
     assert!(timed(&long) && !timed(&short));
+}
+
+#[test]
+fn thousands_of_new_shapes_keep_neither_counts_from_arriving_nor_the_budget_from_holding() {
+    let mut job = Job::new(0, &kernels(3000, 4e-6)).after(5.0);
+    let counted = |job: &Job| (0..3000).filter(|shape| job.samples(*shape).counted > 0).count();
+    let (cost, before) = (job.cost, counted(&job));
+    job.run(10.0);
+    assert!(counted(&job) > before + 50, "{before}, and then {}", counted(&job));
+    assert!(job.cost - cost < 0.01 * 10.0, "{}", job.cost - cost);
 }
 
 #[test]

@@ -37,6 +37,13 @@ fn each_fault_of_a_native_loop_is_found_with_its_line() {
 }
 
 #[test]
+fn a_loop_that_reads_values_back_and_waits_by_no_call_for_that_synchronizes() {
+    let outcome = host("linked loop read-back").measure(SAMPLING);
+    let states = outcome.process().state_seconds().unwrap();
+    assert!(states.synchronization > 0.2 && states.synchronization > 2.0 * states.launches, "{states:?}");
+}
+
+#[test]
 fn a_python_loop_gets_the_line_at_which_it_keeps_the_gpu_waiting() {
     for minor in [10, 14] {
         let outcome = python_host(minor, "stacks.py starved").measure(SAMPLING);
@@ -78,6 +85,12 @@ fn copies_waits_and_allocations_are_counted_exactly() {
     });
     let outcome = host("linked copies").unharmed(SAMPLING);
     assert_like(&outcome.processes()[0], json!({"copies": copies, "waits": 5, "allocations": 2}));
+}
+
+#[test]
+fn memory_counts_as_pinned_from_when_it_is() {
+    let copies = json!({"pageable_to_device": {"count": 2}, "pinned_to_device": {"count": 3}});
+    assert_like(&host("linked pinned_later").unharmed(SAMPLING).processes()[0], json!({"copies": copies}));
 }
 
 /// The fake aborts if a query meets a capture, a destroyed stream, an ended context or the driver's shutdown.

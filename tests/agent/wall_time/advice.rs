@@ -108,9 +108,28 @@ fn the_verdict_names_the_largest_part_outside_pauses() {
     let mut streaming = process(&[(Busy, 10.0)], TORCH);
     streaming.devices[0].peaks = Peaks::of("NVIDIA H200", 132).map(Box::new);
     streaming.kernels[0].totals.requested_bytes = Some(4e13);
-    assert_eq!(verdict(streaming).bound_by, Some(Bound::Memory));
+    assert_eq!(verdict(streaming.clone()).bound_by, Some(Bound::Memory));
+    // It requests more than the memory could give, so caches serve it, and it computes much.
+    (streaming.kernels[0].totals.requested_bytes, streaming.kernels[0].peak_share) = (Some(6e13), Some(0.45));
+    assert_eq!(verdict(streaming).bound_by, Some(Bound::Compute));
+
+    let of = |[busy, copying, host, launches]: [f64; 4]| {
+        verdict(process(&[(Busy, busy), (Copying, copying), (HostWork, host), (Launches, launches)], TORCH)).bound_by
+    };
+    assert_eq!(of([3.3, 2.5, 2.2, 2.0]), Some(Bound::Host), "the waits together outweigh the work");
+    assert_eq!(of([1.0, 4.0, 3.0, 2.0]), Some(Bound::Copies));
 
     let brief = process(&[(Busy, 0.5)], TORCH);
     assert_eq!((brief.time, verdict(brief.clone()).bound_by), (None, None));
     assert_has(&verdict(Process { exact: Some(ExactMode::Counts), ..brief }).sentence, "--exact");
+}
+
+#[test]
+fn unsampled_time_is_busy_as_far_as_kernels_ask_for_it_unless_they_ran_side_by_side() {
+    let busy_with = |kernel_seconds| {
+        let mut process = process(&[(GpuState::Busy, 8.0)], TORCH);
+        (process.wall_seconds, process.totals.gpu_time_seconds) = (10.0, Some(kernel_seconds));
+        process.state_seconds().unwrap().busy
+    };
+    assert_eq!([8.0, 9.0, 10.5, 16.0].map(busy_with), [8.0, 9.0, 10.0, 8.0]);
 }

@@ -86,7 +86,7 @@ CUresult cuMemHostAlloc(void **address, size_t bytes, unsigned flags) {
     return flags ? CUDA_ERROR_NOT_SUPPORTED : CUDA_SUCCESS;
 }
 
-/* Only warpmeter calls this. The real call can wait for the GPU, so warpmeter must not make it while there is work. */
+/* The real call can wait for the GPU, so warpmeter must not make it while there is work. */
 CUresult cuMemHostRegister_v2(void *address, size_t bytes, unsigned) {
     ENTER;
     forbid_during_capture();

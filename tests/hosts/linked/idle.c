@@ -50,6 +50,11 @@ SCENARIO(loop) {
             const CUdeviceptr scratch = on_device(8 * MIB);
             WORK(stream, 3000);
             CHECK(cuMemFree(scratch)); /* allocation */
+        } else if (variant_is("read-back")) {
+            CHECK(cuMemcpyDtoHAsync(input, buffer, 4, stream));
+            while (cuStreamQuery(stream)) {}
+            FOR_SECONDS(0.00015) {}
+            continue;
         } else if (variant_is("pinned")) {
             CHECK(cuMemcpyHtoDAsync(buffer, input, 8 * MIB, copying));
             CHECK(cuMemcpyHtoDAsync(buffer, input, 8 * MIB, copying));
@@ -89,6 +94,19 @@ SCENARIO(copies) {
     CHECK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
     CHECK(cuMemcpyHtoDAsync(device, locked, 64, stream) || cuStreamEndCapture(stream, &graph));
     CHECK(cuCtxSynchronize() || cuMemFree(on_device(64)));
+}
+
+/* The same buffer is pageable for two copies, and pinned for three. */
+SCENARIO(pinned_later) {
+    begin();
+    static char buffer[4096];
+    const CUdeviceptr device = on_device(64);
+    WORK(NULL, 1);
+    for (int copy = 0; copy < 5; copy++) {
+        if (copy == 2) CHECK(cuCtxSynchronize() || cuMemHostRegister(buffer, sizeof buffer, 0));
+        CHECK(cuMemcpyHtoDAsync(device, buffer, 1, NULL));
+    }
+    CHECK(cuCtxSynchronize());
 }
 
 SCENARIO(replay) {

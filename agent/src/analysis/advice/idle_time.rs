@@ -130,9 +130,11 @@ fn synchronization(case: &Case<'_>) -> Option<Finding> {
             "Remove cudaDeviceSynchronize and small cudaMemcpy calls from the loop. A stream keeps its kernels in order."
         }
     };
+    // JAX waits for a copy by a callback, which is not counted as a wait.
+    let read_backs = case.observed.copies[CopyKind::PinnedFromDevice].count;
     let evidence = format!(
         "It waits for the GPU {} times a second, and after each wait the GPU has nothing queued.",
-        case.rate(case.process.waits)
+        case.rate(case.process.waits.max(Some(read_backs)))
     );
     Some(Finding { evidence, suggestion: suggestion.to_owned(), ..finding })
 }

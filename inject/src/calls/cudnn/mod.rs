@@ -17,6 +17,7 @@ pub use graph::element_of;
 use names::{attribute, descriptor};
 
 use super::{Description, LibraryCall, Work};
+use crate::sys::hash::WordMap;
 use crate::sys::lock;
 
 /// Past this many live descriptors, the work of new plans is unknown.
@@ -68,7 +69,7 @@ impl Descriptor {
 
 #[derive(Default)]
 struct Mirror {
-    descriptors: HashMap<Handle, Arc<Descriptor>>,
+    descriptors: WordMap<Handle, Arc<Descriptor>>,
     serialized: HashMap<u64, Arc<PlanWork>>,
 }
 
@@ -89,6 +90,7 @@ pub struct Descriptors {
     mirror: Mutex<Mirror>,
     /// Whether any plan's work depends on scalars in its variant pack.
     needs_scalars: AtomicBool,
+    has_packs: AtomicBool,
 }
 
 pub struct Execution(Work, Description);
@@ -115,6 +117,11 @@ impl Descriptors {
     /// A program makes a variant pack for each execution, so one is mirrored only once it has an attribute that matters.
     pub fn mirrors_kind(kind: i32) -> bool {
         kind != descriptor::VARIANT_PACK
+    }
+
+    /// Whether any variant pack has ever been mirrored.
+    pub fn has_packs(&self) -> bool {
+        self.has_packs.load(Relaxed)
     }
 
     pub fn mirrors_setting(&self, name: i32) -> bool {
@@ -146,6 +153,7 @@ impl Descriptors {
     pub fn set(&self, handle: Handle, name: i32, values: Values) {
         let mirror = &mut *lock(&self.mirror);
         if (attribute::VARIANT_PACK_UNIQUE_IDS..=attribute::VARIANT_PACK_OVERRIDE_SHAPES).contains(&name) {
+            self.has_packs.store(true, Relaxed);
             mirror.descriptors.entry(handle).or_default();
         }
         let work = match values {
@@ -186,7 +194,8 @@ impl Descriptors {
     /// address, which has a `cudnnDataType_t`.
     pub fn execution(&self, plan: Handle, pack: Handle, read: &dyn Fn(usize, i32) -> Option<f64>) -> Option<Execution> {
         let mirror = lock(&self.mirror);
-        let (plan, pack) = (mirror.work_of(plan)?, mirror.descriptors.get(&pack).cloned());
+        let plan = mirror.work_of(plan)?;
+        let pack = if self.has_packs() { mirror.descriptors.get(&pack).cloned() } else { None };
         drop(mirror);
         let list = |name| pack.as_ref()?.numbers(name);
         if list(attribute::VARIANT_PACK_OVERRIDE_SHAPES).is_some() {

@@ -1,6 +1,6 @@
 //! cuBLAS's products of matrices with matrices and with vectors.
 
-use super::wrappers::{Arguments, Binding};
+use super::wrappers::{Arguments, Binding, Forward};
 use super::{Function, Library};
 use crate::calls::product::data_type::{C_32F, C_64F, R_16BF, R_16F, R_32F, R_64F};
 use crate::calls::product::{Matrix, Product};
@@ -86,8 +86,9 @@ fn find(name: &str) -> Option<Function> {
     Some(Function { parameters, handler, variant })
 }
 
-fn handler(binding: &Binding, arguments: Arguments<'_>, forward: &dyn Fn() -> i32) -> i32 {
-    library_call::run(forward, &|add_up| add_up(&Call { variant: &binding.function.variant, arguments }))
+#[unsafe(link_section = ".text.hot")]
+fn handler(binding: &Binding, arguments: Arguments<'_>, forward: &Forward<'_>) -> i32 {
+    library_call::run(|| forward.call(), || Some(Call { variant: &binding.function.variant, arguments }))
 }
 
 struct Call<'a> {
@@ -96,11 +97,13 @@ struct Call<'a> {
 }
 
 impl Call<'_> {
+    #[inline(always)]
     fn size(&self, position: u8) -> Option<u64> {
         let word = self.arguments.word(position.into());
         u64::try_from(if self.variant.has_wide_sizes { word as i64 } else { (word as i32).into() }).ok()
     }
 
+    #[inline(always)]
     fn product(&self) -> Option<Product> {
         let (m, n) = (self.size(self.variant.m)?, self.size(self.variant.m + 1)?);
         let batch = self.variant.batch.map_or(Some(1), |position| self.size(position))?;
@@ -113,6 +116,7 @@ impl Call<'_> {
 }
 
 impl LibraryCall for Call<'_> {
+    #[inline(always)]
     fn work(&self) -> Option<Work> {
         Some(self.product()?.work())
     }

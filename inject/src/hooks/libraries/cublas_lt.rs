@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use super::wrappers::{Arguments, Binding};
+use super::wrappers::{Arguments, Binding, Forward};
 use super::{Function, Library};
 use crate::calls::product::{Matrix, Product};
 use crate::calls::{Description, LibraryCall, Work};
@@ -44,14 +44,14 @@ fn find(name: &str) -> Option<Function> {
 
 /// # Safety
 /// The arguments are those of the binding's function.
-unsafe fn handler(binding: &Binding, arguments: Arguments<'_>, forward: &dyn Fn() -> i32) -> i32 {
-    library_call::run(forward, &|add_up| {
-        if let Some(getter) = binding.getters[0] {
-            // SAFETY: this is the getter's signature.
-            let getter = unsafe { std::mem::transmute::<usize, Getter>(getter) };
-            add_up(&Call { getter, layouts: LAYOUTS.map(|position| arguments.word(position)) });
-        }
-    })
+#[unsafe(link_section = ".text.hot")]
+unsafe fn handler(binding: &Binding, arguments: Arguments<'_>, forward: &Forward<'_>) -> i32 {
+    let read = || {
+        // SAFETY: this is the getter's signature.
+        let getter = unsafe { std::mem::transmute::<usize, Getter>(binding.getters[0]?) };
+        Some(Call { getter, layouts: LAYOUTS.map(|position| arguments.word(position)) })
+    };
+    library_call::run(|| forward.call(), read)
 }
 
 struct Call {
@@ -70,6 +70,7 @@ impl Call {
     }
 
     /// The inner size is that extent of the first factor which is not m, so it does not matter whether that is transposed.
+    #[inline(always)]
     fn product(&self) -> Option<Product> {
         let [factor, _, result] = self.layouts;
         let (m, n) = (self.get(result, layout::ROWS)?, self.get(result, layout::COLS)?);
@@ -80,6 +81,7 @@ impl Call {
 }
 
 impl LibraryCall for Call {
+    #[inline(always)]
     fn work(&self) -> Option<Work> {
         Some(self.product()?.work())
     }

@@ -1,8 +1,9 @@
 //! cuDNN's backend API: the calls that build a plan, and the one that executes it.
 
+use std::cell::Cell;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use super::wrappers::{Arguments, Binding};
+use super::wrappers::{Arguments, Binding, Forward};
 use super::{Function, Library, cudnn_legacy};
 use crate::calls::cudnn::names::{attribute, data, value_type};
 use crate::calls::cudnn::{Descriptors, Handle, MAX_VALUES, Values};
@@ -17,7 +18,7 @@ pub const LIBRARY: Library = Library {
     find,
 };
 
-type Handler = unsafe fn(&Binding, Arguments<'_>, &dyn Fn() -> i32) -> i32;
+type Handler = unsafe fn(&Binding, Arguments<'_>, &Forward<'_>) -> i32;
 
 #[rustfmt::skip]
 const FUNCTIONS: &[(&str, &[&str], Handler)] = &[
@@ -42,7 +43,13 @@ fn find(name: &str) -> Option<Function> {
     Some(Function { parameters, handler: *handler, variant: Default::default() })
 }
 
+thread_local! {
+    /// The descriptor that this thread made last, if it was not mirrored then. It is destroyed right after its execution.
+    static UNMIRRORED: Cell<Handle> = const { Cell::new(0) };
+}
+
 /// A program may build its plans before it first uses the driver.
+#[inline(never)]
 fn mirror(change: impl FnOnce(&Descriptors)) {
     if !Runtime::is_off() {
         runtime::guard(|_| {
@@ -55,23 +62,34 @@ fn mirror(change: impl FnOnce(&Descriptors)) {
 
 /// # Safety
 /// The arguments are those of the function, as for the other handlers.
-unsafe fn create(_: &Binding, arguments: Arguments<'_>, forward: &dyn Fn() -> i32) -> i32 {
-    let (status, kind) = (forward(), arguments.int(0));
-    if status == 0 && Descriptors::mirrors_kind(kind) {
+#[unsafe(link_section = ".text.hot")]
+unsafe fn create(_: &Binding, arguments: Arguments<'_>, forward: &Forward<'_>) -> i32 {
+    let (status, kind) = (forward.call(), arguments.int(0));
+    if status == 0 {
         // SAFETY: the call succeeded, so it wrote the handle.
-        mirror(|it| it.created(unsafe { *(arguments.word(1) as *const Handle) }, kind));
+        let handle = unsafe { *(arguments.word(1) as *const Handle) };
+        let is_mirrored = Descriptors::mirrors_kind(kind);
+        UNMIRRORED.set(if is_mirrored { 0 } else { handle });
+        if is_mirrored {
+            mirror(|it| it.created(handle, kind));
+        }
     }
     status
 }
 
 /// It is forgotten first, since another thread may get its address at once.
-fn destroy(_: &Binding, arguments: Arguments<'_>, forward: &dyn Fn() -> i32) -> i32 {
-    mirror(|it| it.destroyed(arguments.word(0)));
-    forward()
+#[unsafe(link_section = ".text.hot")]
+fn destroy(_: &Binding, arguments: Arguments<'_>, forward: &Forward<'_>) -> i32 {
+    let was_left_out = UNMIRRORED.replace(0) == arguments.word(0);
+    if !was_left_out || Runtime::active().is_some_and(|it| it.cudnn.has_packs()) {
+        mirror(|it| it.destroyed(arguments.word(0)));
+    }
+    forward.call()
 }
 
-unsafe fn set(_: &Binding, arguments: Arguments<'_>, forward: &dyn Fn() -> i32) -> i32 {
-    let (status, name) = (forward(), arguments.int(1));
+#[unsafe(link_section = ".text.hot")]
+unsafe fn set(_: &Binding, arguments: Arguments<'_>, forward: &Forward<'_>) -> i32 {
+    let (status, name) = (forward.call(), arguments.int(1));
     if status == 0 && Runtime::active().is_none_or(|it| it.cudnn.mirrors_setting(name)) {
         mirror(|it| {
             // SAFETY: the call succeeded, so it read so many values of this type.
@@ -82,8 +100,8 @@ unsafe fn set(_: &Binding, arguments: Arguments<'_>, forward: &dyn Fn() -> i32) 
     status
 }
 
-unsafe fn get(_: &Binding, arguments: Arguments<'_>, forward: &dyn Fn() -> i32) -> i32 {
-    let (status, name) = (forward(), arguments.int(1));
+unsafe fn get(_: &Binding, arguments: Arguments<'_>, forward: &Forward<'_>) -> i32 {
+    let (status, name) = (forward.call(), arguments.int(1));
     if status == 0 && Descriptors::mirrors_getting(name) {
         // SAFETY: the call succeeded, so unless the pointer is null it wrote how many values there are.
         let count = unsafe { (arguments.word(4) as *const usize).as_ref() }
@@ -133,15 +151,15 @@ unsafe fn values(name: i32, kind: i32, count: usize, array: usize) -> Option<Val
     }
 }
 
-unsafe fn execute(_: &Binding, arguments: Arguments<'_>, forward: &dyn Fn() -> i32) -> i32 {
-    library_call::run(forward, &|add_up| {
+#[unsafe(link_section = ".text.hot")]
+unsafe fn execute(_: &Binding, arguments: Arguments<'_>, forward: &Forward<'_>) -> i32 {
+    let read = || {
         // SAFETY: the library has just executed the plan.
         let (read, mut call) = (|address, data_type| unsafe { scalar_at(address, data_type) }, None);
         mirror(|it| call = it.execution(arguments.word(1), arguments.word(2), &read));
-        if let Some(call) = &call {
-            add_up(call);
-        }
-    })
+        call
+    };
+    library_call::run(|| forward.call(), read)
 }
 
 /// # Safety

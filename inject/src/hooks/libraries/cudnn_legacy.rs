@@ -2,7 +2,7 @@
 
 use warpmeter_proto::{Element, OperationKind};
 
-use super::wrappers::{Arguments, Binding};
+use super::wrappers::{Arguments, Binding, Forward};
 use crate::calls::convolution::Convolution;
 use crate::calls::cudnn::element_of;
 use crate::calls::normalization::{Normalization, Pass};
@@ -19,6 +19,12 @@ struct Tensor {
     element: Element,
     extents: [u64; MAX_EXTENTS],
     count: usize,
+}
+
+impl AsRef<[u64]> for Tensor {
+    fn as_ref(&self) -> &[u64] {
+        self.extents()
+    }
 }
 
 impl Tensor {
@@ -103,30 +109,24 @@ impl LibraryCall for Call {
 
 /// # Safety
 /// The arguments are those of the binding's function.
-pub unsafe fn convolution(binding: &Binding, arguments: Arguments<'_>, forward: &dyn Fn() -> i32) -> i32 {
-    library_call::run(forward, &|add_up| {
-        // SAFETY: this runs only if the call has succeeded.
-        if let Some(call) = unsafe { Call::read(binding, arguments) } {
-            add_up(&call);
-        }
-    })
+pub unsafe fn convolution(binding: &Binding, arguments: Arguments<'_>, forward: &Forward<'_>) -> i32 {
+    // SAFETY: the call is read only if it has succeeded.
+    library_call::run(|| forward.call(), || unsafe { Call::read(binding, arguments) })
 }
 
 /// # Safety
 /// As above.
-pub unsafe fn normalization(binding: &Binding, arguments: Arguments<'_>, forward: &dyn Fn() -> i32) -> i32 {
-    library_call::run(forward, &|add_up| {
+pub unsafe fn normalization(binding: &Binding, arguments: Arguments<'_>, forward: &Forward<'_>) -> i32 {
+    let read = || {
         let find = |name| argument(binding, arguments, name);
         let pass = match (find("dxDesc"), find("exponentialAverageFactor")) {
             (Some(_), _) => Pass::Backward,
             (_, Some(_)) => Pass::Training,
             _ => Pass::Inference,
         };
-        if let Some((getter, descriptor)) = binding.getters[0].zip(find("xDesc"))
-            // SAFETY: this runs only if the call has succeeded.
-            && let Some(input) = unsafe { Tensor::read(getter, descriptor, false) }
-        {
-            add_up(&Normalization { pass, element: input.element, extents: input.extents() });
-        }
-    })
+        // SAFETY: this runs only if the call has succeeded.
+        let input = unsafe { Tensor::read(binding.getters[0]?, find("xDesc")?, false) }?;
+        Some(Normalization { pass, element: input.element, extents: input })
+    };
+    library_call::run(|| forward.call(), read)
 }

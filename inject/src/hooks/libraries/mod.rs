@@ -14,7 +14,7 @@ use std::ffi::CStr;
 use std::ops::RangeInclusive;
 use std::sync::Mutex;
 
-use wrappers::{Arguments, Binding};
+use wrappers::{Arguments, Binding, Forward};
 
 use crate::sys::loader::{self, Exporter, Redirector, Rules};
 
@@ -34,7 +34,7 @@ struct Function {
     /// The names of its parameters.
     parameters: &'static [&'static str],
     /// It must call `forward` exactly once, from frames that own nothing with a destructor, and give its result.
-    handler: unsafe fn(&Binding, Arguments<'_>, forward: &dyn Fn() -> i32) -> i32,
+    handler: unsafe fn(&Binding, Arguments<'_>, forward: &Forward<'_>) -> i32,
     /// Tells the handler which of its functions this is.
     variant: cublas::Variant,
 }

@@ -33,6 +33,22 @@ impl Arguments<'_> {
     }
 }
 
+/// The program's call, ready to be made.
+pub struct Forward<'a> {
+    target: usize,
+    words: &'a [usize],
+    floats: [f64; 2],
+    /// Passes on as many words as the wrapper's pool has.
+    make: fn(&Forward<'_>) -> i32,
+}
+
+impl Forward<'_> {
+    #[inline(always)]
+    pub fn call(&self) -> i32 {
+        (self.make)(self)
+    }
+}
+
 /// The index of the slot that holds this binding, which takes a free one if none does yet. Slots are never freed.
 fn claim(slots: &[AtomicPtr<Binding>], binding: Binding) -> Option<usize> {
     let key = |it: &Binding| (it.target, it.getters, it.function.parameters.as_ptr(), it.function.variant);
@@ -76,12 +92,21 @@ macro_rules! pool {
             }
 
             #[inline(never)]
-            unsafe fn enter(binding: &Binding, words: &[usize; WORDS], [first, second]: [f64; 2]) -> i32 {
-                let [$($word),*] = *words;
-                // SAFETY: a function ignores the words beyond its own arguments.
-                let forward = || unsafe { std::mem::transmute::<usize, Untyped>(binding.target)($($word,)* first, second) };
+            #[unsafe(link_section = ".text.hot")]
+            unsafe fn enter(binding: &Binding, words: &[usize; WORDS], floats: [f64; 2]) -> i32 {
+                let forward = Forward { target: binding.target, words, floats, make };
                 // SAFETY: the handler is that of the target.
                 unsafe { (binding.function.handler)(binding, Arguments(words), &forward) }
+            }
+
+            #[unsafe(link_section = ".text.hot")]
+            fn make(&Forward { target, words, floats: [first, second], .. }: &Forward<'_>) -> i32 {
+                // SAFETY: only `enter` makes a `Forward` with this function, from the program's own call with this many
+                // words. A function ignores those beyond its own arguments.
+                unsafe {
+                    let [$($word),*] = *words.as_ptr().cast::<[usize; WORDS]>();
+                    std::mem::transmute::<usize, Untyped>(target)($($word,)* first, second)
+                }
             }
 
             pub fn wrap(binding: Binding) -> Option<usize> {

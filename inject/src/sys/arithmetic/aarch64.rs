@@ -11,11 +11,21 @@ pub struct State {
 }
 
 /// No exception traps, rounding is to nearest, and tiny numbers are not flushed to zero.
-pub const STANDARD: State = State { settings: 0, flags: 0 };
+const STANDARD: State = State { settings: 0, flags: 0 };
 
 /// Gives the state before.
 #[inline]
-pub fn exchange(state: State) -> State {
+pub fn make_standard() -> State {
+    exchange(STANDARD)
+}
+
+#[inline]
+pub fn restore(state: State) {
+    exchange(state);
+}
+
+#[inline]
+fn exchange(state: State) -> State {
     let (settings, flags);
     // SAFETY: any thread may read and write both registers. The state is either the one that
     // compiled code assumes, or the program's own, under which none of our arithmetic runs.
