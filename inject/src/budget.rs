@@ -124,6 +124,9 @@ impl Budget {
 
     /// Pays for what one thread's calls cost it whether or not they are sampled. Other threads went on meanwhile.
     pub fn spend_on_hooks(&self, region: &Region, threads_cost: Duration) {
+        if threads_cost.is_zero() {
+            return;
+        }
         let cost = threads_cost.div_f64(f64::from_bits(self.concurrency.load(Relaxed)));
         region.add_overhead(cost);
         self.bucket().spend_on_hooks(cost.as_secs_f64());

@@ -35,7 +35,8 @@ fn device(delta: &DeviceCounters) -> Value {
     let named = exported.chain(timely).map(|(sum, name)| (sum, name.to_owned()));
     let by_type = FlopType::ALL.map(|kind| (Sum::Flops(kind), format!("flops.{}", kind.name())));
     let by_copy = CopyKind::ALL.map(|kind| (Sum::CopiedBytes(kind), format!("copied_bytes.{}", copy_name(kind))));
-    let all = named.chain(by_type).chain(wall_time()).chain(by_copy);
+    let by_verdict = Sum::BY_VERDICT.map(|(sum, _, name)| (sum, format!("verdict_time.{name}")));
+    let all = named.chain(by_type).chain(wall_time()).chain(by_verdict).chain(by_copy);
     let mut sums: Map<_, _> = all.filter_map(|(sum, name)| Some((name, delta.sums[sum]?.into()))).collect();
     sums.extend(delta.sums.flops().map(|flops| ("flops".to_owned(), flops.into())));
     json!({"device": delta.usage.device, "memory_bytes": delta.usage.memory_bytes, "sums": sums})

@@ -166,7 +166,8 @@ def test_wall_time_is_split_and_copies_are_counted(host, controller, built):
     controller.form |= {"per_device": True}
     extension = host.extension(controller, pace=ONCE)
     host.await_first_poll()
-    states = "state=Busy,2 state=HostWait,3 state=Pause,1 state=Launches,4"
+    # A verdict needs 25 samples.
+    states = "state=Busy,2 state=HostWait,3 state=Pause,1 state=Launches,4" + " state=Busy,0" * 25
     host.fake_job(*WORK, *states.split(), "copy=PageableToDevice,100", "copy=OnDevice,7")
     eventually("it is seen", lambda: host.snapshot()["processes"])
     stop(extension)
@@ -179,6 +180,7 @@ def test_wall_time_is_split_and_copies_are_counted(host, controller, built):
     assert split == approx(wanted, abs=1e-3)
     assert values("device.wall_time.count", "activity", "idle_cause") == split
     assert controller.total("starved_time.count") == approx(3)
+    assert values("verdict_time.count", "bound_by") == approx({("launches",): 10})
     copied = values("copied_bytes.count", "direction", "host_memory")
     assert copied == {("to_device", "pageable"): 100, ("on_device", None): 7}
     declared = {metric["key"] for metric in yaml.safe_load((built / "inner/extension.yaml").read_text())["metrics"]}

@@ -12,7 +12,7 @@ use warpmeter_proto::{CopyKind, Counter, FlopType, Flops};
 
 use super::flops::FlopPeriod;
 use super::ratios::{self, CounterRatios, LaunchSplit, ratio, share, unless_sliver};
-use super::snapshot::{DeviceUse, Quiet, Text, Workload};
+use super::snapshot::{Bound, DeviceUse, Quiet, Text, Workload};
 
 /// The name of what is added up for kernels, or processes, that have no series of their own.
 pub const REST: &str = "(other)";
@@ -98,6 +98,14 @@ sums! {
     IdleForPeers = 76,
     /// The part of `IdleForHost` that recurs in a loop.
     StarvedTime = 78,
+    /// The sampled wall time again, by what the verdict was at the time. Each is absent until it has some.
+    BoundByCompute = 80,
+    BoundByMemory = 82,
+    BoundByHost = 84,
+    BoundByLaunches = 86,
+    BoundByCopies = 88,
+    BoundByCommunication = 90,
+    BoundByNothing = 92,
 }
 
 impl Sum {
@@ -109,6 +117,16 @@ impl Sum {
         Self::IdleForLaunches,
         Self::IdleForAllocation,
         Self::IdleForPeers,
+    ];
+    /// Each with its verdict, and that one's name.
+    pub const BY_VERDICT: [(Self, &Bound, &str); 7] = [
+        (Self::BoundByCompute, &Bound::Compute, "compute"),
+        (Self::BoundByMemory, &Bound::Memory, "memory"),
+        (Self::BoundByHost, &Bound::Host, "host"),
+        (Self::BoundByLaunches, &Bound::Launches, "launches"),
+        (Self::BoundByCopies, &Bound::Copies, "copies"),
+        (Self::BoundByCommunication, &Bound::Communication, "communication"),
+        (Self::BoundByNothing, &Bound::Idle, "idle"),
     ];
 }
 

@@ -12,7 +12,7 @@ use super::ratios::share;
 use super::snapshot::{Copies, CopyTotals, IdleCauses, Observed, Process, StateSeconds, TimeSplit, Weighted};
 
 /// With fewer samples, the standard error of a share may be over ten points.
-const MIN_SAMPLES: u64 = 25;
+pub const MIN_SAMPLES: u64 = 25;
 /// Nothing is sampled while a process loads code or exits. That may be this many seconds, or this share of its time.
 const MAX_UNSAMPLED_SECONDS: f64 = 3.0;
 const MAX_UNSAMPLED_SHARE: f64 = 0.2;
@@ -36,6 +36,8 @@ pub struct KernelTimes {
     /// In seconds. Kernels that ran side by side each count.
     pub compute: f64,
     pub communication: f64,
+    /// The part of `compute` in kernels that are bound by memory. The split does not depend on it.
+    pub bound_by_memory: f64,
 }
 
 impl KernelTimes {
@@ -45,6 +47,43 @@ impl KernelTimes {
             self.launches += launches as f64;
         }
         *(if communicates { &mut self.communication } else { &mut self.compute }) += seconds;
+    }
+
+    /// Later samples can revise a time downwards, and that part is then 0.
+    #[must_use]
+    pub fn since(self, earlier: Self) -> Self {
+        Self {
+            launches: (self.launches - earlier.launches).max(0.0),
+            compute: (self.compute - earlier.compute).max(0.0),
+            communication: (self.communication - earlier.communication).max(0.0),
+            bound_by_memory: (self.bound_by_memory - earlier.bound_by_memory).max(0.0),
+        }
+    }
+}
+
+impl StateSeconds {
+    #[must_use]
+    pub fn since(&self, earlier: &Self) -> Self {
+        Self::from_fn(|state| (self[state] - earlier[state]).max(0.0))
+    }
+
+    /// Moves the latency of launches from the busy time to the idle `causes` that its split has given it to.
+    #[must_use]
+    pub fn with_latency_of(mut self, causes: &IdleCauses) -> Self {
+        let latency = causes.synchronization + causes.launches - self.synchronization - self.launches;
+        self.busy = (self.busy - latency).max(0.0);
+        (self.synchronization, self.launches) = (causes.synchronization, causes.launches);
+        self
+    }
+}
+
+impl Copies {
+    #[must_use]
+    pub fn since(&self, earlier: &Self) -> Self {
+        Self::from_fn(|kind| CopyTotals {
+            count: self[kind].count.saturating_sub(earlier[kind].count),
+            bytes: self[kind].bytes.saturating_sub(earlier[kind].bytes),
+        })
     }
 }
 
@@ -110,16 +149,12 @@ impl Observed {
     /// What was added since an `earlier` reading.
     #[must_use]
     pub fn since(&self, earlier: &Self) -> Self {
-        let copied = |kind| CopyTotals {
-            count: self.copies[kind].count.saturating_sub(earlier.copies[kind].count),
-            bytes: self.copies[kind].bytes.saturating_sub(earlier.copies[kind].bytes),
-        };
         let states = GpuState::ALL.into_iter().take(self.stacks.len());
         Self {
             samples: self.samples.saturating_sub(earlier.samples),
-            seconds: StateSeconds::from_fn(|state| (self.seconds[state] - earlier.seconds[state]).max(0.0)),
+            seconds: self.seconds.since(&earlier.seconds),
             pageable_seconds: (self.pageable_seconds - earlier.pageable_seconds).max(0.0),
-            copies: Copies::from_fn(copied),
+            copies: self.copies.since(&earlier.copies),
             stacks: states.map(|state| gains(self.stacks_in(state), earlier.stacks_in(state))).collect(),
             pageable_stacks: gains(&self.pageable_stacks, &earlier.pageable_stacks),
         }
@@ -161,13 +196,8 @@ impl Process {
     /// The seconds of its busiest GPU in each state, over its whole wall time. The latency of launches is idle, as in its split.
     pub fn state_seconds(&self) -> Option<StateSeconds> {
         let usage = self.busiest_device()?;
-        let mut seconds = usage.observed.as_ref()?.over_whole(self)?;
-        if let Some(IdleCauses { synchronization, launches, .. }) = usage.idle_causes.as_deref().copied() {
-            let latency = synchronization + launches - seconds.synchronization - seconds.launches;
-            seconds.busy = (seconds.busy - latency).max(0.0);
-            (seconds.synchronization, seconds.launches) = (synchronization, launches);
-        }
-        Some(seconds)
+        let seconds = usage.observed.as_ref()?.over_whole(self)?;
+        Some(usage.idle_causes.as_deref().map_or(seconds, |causes| seconds.with_latency_of(causes)))
     }
 }
 
@@ -182,7 +212,12 @@ mod tests {
             let mut amount = |most: f64| if random.bool() { random.f64() * most } else { 0.0 };
             let seconds = StateSeconds::from_fn(|_| amount(10.0));
             let copies = Copies::from_fn(|_| CopyTotals { count: amount(1e5) as u64, bytes: amount(1e11) as u64 });
-            let kernels = KernelTimes { launches: amount(1e6), compute: amount(15.0), communication: amount(15.0) };
+            let kernels = KernelTimes {
+                launches: amount(1e6),
+                compute: amount(15.0),
+                communication: amount(15.0),
+                bound_by_memory: 0.0,
+            };
             let (time, causes) = split(&seconds, &copies, kernels);
             assert!(time.parts().iter().chain(&causes.parts()).all(|(_, part)| *part >= 0.0), "{time:?}");
             assert!((time.total() - seconds.total()).abs() < 1e-9 && time.idle == causes.total());
@@ -196,7 +231,7 @@ mod tests {
         // A loop that reads a value back after each kernel of 14 us, as it was sampled on an H200.
         let seconds = StateSeconds { busy: 3.27, synchronization: 1.69, ..StateSeconds::default() };
         let copies = Copies { pinned_from_device: CopyTotals { count: 152_000, bytes: 0 }, ..Copies::default() };
-        let of = |launches| split(&seconds, &copies, KernelTimes { launches, compute: 2.17, communication: 0.0 });
+        let of = |launches| split(&seconds, &copies, KernelTimes { launches, compute: 2.17, ..KernelTimes::default() });
         let (time, causes) = of(152_000.0);
         assert!((time.compute - 2.17).abs() < 1e-9 && (causes.synchronization - time.idle).abs() < 1e-9, "{time:?}");
         assert!(of(1000.0).0.idle < 1.7);
@@ -206,7 +241,8 @@ mod tests {
     fn what_runs_beside_compute_costs_nothing() {
         let busy = StateSeconds { busy: 10.0, ..StateSeconds::default() };
         let copies = Copies { pinned_to_device: CopyTotals { count: 1, bytes: 1 << 35 }, ..Copies::default() };
-        let of = |compute| split(&busy, &copies, KernelTimes { launches: 0.0, compute, communication: 3.0 }).0;
+        let of =
+            |compute| split(&busy, &copies, KernelTimes { compute, communication: 3.0, ..KernelTimes::default() }).0;
         assert_eq!(of(18.0), TimeSplit { compute: 10.0, ..TimeSplit::default() });
         assert_eq!(of(8.0), TimeSplit { compute: 8.0, communication: 2.0, ..TimeSplit::default() });
         assert_eq!(of(6.0), TimeSplit { compute: 6.0, communication: 3.0, copies: 1.0, idle: 0.0 });

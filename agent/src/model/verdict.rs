@@ -1,6 +1,8 @@
 //! Says in one sentence what bounds a process: the largest part of its time, leaving out start-up and other pauses.
 
-use super::ratios::{ratio, share};
+use super::flops::KernelWork;
+use super::peaks::Peaks;
+use super::ratios::ratio;
 use super::snapshot::{Bound, DeviceUse, Kernel, Process, ProcessVerdict, StateSeconds, TimeSplit};
 use crate::format::numbers::{duration, whole_percent};
 
@@ -13,14 +15,27 @@ const MAX_ARITHMETIC_FROM_CACHES: f64 = 0.25;
 
 /// `kernels` are the process's, which it may not hold itself.
 pub fn of(process: &Process, kernels: &[Kernel]) -> ProcessVerdict {
+    of_work(process, kernels.iter().map(Kernel::work))
+}
+
+/// The same, from no more of its kernels than it needs.
+pub fn of_work<'a>(process: &Process, kernels: impl Iterator<Item = KernelWork<'a>>) -> ProcessVerdict {
     let (bound_by, sentence) = match process.time.zip(process.state_seconds()) {
         _ if process.is_stalled() => {
             let seconds = process.quiet.as_ref().map_or(0.0, |quiet| quiet.seconds);
             (Some(Bound::Idle), format!("Stalled: it has made no progress for {}.", duration(seconds)))
         }
         Some((time, states)) => {
-            let (bound, sentence) = judge(process, kernels, &time, &states);
-            (Some(bound), sentence)
+            let is_bound =
+                |it: &KernelWork<'_>| is_bound_by_memory(it, DeviceUse::peaks_of(&process.devices, it.device));
+            let bound_by_memory: f64 = kernels.filter(is_bound).filter_map(|it| it.gpu_seconds).sum();
+            let stretch = Stretch {
+                time,
+                states,
+                is_mostly_memory: process.totals.gpu_time_seconds.is_some_and(|all| 2.0 * bound_by_memory > all),
+                peers_are_own_gpus: process.has_several_splits() && process.communication_seconds.is_none(),
+            };
+            (Some(stretch.bound().0), stretch.sentence())
         }
         None if process.exact.is_some() => (None, "Under --exact, its time is not the program's own.".to_owned()),
         None => (None, "Too little of its time was sampled to say what bounds it.".to_owned()),
@@ -28,63 +43,81 @@ pub fn of(process: &Process, kernels: &[Kernel]) -> ProcessVerdict {
     ProcessVerdict { bound_by, sentence }
 }
 
-fn judge(process: &Process, kernels: &[Kernel], time: &TimeSplit, states: &StateSeconds) -> (Bound, String) {
-    let (wall, active) = (time.total(), states.active());
-    if active < MIN_ACTIVE * wall || states.mostly_waits_for_requests() {
-        let why = if states.no_work > states.pause { "waits for work" } else { "starts up, pauses or has stopped" };
-        let share = whole_percent((wall - active) / wall);
-        return (Bound::Idle, format!("Idle: for {share} of the time, it {why} and leaves the GPU unused."));
-    }
-    let in_host = [
-        (states.host_work, "while the host computes"),
-        (states.host_wait, "while the host is blocked, as on its input"),
-        (states.synchronization, "after frequent synchronizations"),
-        (states.allocation, "while memory is allocated and freed"),
-    ];
-    let (_, worst_in_host) = in_host.into_iter().fold((-1.0, ""), |a, b| if b.0 > a.0 { b } else { a });
-    let on_gpu = if memory_share(process, kernels) > Some(0.5) {
-        (Bound::Memory, "Bound by memory", "the GPU runs kernels that mostly move data")
-    } else {
-        (Bound::Compute, "Bound by the GPU's work", "kernels run")
-    };
-    // Without collectives, the peers of one of its GPUs are its others, as in a model that is split over them.
-    let on_other_gpus =
-        if process.has_several_splits() && process.communication_seconds.is_none() { states.peers } else { 0.0 };
-    let (working, for_host) = (time.compute + on_other_gpus, in_host.iter().map(|it| it.0).sum::<f64>());
-    let host = (for_host, (Bound::Host, "Bound by the host", "the GPU waits"));
-    let launches = (states.launches, (Bound::Launches, "Bound by launches", "the GPU waits for the next short kernel"));
-    let wait = if launches.0 > host.0 { launches } else { host };
-    let others = [
-        wait.clone(),
-        (time.copies, (Bound::Copies, "Bound by copies", "memory is copied and no kernel runs")),
-        (
-            time.communication + states.peers - on_other_gpus,
-            (Bound::Communication, "Bound by communication", "it waits for its peers"),
-        ),
-    ];
-    let largest = others.into_iter().fold((working, on_gpu), |a, b| if b.0 > a.0 { b } else { a });
-    // A GPU that waits for longer than it works is not what bounds the process, whichever way the waits divide.
-    let waits_more = largest.0 <= working && for_host + states.launches > working;
-    let (seconds, (bound, title, what)) = if waits_more { wait } else { largest };
-    // The share is that of all the causes in the host, and not only of the one that is named.
-    let cause = if bound == Bound::Host { format!(", chiefly {worst_in_host}") } else { String::new() };
-    let apart = if wall - active > 0.1 * wall {
-        format!(", apart from {} of start-up and pauses", duration(wall - active))
-    } else {
-        String::new()
-    };
-    (bound, format!("{title}: {what} for {} of the time{cause}{apart}.", whole_percent(seconds / active)))
+pub fn is_bound_by_memory(kernel: &KernelWork<'_>, peaks: Option<&Peaks>) -> bool {
+    let bandwidth_share = || ratio(kernel.requested_bytes?, kernel.gpu_seconds? * peaks?.memory_bytes_per_second?);
+    bandwidth_share().is_some_and(|used| {
+        let max_arithmetic = if used > 1.0 { MAX_ARITHMETIC_FROM_CACHES } else { used };
+        used >= MIN_BANDWIDTH_SHARE && kernel.peak_share(peaks).unwrap_or(0.0) < max_arithmetic
+    })
 }
 
-/// The share of its GPU time in kernels that are bound by memory.
-fn memory_share(process: &Process, kernels: &[Kernel]) -> Option<f64> {
-    let seconds_if_bound = |kernel: &Kernel| {
-        let bandwidth = DeviceUse::peaks_of(&process.devices, &kernel.device)?.memory_bytes_per_second?;
-        let seconds = kernel.totals.gpu_time_seconds?;
-        let used = ratio(kernel.totals.requested_bytes?, seconds * bandwidth)?;
-        let max_arithmetic = if used > 1.0 { MAX_ARITHMETIC_FROM_CACHES } else { used };
-        let is_bound = used >= MIN_BANDWIDTH_SHARE && kernel.peak_share.unwrap_or(0.0) < max_arithmetic;
-        if is_bound { Some(seconds) } else { None }
-    };
-    share(kernels.iter().filter_map(seconds_if_bound).sum(), process.totals.gpu_time_seconds?)
+/// Some of a process's time on one GPU.
+pub struct Stretch {
+    pub time: TimeSplit,
+    /// With the latency of launches among the idle states, as it is in `time`.
+    pub states: StateSeconds,
+    /// Most of its GPU time is in kernels that are bound by memory.
+    pub is_mostly_memory: bool,
+    /// Without collectives, the peers of one of its GPUs are its others, as in a model that is split over them.
+    pub peers_are_own_gpus: bool,
+}
+
+impl Stretch {
+    /// With the seconds of that part. It allocates nothing.
+    pub fn bound(&self) -> (Bound, f64) {
+        let Self { time, states, .. } = self;
+        if states.active() < MIN_ACTIVE * time.total() || states.mostly_waits_for_requests() {
+            return (Bound::Idle, time.total() - states.active());
+        }
+        let on_other_gpus = if self.peers_are_own_gpus { states.peers } else { 0.0 };
+        let working = time.compute + on_other_gpus;
+        let for_host: f64 = self.causes_in_host().iter().map(|(seconds, _)| seconds).sum();
+        let wait =
+            if states.launches > for_host { (Bound::Launches, states.launches) } else { (Bound::Host, for_host) };
+        let others = [
+            wait.clone(),
+            (Bound::Copies, time.copies),
+            (Bound::Communication, time.communication + states.peers - on_other_gpus),
+        ];
+        let on_gpu = (if self.is_mostly_memory { Bound::Memory } else { Bound::Compute }, working);
+        let largest = others.into_iter().fold(on_gpu, |a, b| if b.1 > a.1 { b } else { a });
+        // A GPU that waits for longer than it works is not what bounds the process, whichever way the waits divide.
+        if largest.1 <= working && for_host + states.launches > working { wait } else { largest }
+    }
+
+    fn causes_in_host(&self) -> [(f64, &'static str); 4] {
+        [
+            (self.states.host_work, "while the host computes"),
+            (self.states.host_wait, "while the host is blocked, as on its input"),
+            (self.states.synchronization, "after frequent synchronizations"),
+            (self.states.allocation, "while memory is allocated and freed"),
+        ]
+    }
+
+    fn sentence(&self) -> String {
+        let (wall, active, (bound, seconds)) = (self.time.total(), self.states.active(), self.bound());
+        let opening = match bound {
+            Bound::Compute => "Bound by the GPU's work: kernels run",
+            Bound::Memory => "Bound by memory: the GPU runs kernels that mostly move data",
+            Bound::Host => "Bound by the host: the GPU waits",
+            Bound::Launches => "Bound by launches: the GPU waits for the next short kernel",
+            Bound::Copies => "Bound by copies: memory is copied and no kernel runs",
+            Bound::Communication => "Bound by communication: it waits for its peers",
+            Bound::Idle | Bound::Other(_) => {
+                let is_server = self.states.no_work > self.states.pause;
+                let why = if is_server { "waits for work" } else { "starts up, pauses or has stopped" };
+                let share = whole_percent(seconds / wall);
+                return format!("Idle: for {share} of the time, it {why} and leaves the GPU unused.");
+            }
+        };
+        // The share is that of all the causes in the host, and not only of the one that is named.
+        let (_, chief) = self.causes_in_host().into_iter().fold((-1.0, ""), |a, b| if b.0 > a.0 { b } else { a });
+        let cause = if bound == Bound::Host { format!(", chiefly {chief}") } else { String::new() };
+        let apart = if wall - active > 0.1 * wall {
+            format!(", apart from {} of start-up and pauses", duration(wall - active))
+        } else {
+            String::new()
+        };
+        format!("{opening} for {} of the time{cause}{apart}.", whole_percent(seconds / active))
+    }
 }

@@ -13,7 +13,7 @@ const INTERVAL: u32 = 509;
 /// The average is over about so many readings.
 const MEMORY: u64 = 16;
 /// A longer reading means that the thread lost its processor.
-const MAX_NANOS: u64 = 3000;
+const MAX_NANOS: u64 = 10_000;
 /// For the hook's entry and exit, which no reading covers.
 const UNTIMED_NANOS: u64 = 10;
 

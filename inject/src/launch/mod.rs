@@ -22,7 +22,7 @@ use thread_state::{THREAD, ThreadState};
 use crate::budget::Budget;
 use crate::driver::{Launch, Status, Stream};
 use crate::measure::{ShapeKey, StreamState};
-use crate::quiesce::Quiesce;
+use crate::quiesce::{Entry, Quiesce};
 use crate::registry::current_context;
 use crate::sys::hint::{prefetch, unlikely};
 
@@ -46,7 +46,7 @@ pub fn fast_path(
         if shape.needs_slow_path(budget) || is_captured(quiesce, launch.stream) {
             return None;
         }
-        let inside = ManuallyDrop::new(quiesce.gate.enter_fast(gate_flag));
+        let inside = ManuallyDrop::new(quiesce.gate.enter_fast(gate_flag, Entry::Launch));
         if unlikely(stream.drain.is_watched()) {
             if shape.may_wait {
                 drop(ManuallyDrop::into_inner(inside));

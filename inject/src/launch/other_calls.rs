@@ -7,8 +7,8 @@ use std::sync::Arc;
 use super::stream_cache::StreamKey;
 use super::thread_state::ThreadState;
 use crate::driver::{self, MemoryKind, Stream};
-use crate::quiesce::{Gate, Guard};
-use crate::registry::current_context;
+use crate::quiesce::{Entry, Gate, Guard};
+use crate::registry::{self, Handles, current_context};
 use crate::sys::hash::mix;
 use crate::wall_time::ActiveStream;
 
@@ -24,7 +24,7 @@ pub unsafe fn enter_gate(gate: &Gate) -> Guard<'_> {
     };
     match ThreadState::if_present(own_flag) {
         // SAFETY: the thread's state keeps its flag until the thread ends.
-        Some(flag) => gate.enter_fast(unsafe { &*flag }),
+        Some(flag) => gate.enter_fast(unsafe { &*flag }, Entry::Other),
         None => gate.enter(),
     }
 }
@@ -40,7 +40,9 @@ pub fn with_stream<T>(stream: Stream, work: impl FnOnce(&ActiveStream) -> T) -> 
 #[inline(never)]
 #[unsafe(link_section = ".text.hot")]
 pub fn memory_kind(address: usize, allocations: u64) -> MemoryKind {
-    let cached = ThreadState::if_present(|thread| thread.memory_kinds.get(address, allocations));
+    // The end of a context also frees and unpins memory.
+    let changes = allocations + registry::generation(Handles::LoadedCode);
+    let cached = ThreadState::if_present(|thread| thread.memory_kinds.get(address, changes));
     cached.unwrap_or_else(|| driver::memory_kind(address))
 }
 
@@ -51,17 +53,17 @@ pub(super) struct MemoryKinds([Option<KnownAddress>; 16]);
 #[derive(Clone, Copy)]
 struct KnownAddress {
     address: usize,
-    allocations: u64,
+    changes: u64,
     kind: MemoryKind,
 }
 
 impl MemoryKinds {
     #[inline(always)]
-    fn get(&mut self, address: usize, allocations: u64) -> MemoryKind {
+    fn get(&mut self, address: usize, changes: u64) -> MemoryKind {
         let entry = &mut self.0[mix(address as u64) as usize % self.0.len()];
         match entry {
-            Some(known) if known.address == address && known.allocations == allocations => known.kind,
-            _ => entry.insert(KnownAddress { address, allocations, kind: driver::memory_kind(address) }).kind,
+            Some(known) if known.address == address && known.changes == changes => known.kind,
+            _ => entry.insert(KnownAddress { address, changes, kind: driver::memory_kind(address) }).kind,
         }
     }
 }

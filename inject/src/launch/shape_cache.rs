@@ -25,7 +25,8 @@ pub struct LaunchKey {
 impl LaunchKey {
     #[inline(always)]
     fn hash(self) -> usize {
-        mix((self.function.0 ^ self.context.0.rotate_left(16)) as u64 ^ self.shape.0.rotate_left(24)) as usize
+        // After only one round, handles of some spacings would form long runs of slots.
+        mix(mix((self.function.0 ^ self.context.0.rotate_left(16)) as u64) ^ self.shape.0) as usize
     }
 }
 

@@ -143,6 +143,7 @@ fn with_stream(
     let Some(region) = runtime.region() else { return };
     let sampler = runtime.sampler(region);
     ThreadState::with(region, &runtime.quiesce.gate, |thread| {
+        runtime.budget.spend_on_hooks(region, thread.hook_cost.take_unpaid());
         match find_stream(&sampler.resolver, &mut thread.streams, stream) {
             Some(stream) => work(sampler, &stream, thread.streams.has_kept_to_one()),
             None => _ = submit_anywhere(&runtime.quiesce, call),

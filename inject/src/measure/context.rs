@@ -185,5 +185,6 @@ impl Contexts {
         }
         registry::invalidate(Handles::Streams);
         registry::invalidate(Handles::Functions);
+        registry::invalidate(Handles::LoadedCode);
     }
 }

@@ -116,6 +116,9 @@ impl Sampler<'_> {
             }
             is_accepted
         });
+        if request.is_some() {
+            loader.budget.bucket().end_forced_timing();
+        }
         selected
     }
 

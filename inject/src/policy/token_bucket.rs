@@ -188,9 +188,13 @@ impl TokenBucket {
         self.allowance >= if is_urgent { MAX_FORCED_TIMING_COST } else { MAX_ALLOWANCE / 2.0 }
     }
 
-    /// What is spent next comes out of the allowance.
+    /// What is spent until [`Self::end_forced_timing`] comes out of the allowance.
     pub(super) fn begin_forced_timing(&mut self) {
         self.covered = MAX_FORCED_TIMING_COST.min(self.allowance);
+    }
+
+    pub fn end_forced_timing(&mut self) {
+        self.covered = 0.0;
     }
 
     pub fn share(&self) -> f64 {

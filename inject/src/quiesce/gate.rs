@@ -18,12 +18,22 @@ const BARRIER: u8 = 2;
 /// Whether one thread is inside the gate. It has a cache line of its own.
 #[derive(Default)]
 #[repr(align(128))]
-pub struct ThreadFlag(AtomicBool);
+pub struct ThreadFlag(AtomicU8);
+
+/// What a thread is inside the gate for. These are the values of its flag, which is `OUTSIDE` otherwise.
+#[derive(Clone, Copy)]
+pub enum Entry {
+    Launch = 1,
+    /// Also a launch that [`Gate::count_launching`] has counted.
+    Other = 2,
+}
+
+const OUTSIDE: u8 = 0;
 
 impl ThreadFlag {
     /// A thread that was cancelled in a call has left its flag set, and has ended.
     fn is_inside(self: &Arc<Self>) -> bool {
-        self.0.load(Acquire) && Arc::strong_count(self) > 1
+        self.0.load(Acquire) != OUTSIDE && Arc::strong_count(self) > 1
     }
 }
 
@@ -67,15 +77,15 @@ impl Gate {
 
     /// As [`Gate::enter`], for a thread that is not already inside by this flag.
     #[inline]
-    pub fn enter_fast<'a>(&'a self, flag: &'a ThreadFlag) -> Guard<'a> {
-        flag.0.store(true, Relaxed);
+    pub fn enter_fast<'a>(&'a self, flag: &'a ThreadFlag, entry: Entry) -> Guard<'a> {
+        flag.0.store(entry as u8, Relaxed);
         compiler_fence(SeqCst);
         if self.state.load(Acquire) == BARRIER {
             return Guard::Fast(flag);
         }
         // A writer may read this store and not the one that ended the thread's last call. It must then see that call's
         // work too.
-        flag.0.store(false, Release);
+        flag.0.store(OUTSIDE, Release);
         self.enter()
     }
 
@@ -99,13 +109,16 @@ impl Gate {
         }
     }
 
-    /// While the gate is open, this answer and the next may be out of date at once.
+    /// While the gate is open, the answer may be out of date at once.
     pub fn has_any_inside(&self) -> bool {
         self.counted.load(SeqCst) != 0 || lock(&self.flags).iter().any(ThreadFlag::is_inside)
     }
 
-    pub fn count_inside(&self) -> usize {
-        self.counted.load(SeqCst) as usize + lock(&self.flags).iter().filter(|flag| flag.is_inside()).count()
+    /// The threads that are in a launch by the fast path. Each launch counts once, so a thread that is blocked does not.
+    pub fn count_launching(&self) -> usize {
+        let mark =
+            |flag: &ThreadFlag| flag.0.compare_exchange(Entry::Launch as u8, Entry::Other as u8, Relaxed, Relaxed);
+        lock(&self.flags).iter().filter_map(|flag| mark(flag).ok()).count()
     }
 
     fn is_closed(&self) -> bool {
@@ -157,7 +170,7 @@ impl Drop for Guard<'_> {
             count.fetch_sub(1, Release);
         }
         match self {
-            Self::Fast(flag) => flag.0.store(false, Release),
+            Self::Fast(flag) => flag.0.store(OUTSIDE, Release),
             Self::Counted(count) => leave(count),
         }
     }
@@ -196,6 +209,16 @@ mod tests {
     }
 
     #[test]
+    fn a_launch_is_counted_once_and_stays_inside() {
+        let gate = Gate { state: BARRIER.into(), ..Gate::default() };
+        let flags = [(); 3].map(|()| gate.new_flag());
+        let inside = [gate.enter_fast(&flags[0], Entry::Launch), gate.enter_fast(&flags[1], Entry::Other)];
+        assert_eq!((gate.count_launching(), gate.count_launching(), gate.has_any_inside()), (1, 0, true));
+        drop(inside);
+        assert!(!gate.has_any_inside());
+    }
+
+    #[test]
     fn nobody_is_inside_a_gate_that_is_closed_and_empty() {
         let (gate, work, done) = (Gate::default(), AtomicU32::new(0), AtomicBool::new(false));
         let intruded = std::thread::scope(|scope| {
@@ -203,7 +226,7 @@ mod tests {
                 scope.spawn(|| {
                     let flag = gate.new_flag();
                     while !done.load(Relaxed) {
-                        let _inside = gate.enter_fast(&flag);
+                        let _inside = gate.enter_fast(&flag, Entry::Launch);
                         work.store(work.load(Relaxed).wrapping_add(1), Relaxed);
                     }
                 });

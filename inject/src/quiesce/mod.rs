@@ -25,7 +25,7 @@ mod teardown;
 use std::sync::atomic::AtomicBool;
 
 pub use drain::{Drain, Progress};
-pub use gate::{ClosedGate, Gate, Guard, ThreadFlag};
+pub use gate::{ClosedGate, Entry, Gate, Guard, ThreadFlag};
 pub use hazards::{Hazards, UNSEEN_CALL};
 pub use poll::{Activity, GRACE, latency_after, spin, spin_then_wait, wait};
 pub use streams::Streams;

@@ -42,6 +42,7 @@ pub fn verified() -> Option<Context> {
         forget();
         // This sends every other thread to the slow path, and so here.
         super::invalidate(Handles::Streams);
+        super::invalidate(Handles::LoadedCode);
     }
     context
 }

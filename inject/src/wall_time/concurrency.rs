@@ -1,12 +1,12 @@
 //! How many threads give the GPU work at the same time.
 //!
 //! Eight threads that each lose 1% of their time to the hooks make the program 1% slower, not 8%. But threads that take
-//! turns, as PyTorch's forward and backward passes do, add up. So what counts is how many are in the driver at once.
+//! turns, as PyTorch's forward and backward passes do, add up. So what counts is how many are launching at once.
 
 /// The weight that a reading keeps after each later one.
 const DECAY: f64 = 15.0 / 16.0;
 
-/// The size-biased mean of the readings: how many threads a call finds in the driver, with its own.
+/// The size-biased mean of the readings: how many threads a launch finds in the driver, with its own.
 #[derive(Default)]
 pub struct Concurrency {
     sum: f64,
@@ -14,7 +14,7 @@ pub struct Concurrency {
 }
 
 impl Concurrency {
-    /// So many threads were in a call at a random moment.
+    /// So many threads were in a launch at a random moment.
     pub fn note(&mut self, threads: usize) {
         if threads > 0 {
             let threads = threads as f64;

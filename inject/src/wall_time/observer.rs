@@ -106,7 +106,7 @@ impl Observer<'_> {
             if !goes_on() {
                 break;
             }
-            concurrency.note(self.quiesce.gate.count_inside());
+            concurrency.note(self.quiesce.gate.count_launching());
             self.budget.set_concurrency(concurrency.mean());
             if self.budget.is_off() || self.quiesce.hazards.why_untracked().is_some() {
                 (history.last_sample, *lock(self.progress)) = (Instant::now(), ProgressTracker::default());

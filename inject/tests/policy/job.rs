@@ -84,6 +84,7 @@ impl Job {
         let cost = shape.follow_policy(&mut self.bucket, self.now, self.rank_sync, time);
         if cost > 0.0 {
             self.bucket.spend(self.now + cost, cost);
+            self.bucket.end_forced_timing();
         }
         (shape.launches, shape.nanos) = (shape.launches + 1, shape.nanos + time * 1e9);
         (self.now, self.cost) = (self.now + time + cost, self.cost + cost);

@@ -50,6 +50,8 @@ metrics:
     metadata: {displayName: "GPU time", unit: Second, description: "Time that the kernels ran"}
   - key: warpmeter.wall_time.count
     metadata: {displayName: "Wall time", unit: Second, description: "Sampled wall time, by activity and by the cause of idling"}
+  - key: warpmeter.verdict_time.count
+    metadata: {displayName: "Time by verdict", unit: Second, description: "Sampled wall time, by what bounded the process then"}
   - key: warpmeter.starved_time.count
     metadata: {displayName: "Starved time", unit: Second, description: "Time in which a loop left the GPU idle for the host's work or input"}
   - key: warpmeter.copied_bytes.count
@@ -147,6 +149,8 @@ metrics:
     metadata: {displayName: "GPU time (per GPU)", unit: Second, description: "Time that the kernels ran"}
   - key: warpmeter.device.wall_time.count
     metadata: {displayName: "Wall time (per GPU)", unit: Second, description: "Sampled wall time, by activity and by the cause of idling"}
+  - key: warpmeter.device.verdict_time.count
+    metadata: {displayName: "Time by verdict (per GPU)", unit: Second, description: "Sampled wall time, by what bounded the process then"}
   - key: warpmeter.device.starved_time.count
     metadata: {displayName: "Starved time (per GPU)", unit: Second, description: "Time in which a loop left the GPU idle for the host's work or input"}
   - key: warpmeter.device.copied_bytes.count
@@ -255,6 +259,11 @@ screens:
               metrics:
                 - metricSelector: warpmeter.wall_time.count:splitBy("dt.entity.process_group_instance","activity")
                 - metricSelector: warpmeter.starved_time.count:splitBy("dt.entity.process_group_instance")
+          - displayName: What bounds it
+            visualizationType: GRAPH_CHART
+            graphChartConfig:
+              metrics:
+                - metricSelector: warpmeter.verdict_time.count:splitBy("dt.entity.process_group_instance","bound_by")
           - displayName: Occupancy
             visualizationType: GRAPH_CHART
             graphChartConfig:

@@ -31,7 +31,11 @@ MIN_PERCENT = 5
 SUMS = ["warp_instructions", "covered_time", *(name for pair in PERCENTAGES.values() for name in pair)]
 SUMS += ["flops", "tensor_time", "flops_covered_time", "communication_time"]
 # The dimensions of a sum whose name has several parts, as `wall_time.idle.host` has.
-DIMENSIONS = {"wall_time": ("activity", "idle_cause"), "copied_bytes": ("direction", "host_memory")}
+DIMENSIONS = {
+    "wall_time": ("activity", "idle_cause"),
+    "verdict_time": ("bound_by",),
+    "copied_bytes": ("direction", "host_memory"),
+}
 # As in the agent, a GPU with less than this share of both the launches and the GPU time is not one that is worked on.
 MIN_WORKING_SHARE = 0.01
 

@@ -61,6 +61,7 @@ struct Hook {
 
 fn hooks() -> Vec<Hook> {
     let table = ["GUARDED:", "LIGHT:"].map(|list| block("hooks/table.rs", &format!("\n    {list}"))).concat();
+    let table = String::from_iter(table.split_inclusive('\n').filter(|line| !line.trim_start().starts_with("#[")));
     let mut hooks = Vec::new();
     let mut rest = table.as_str();
     while rest.contains('(') {

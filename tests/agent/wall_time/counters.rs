@@ -7,11 +7,12 @@ use crate::daemon::OFFER;
 use crate::prometheus::promtool;
 use crate::support::*;
 
-/// Each series of a metric, under the values of the labels that start with `gpu_activity`, `gpu_idle` or `gpu_copy`.
+/// Each series of a metric, under the values of the labels that say which part of the time or of the copies it is.
 fn series(metrics: &str, name: &str) -> BTreeMap<String, f64> {
     let of_line = |line: &str| {
         let (labels, value) = line.strip_prefix(&format!("process_gpu_{name}_total{{"))?.rsplit_once("} ")?;
-        let is_wanted = |label: &&str| ["gpu_activity", "gpu_idle", "gpu_copy"].iter().any(|it| label.starts_with(it));
+        let is_wanted =
+            |label: &&str| ["gpu_activity", "gpu_idle", "gpu_copy", "gpu_bound"].iter().any(|it| label.starts_with(it));
         let values = labels.split(',').filter(is_wanted).filter_map(|label| label.split('"').nth(1));
         Some((Vec::from_iter(values).join(" "), value.parse().unwrap()))
     };
@@ -30,6 +31,7 @@ fn they_have_the_split_and_only_the_kinds_of_copy_that_occurred() {
         "idle launches": 0.0, "idle allocation": 0.0, "idle waiting_for_peers": 0.0,
     });
     assert_eq!(json!(series(&metrics, "wall_time_seconds")), split);
+    assert_eq!(json!(series(&metrics, "verdict_time_seconds")), json!({"host": 100005.0}));
     assert_eq!(json!(series(&metrics, "starved_time_seconds")), json!({"": 60000.0}));
     assert_eq!(
         json!(series(&metrics, "copied_bytes")),
@@ -62,6 +64,26 @@ fn they_add_up_and_never_fall_when_estimates_are_revised_or_the_agent_restarts()
         earlier = now;
         agent.stop();
         agent = sandbox.agent(&mut sandbox.warpmeter("agent"));
+        job.type_in("\n");
+    }
+}
+
+#[test]
+fn time_goes_to_the_verdict_of_its_own_stretch_and_not_of_the_whole_life() {
+    let sandbox = Sandbox::new();
+    let many_samples = |state: &str, seconds: u32| format!("state={state},{seconds} ").repeat(30);
+    let busy = format!("device=1 kernel=k shape=1 launch=3000 time=1000000000 {}", many_samples("Busy", 100));
+    let stages = [busy, many_samples("HostWork", 1), many_samples("Copying", 2)];
+    let _agent = sandbox.agent(&mut sandbox.warpmeter("agent"));
+    let steps = stages.map(|stage| format!("{stage} close {OFFER} pause")).join(" ");
+    let mut job = Running::start(&mut sandbox.job(&steps));
+    let mut wanted = BTreeMap::new();
+    for (verdict, seconds) in [("compute", 3000.0), ("host", 30.0), ("copies", 60.0)] {
+        job.paused();
+        wanted.insert(verdict.to_owned(), seconds);
+        eventually("the stage is judged", || {
+            if series(&sandbox.metrics(), "verdict_time_seconds") == wanted { Some(()) } else { None }
+        });
         job.type_in("\n");
     }
 }

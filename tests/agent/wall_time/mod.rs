@@ -58,7 +58,7 @@ fn process(seconds: &[(GpuState, f64)], package: &str) -> Process {
         "call_tree": {"frames": frames, "nodes": Value::from_iter(nodes)},
     });
     let mut process: Process = from_value(process).unwrap();
-    process.split_time(|_| KernelTimes { launches: 0.0, compute: busy, communication: 0.0 });
+    process.split_time(|_| KernelTimes { compute: busy, ..KernelTimes::default() });
     process
 }
 

@@ -6,6 +6,7 @@
 
 mod hw_counters;
 mod progress;
+mod recent_verdict;
 mod report;
 mod rows;
 mod stacks;
@@ -73,6 +74,8 @@ struct KernelCopy {
     stale: bool,
     /// A shape or `calls` has changed since `accumulator` was advanced.
     has_new_launches: bool,
+    /// As of then.
+    is_bound_by_memory: bool,
     /// The sums that it added while it had a row of its own, if it ever had one.
     row: Option<Box<KernelRow>>,
     has_row: bool,
@@ -273,6 +276,7 @@ impl KernelCopy {
             accumulator: Accumulator::default(),
             stale: false,
             has_new_launches: false,
+            is_bound_by_memory: false,
             row: None,
             has_row: false,
             retired: None,

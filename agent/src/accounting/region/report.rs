@@ -55,12 +55,12 @@ impl Region {
         let devices: Vec<_> =
             self.devices.iter().enumerate().filter_map(|(index, it)| Some(usage(index, it.as_ref()?))).collect();
         let device_of = |kernel: &KernelCopy| self.device(kernel.record.device).map(|device| &*device.name);
-        let work = ProcessWork::of(self.launched().filter_map(|k| Some(k.work(device_of(k)?))));
+        let works = || self.launched().filter_map(|k| Some(k.work(device_of(k)?)));
+        let work = ProcessWork::of(works());
         (totals.flops, totals.requested_bytes) = (work.flops, work.requested_bytes);
         let hides_flops_coverage = by_instructions || self.opaque_graph_launches > 0;
         let flops_coverage = if hides_flops_coverage { None } else { work.coverage(self.unlisted_launches) };
 
-        let kernels = self.report_kernels(&sites, &devices, by_instructions);
         let mut process = Process {
             name: self.name.to_string(),
             running,
@@ -86,9 +86,10 @@ impl Region {
             ..Process::default()
         };
         process.split_time(|device| kernel_times(self.launched().filter(|kernel| device_of(kernel) == Some(device))));
-        process.verdict = verdict::of(&process, &kernels);
+        process.verdict = verdict::of_work(&process, works());
         if detail == Detail::Kernels {
-            (process.kernels, process.call_tree) = (kernels, self.stacks.tree());
+            process.kernels = self.report_kernels(&sites, &process.devices, by_instructions);
+            process.call_tree = self.stacks.tree();
         }
         process
     }
@@ -129,7 +130,7 @@ impl KernelCopy {
     }
 
     /// Library calls are exact, so they take the place of a twin's estimates.
-    fn work<'a>(&self, device: &'a str) -> KernelWork<'a> {
+    pub(super) fn work<'a>(&self, device: &'a str) -> KernelWork<'a> {
         let calls = self.calls.as_deref();
         KernelWork {
             device,

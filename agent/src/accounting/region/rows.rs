@@ -18,6 +18,7 @@ use crate::model::cumulative::{DeviceCounters, HOST_ROWS, KernelRow, MAX_ROWS, S
 use crate::model::labels::MAX_VALUE;
 use crate::model::peaks::Peaks;
 use crate::model::snapshot::{DeviceUse, Text};
+use crate::model::verdict;
 
 /// How the host's rows are shared out.
 #[derive(Debug)]
@@ -46,7 +47,7 @@ impl Region {
         usage: impl Fn(&Text) -> DeviceUse,
         counters: &mut Vec<DeviceCounters>,
     ) {
-        let by_instructions = self.time_is_unknown();
+        let (by_instructions, has_several_gpus) = (self.time_is_unknown(), self.has_several_gpus());
         let (kernels, mut ranking, mut count) = (&mut self.kernels, self.ranking.as_mut_slice(), 0);
         if kernels.iter().flatten().any(|kernel| kernel.has_new_launches) {
             self.ranking.clear();
@@ -98,7 +99,8 @@ impl Region {
                 }
             }
             device.sums += device.windows.advance(&on_device);
-            device.sums += device.wall_time.advance(kernel_times(own.iter().filter_map(|at| kernels[*at].as_deref())));
+            let times = kernel_times(own.iter().filter_map(|at| kernels[*at].as_deref()));
+            device.sums += device.wall_time.advance(times, has_several_gpus);
             (out.usage, out.sums, out.rest) = (usage(&device.name), device.sums, device.rest);
             if by_instructions {
                 for sum in [Sum::Time, Sum::LaunchesWithTime, Sum::CommunicationTime, Sum::FlopsCoveredTime] {
@@ -115,6 +117,7 @@ impl Region {
 
     /// Accumulates the launches since last time for a process that has no series, and hands them to `add`.
     pub fn accumulate_into(&mut self, mut add: impl FnMut(&Text, Sums)) {
+        let has_several_gpus = self.has_several_gpus();
         for kernel in self.kernels.iter_mut().flatten().filter(|kernel| kernel.has_new_launches) {
             let Some(device) = &mut self.devices[kernel.record.device] else { continue };
             let added = kernel.advance(device.peaks.as_ref());
@@ -126,9 +129,13 @@ impl Region {
             let kernels = self.kernels.iter().flatten().filter(|kernel| kernel.record.device == index);
             let times = kernel_times(kernels.map(AsRef::as_ref));
             if times.launches > 0.0 {
-                add(&device.name, device.wall_time.advance(times));
+                add(&device.name, device.wall_time.advance(times, has_several_gpus));
             }
         }
+    }
+
+    fn has_several_gpus(&self) -> bool {
+        self.devices.iter().flatten().count() > 1
     }
 
     /// Serialises as a [`RegionCheckpoint`], without allocating.
@@ -199,6 +206,7 @@ impl KernelCopy {
     fn advance(&mut self, peaks: Option<&Peaks>) -> Sums {
         let mut added = self.accumulator.advance(&self.shapes, self.calls.as_deref(), peaks);
         self.has_new_launches = false;
+        self.is_bound_by_memory = verdict::is_bound_by_memory(&self.work(""), peaks);
         if self.record.origin == Origin::Communication {
             added[Sum::CommunicationTime] = added[Sum::Time];
         } else if !self.origin().adds_launches() {

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use warpmeter_proto::{CopyKind, DeviceId, GpuState, Origin, Reader, Sampled, WallTimeTotals};
 
+use super::recent_verdict::{Reading, RecentVerdict};
 use super::stacks::Sites;
 use super::{KernelCopy, Region};
 use crate::model::cumulative::{Sum, Sums};
@@ -21,6 +22,7 @@ const REVISED: [Sum; 5] = [
 #[derive(Debug, Default)]
 pub(super) struct WallTimeCopy {
     totals: WallTimeTotals,
+    verdict: RecentVerdict,
     pub accumulated: WallTimeCursor,
 }
 
@@ -62,8 +64,8 @@ impl WallTimeCopy {
         }
     }
 
-    /// Returns what to add to the counters since last time.
-    pub fn advance(&mut self, kernels: KernelTimes) -> Sums {
+    /// Returns what to add to the counters since last time. `has_other_gpus` says that the process uses others too.
+    pub fn advance(&mut self, kernels: KernelTimes, has_other_gpus: bool) -> Sums {
         let (mut now, seconds, copies) = (Sums::default(), self.seconds(), self.copies());
         for kind in CopyKind::ALL.into_iter().filter(|kind| copies[*kind].count > 0) {
             now[Sum::CopiedBytes(kind)] = Some(copies[kind].bytes as f64);
@@ -76,6 +78,16 @@ impl WallTimeCopy {
             now[Sum::StarvedTime] = Some(seconds.starved());
             let targets = [time.compute, time.communication, time.copies, causes.synchronization, causes.launches];
             self.share_out(targets, &mut now);
+        }
+        if self.totals.samples >= time_split::MIN_SAMPLES {
+            let bound = self.verdict.advance(Reading { seconds, copies, kernels }, has_other_gpus);
+            let judged: f64 = Sum::BY_VERDICT.iter().filter_map(|(sum, ..)| self.accumulated.0[*sum]).sum();
+            for (sum, its_bound, _) in Sum::BY_VERDICT {
+                now[sum] = self.accumulated.0[sum];
+                if *its_bound == bound && seconds.total() > judged {
+                    now.add(sum, seconds.total() - judged);
+                }
+            }
         }
         self.accumulated.0.raise_to(&now)
     }
@@ -98,6 +110,9 @@ pub(super) fn kernel_times<'a>(kernels: impl Iterator<Item = &'a KernelCopy>) ->
     for kernel in kernels {
         let time = seconds(kernel.estimate.nanos().unwrap_or(0) as f64);
         times.add(kernel.estimate.launches, time, kernel.record.origin == Origin::Communication);
+        if kernel.is_bound_by_memory {
+            times.bound_by_memory += time;
+        }
     }
     times
 }
