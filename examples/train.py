@@ -1,6 +1,7 @@
 """Trains a small transformer language model on text that it makes up: sums such as "417+86=503;".
 
 warpmeter run -- python3 examples/train.py
+warpmeter run -- python3 examples/train.py --fresh-text     # with a fault, for warpmeter to find
 """
 
 import argparse
@@ -54,6 +55,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=10, help="train for this long (default: %(default)s)")
     parser.add_argument("--steps", type=int, help="train for this many steps instead")
     parser.add_argument("--batch", type=int, default=128, help="sequences in a step (default: %(default)s)")
+    parser.add_argument("--fresh-text", action="store_true", help="make new text for each step, while the GPU waits")
     options = parser.parse_args()
 
     random.seed(0)
@@ -65,6 +67,8 @@ def main() -> None:
 
     start = time.monotonic()
     for step in itertools.count(1):
+        if options.fresh_text:
+            windows = make_text(8_000).to(device).unfold(0, CONTEXT + 1, 1)
         batch = windows[torch.randint(len(windows), (options.batch,), device=device)]
         with torch.autocast(device, torch.bfloat16):
             loss = functional.cross_entropy(model(batch[:, :-1]).flatten(0, 1), batch[:, 1:].flatten())

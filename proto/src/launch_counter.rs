@@ -45,7 +45,7 @@ impl LaunchCounter {
         self.add_calls_in(SHARED, kernel, more);
     }
 
-    #[inline]
+    #[inline(always)]
     fn add_calls_in(&self, stripe: usize, kernel: KernelId, more: CallTotals) {
         let start = Layout::CURRENT.calls(kernel, stripe).start;
         let change = |offset: usize, new: &dyn Fn(u64) -> u64| {

@@ -1,12 +1,14 @@
-"""Checks doctor, load, demo and the examples of advice, and makes the recording that demo shows without a GPU."""
+"""Checks doctor, load, demo and the examples of advice, and makes the report that demo shows without a GPU."""
 
 import json
 import math
 import statistics
+import sys
 import time
 from datetime import datetime
 
 from catalogue import SM_90, Program
+from delivery import SCRIPT as TRAINING
 
 SUBJECT = "commands"
 
@@ -33,7 +35,7 @@ PATTERNS = {
 }
 # The frequency of `warpmeter load`'s sine wave, and enough time for two periods.
 WAVE_RADIANS_PER_SECOND, WAVE_SECONDS = 0.8, 18
-RECORDING_SECONDS = 15
+RECORDING_SECONDS = 6
 
 
 def warpmeter(stages, *arguments):
@@ -92,8 +94,7 @@ def check_demo(verdicts, stages):
 
 
 def check_recording(verdicts, stages):
-    runner, recording = stages.runner, stages.options.out / "demo.sample"
-    recording.unlink(missing_ok=True)
+    runner, recording = stages.runner, stages.runner.work / "patterns.recording"
     with runner.background("commands.patterns", warpmeter(stages, "demo", "--duration", "2m")):
         runner.wait_for(lambda: False, 5)
         with runner.background("commands.recorder", warpmeter(stages, "agent", "--record", recording)):
@@ -102,6 +103,17 @@ def check_recording(verdicts, stages):
     run = runner.run("commands.top", warpmeter(stages, "top", "--replay", recording), 30, size)
     (stages.options.out / "top-screen.txt").write_text(run.stdout)
     verdicts.check(SUBJECT, "top gives that advice on a recording", run.problems() + wrong_advice(run.stdout))
+
+
+def check_sample(verdicts, stages):
+    """The README's first command."""
+    run = stages.under_warpmeter(
+        "commands.sample", (), [sys.executable, TRAINING, "--fresh-text", "--seconds", "8"], 60
+    )
+    (stages.options.out / "demo.sample").write_text(run.product)
+    found = [(it["kind"], (it["location"] or {}).get("function") or "") for it in json.loads(run.product)["advice"]]
+    is_right = bool(found) and found[0][0] == "host_bound" and found[0][1].startswith("make_text")
+    verdicts.check(SUBJECT, "finds train.py's fault", run.problems() + ([] if is_right else [f"it got {found}"]))
 
 
 def check_example(verdicts, stages, name):
@@ -124,7 +136,7 @@ def check_example(verdicts, stages, name):
 
 def check(verdicts, stages):
     """It needs the GPU to itself."""
-    for step in check_doctor, check_wave, check_demo, check_recording:
+    for step in check_doctor, check_wave, check_demo, check_recording, check_sample:
         with verdicts.guarded(f"{SUBJECT} {step.__name__}"):
             step(verdicts, stages)
     for name in EXAMPLES:

@@ -19,8 +19,8 @@ Each program runs in these modes, which are the columns of the summary:
   summary.txt       the summary, with every failure in full
   kernels.txt       each kernel's figures beside ncu's
   train-report.txt  warpmeter's report on examples/train.py
-  demo.sample       a recording of `warpmeter demo`, which can replace the one that the binary carries
-  top-screen.txt    top's last screen of that recording
+  demo.sample       a report on `train.py --fresh-text`, which can replace the one that `demo` carries
+  top-screen.txt    top's last screen of a recording of `demo`
   ncu.json          ncu's totals, for --ncu-from
   times.json        the wall time of each stage and run
   logs.zip          PROGRAM.MODE.log (command and output), .json (warpmeter's report) and .csv (ncu's)
