@@ -110,7 +110,9 @@ fn the_verdict_names_the_largest_part_outside_pauses() {
     streaming.kernels[0].totals.requested_bytes = Some(4e13);
     assert_eq!(verdict(streaming.clone()).bound_by, Some(Bound::Memory));
     // It requests more than the memory could give, so caches serve it, and it computes much.
-    (streaming.kernels[0].totals.requested_bytes, streaming.kernels[0].peak_share) = (Some(6e13), Some(0.45));
+    let (totals, mut flops) = (&mut streaming.kernels[0].totals, warpmeter_proto::Flops::default());
+    flops[warpmeter_proto::FlopType::Fp32] = 3e14;
+    (totals.requested_bytes, totals.flops) = (Some(6e13), Some(flops));
     assert_eq!(verdict(streaming).bound_by, Some(Bound::Compute));
 
     let of = |[busy, copying, host, launches]: [f64; 4]| {
