@@ -25,6 +25,12 @@ labelKeys: []
 hardwareCounters: false
 
 port: 9400
+# Scrapes name every tenant's processes and kernels, so they need a bearer token.
+token:
+  enabled: true
+  # A secret whose key "token" holds it. If empty, the chart makes one that is named after the release. Name your own
+  # where the chart is rendered without the cluster, as by Argo CD, or each rendering makes a new token.
+  secret: ""
 # Other exporters' names to add, such as [dcgm].
 compat: []
 # Groups of metrics to leave out. A pod sees its own network and mounts, not the node's.
