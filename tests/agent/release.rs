@@ -66,6 +66,25 @@ fn an_xid_outlasts_a_release_on_a_gpu_that_cannot_have_been_reset() {
 }
 
 #[test]
+fn an_xid_outlasts_the_agent_on_a_gpu_that_cannot_have_been_reset() {
+    let sandbox = Sandbox::new();
+    let gpus = "gpu=1\ngpu=2\nprocess=8 on=1";
+    sandbox.gpus(&format!("{gpus}\nxid=74 on=1\nxid=74 on=2"));
+    let mut agent = sandbox.quick_agent("");
+    sandbox.snapshot_like(json!({"devices": [{"state": "degraded"}, {"state": "degraded"}]}));
+    for _ in 0..2 {
+        agent.stop();
+        sandbox.gpus(gpus);
+        // Long enough for a reset, which the GPU without a process may have had.
+        std::thread::sleep(std::time::Duration::from_millis(3100));
+        agent = sandbox.quick_agent("");
+        let kept = json!({"state": "degraded", "xids": [{"code": 74, "count": 0}]});
+        let snapshot = sandbox.snapshot_like(json!({"devices": [kept, {"state": "ok"}]}));
+        assert!(!snapshot["events"].to_string().contains("XID_74"), "{}", snapshot["events"]);
+    }
+}
+
+#[test]
 fn a_release_lasts_for_its_program_or_its_time() {
     let sandbox = Sandbox::new();
     sandbox.gpus("gpu=1 celsius=50");

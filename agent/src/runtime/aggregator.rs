@@ -78,6 +78,7 @@ impl Aggregator {
             processes.report(Detail::Counters, &mut now);
             processes.save(&mut handover.edit(), &now.counters, false);
         }
+        let sources = Sources::start(config, &clock, handover.as_ref(), &mut now).context("cannot start a thread")?;
         Ok(Self {
             handover,
             processes,
@@ -85,7 +86,7 @@ impl Aggregator {
             self_test: if listener.is_some() { Some(Runner::new(config)) } else { None },
             listener,
             workloads: Workloads::new(config),
-            sources: Sources::start(config, &clock, &mut now).context("cannot start a thread")?,
+            sources,
             evaluator: if config.scope.evaluates_health() {
                 Some(HealthEvaluator::new(config.thresholds.clone()))
             } else {
@@ -290,7 +291,7 @@ impl Aggregator {
 
     /// Whether the handover file lacks something that only [`Self::save_now`] would give it.
     pub(super) fn needs_saving(&self) -> bool {
-        self.processes.needs_saving && self.handover.is_some()
+        (self.processes.needs_saving || self.sources.gpus.needs_saving()) && self.handover.is_some()
     }
 
     /// Reads the processes, and saves them.
@@ -304,6 +305,7 @@ impl Aggregator {
         let mut edit = self.handover.as_ref()?.edit();
         self.processes.save(&mut edit, &self.now.counters, false);
         self.processes.needs_saving = false;
+        self.sources.gpus.save(&mut edit);
         Some(edit)
     }
 

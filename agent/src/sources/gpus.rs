@@ -7,13 +7,14 @@ use std::time::{Duration, Instant};
 
 use super::clock::Clock;
 use super::history::SensorHistory;
-use super::nvml::{DevicePoll, NvmlProbe, Poll, Shared};
+use super::nvml::{DevicePoll, NvmlProbe, Poll, Shared, XidMemory};
 use super::procfs::Identity;
 use super::worker::Worker;
 use super::workload::Workloads;
+use crate::accounting::handover::{Edit, Handover, Section};
 use crate::config::{AggregatorConfig, Scope};
 use crate::model::snapshot::{
-    Device, DeviceState, DeviceUse, Memory, Snapshot, SourceStatus, Text, Unmeasured, Workload,
+    Device, DeviceState, DeviceUse, Memory, Snapshot, SourceStatus, Text, Unmeasured, Workload, unix_nanos,
 };
 use crate::os::lock::lock;
 
@@ -127,8 +128,9 @@ struct State {
 }
 
 impl Gpus {
-    pub fn start(config: &AggregatorConfig, clock: &Clock) -> io::Result<Self> {
-        let probe = NvmlProbe::new(config, clock);
+    pub fn start(config: &AggregatorConfig, clock: &Clock, handover: Option<&Handover>) -> io::Result<Self> {
+        let inherited = handover.and_then(|it| it.read(Section::Xids)).map(XidMemory::inherit).unwrap_or_default();
+        let probe = NvmlProbe::new(config, clock, inherited);
         let (shared, worker) = (probe.shared.clone(), Worker::start("NVML does not answer", clock, probe)?);
         let timeout = Duration::from_secs_f64(config.thresholds.unresponsive_seconds);
         let worker = worker.expiring_after(timeout.max(MIN_ROUND_TIMEOUT));
@@ -141,6 +143,16 @@ impl Gpus {
             holders: BTreeMap::new(),
         };
         Ok(Self { worker, shared, clock: clock.clone(), last_update: clock.origin, caught_up: clock.origin, state })
+    }
+
+    pub fn needs_saving(&self) -> bool {
+        lock(&self.shared).needs_saving
+    }
+
+    pub fn save(&self, edit: &mut Edit<'_>) {
+        let mut shared = lock(&self.shared);
+        edit.set(Section::Xids, &XidMemory { saved_unix_nanos: unix_nanos(), gpus: &shared.remembered });
+        shared.needs_saving = false;
     }
 
     pub fn refresh_now(&self) {

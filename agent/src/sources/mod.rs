@@ -35,6 +35,7 @@ use std::time::{Duration, Instant};
 use self::clock::Clock;
 use self::files::Files;
 use self::gpus::Gpus;
+use crate::accounting::handover::Handover;
 use crate::config::AggregatorConfig;
 use crate::model::snapshot::Snapshot;
 
@@ -99,8 +100,13 @@ pub(crate) struct Sources {
 }
 
 impl Sources {
-    pub fn start(config: &AggregatorConfig, clock: &Clock, snapshot: &mut Snapshot) -> io::Result<Self> {
-        let gpus = Gpus::start(config, clock)?;
+    pub fn start(
+        config: &AggregatorConfig,
+        clock: &Clock,
+        handover: Option<&Handover>,
+        snapshot: &mut Snapshot,
+    ) -> io::Result<Self> {
+        let gpus = Gpus::start(config, clock, handover)?;
         let mut proc = Files::under(&config.procfs);
         let mut setup = Setup { config, clock, proc: &mut proc, snapshot };
         let mut listed = Vec::new();

@@ -42,9 +42,11 @@ pub enum Section {
     OtlpCollector,
     /// The points that the OTLP receiver has not accepted yet.
     OtlpBacklog,
+    /// Those that still count in a GPU's verdict.
+    Xids,
 }
 
-const SECTIONS: usize = Section::OtlpBacklog as usize + 1;
+const SECTIONS: usize = Section::Xids as usize + 1;
 
 #[derive(Debug, Default)]
 struct State {

@@ -190,5 +190,6 @@ fn by_error(corrected: Option<f64>, uncorrected: Option<f64>) -> impl Points {
 }
 
 fn by_xid(device: &Device, value: fn(&Xid) -> f64) -> impl Points {
-    Each(device.xids.iter().map(move |xid| Labelled(Labels::NONE.numbered("hw.gpu.xid", xid.code), value(xid))))
+    let seen = device.xids.iter().filter(|xid| xid.count > 0);
+    Each(seen.map(move |xid| Labelled(Labels::NONE.numbered("hw.gpu.xid", xid.code), value(xid))))
 }

@@ -268,9 +268,10 @@ impl ClockReasons {
 #[serde(default)]
 pub struct Xid {
     pub code: u32,
+    /// This and its time are 0 for one that only an earlier agent has seen.
     pub count: u64,
     pub last_unix_nanos: u64,
-    /// The GPU may have been reset since then, during a release, so it no longer counts in the verdict.
+    /// The GPU may have been reset since then, as during a release, so it no longer counts in the verdict.
     pub cleared: bool,
 }
 

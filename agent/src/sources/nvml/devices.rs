@@ -9,7 +9,7 @@ use super::reader::Request;
 use super::task::{Runner, Task};
 use super::tracked::TrackedGpu;
 use super::validator::Validator;
-use super::{Poll, Sources, suspend};
+use super::{Poll, RememberedGpu, Sources, suspend};
 use crate::config::{AggregatorConfig, Scope};
 use crate::model::snapshot::{Device, DeviceState};
 use crate::sources::clock::Clock;
@@ -25,6 +25,9 @@ const SLOW_INTERVAL_OF_A_JOB: Duration = Duration::from_secs(30);
 pub struct Devices {
     /// In the order of their numbers.
     gpus: Vec<TrackedGpu>,
+    /// Those of the last agent that have not been found yet.
+    inherited: Vec<RememberedGpu>,
+    remembered_hash: Option<u64>,
     /// One for each of NVML's numbers.
     lookups: Vec<Task<Lookup>>,
     count: u32,
@@ -40,9 +43,11 @@ pub struct Devices {
 }
 
 impl Devices {
-    pub fn new(config: &AggregatorConfig, clock: &Clock) -> Self {
+    pub fn new(config: &AggregatorConfig, clock: &Clock, inherited: Vec<RememberedGpu>) -> Self {
         Self {
             gpus: Vec::new(),
+            inherited,
+            remembered_hash: None,
             lookups: Vec::new(),
             count: 0,
             runner: Runner::default(),
@@ -117,8 +122,22 @@ impl Devices {
             self.gpus.retain(|gpu| !(is_gone(gpu) && gpu.device.pci_bus_id == device.pci_bus_id));
         }
         let slot = Slot::find(&mut self.sys, &device, self.is_wsl);
-        self.gpus.push(TrackedGpu::new(device, slot));
+        let mut gpu = TrackedGpu::new(device, slot);
+        if let Some(at) = self.inherited.iter().position(|it| it.uuid == gpu.device.uuid) {
+            gpu.inherit(self.inherited.swap_remove(at));
+        }
+        self.gpus.push(gpu);
         self.gpus.len() - 1
+    }
+
+    /// What the next agent is to know. It allocates nothing while that stays the same.
+    pub fn remembered_if_changed(&mut self) -> Option<Vec<RememberedGpu>> {
+        let hash =
+            self.gpus.iter().map(TrackedGpu::hash_of_remembered).fold(self.inherited.len() as u64, u64::wrapping_add);
+        if self.remembered_hash.replace(hash) == Some(hash) {
+            return None;
+        }
+        Some(self.gpus.iter().filter_map(TrackedGpu::remembered).chain(self.inherited.iter().cloned()).collect())
     }
 
     fn read_found(&mut self, at: usize, handle: Handle, sources: &mut Sources) {

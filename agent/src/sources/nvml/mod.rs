@@ -23,6 +23,7 @@ mod task;
 mod tegra;
 mod tracked;
 mod validator;
+mod xid_memory;
 mod xids;
 
 use std::sync::{Arc, Mutex};
@@ -33,6 +34,7 @@ use self::devices::Devices;
 use self::driver::{Driver, RETRY_INTERVAL, State, Versions};
 use self::processes::ListedProcess;
 use self::tegra::Tegra;
+pub use self::xid_memory::{RememberedGpu, XidMemory};
 use super::clock::Clock;
 use super::files::Files;
 use super::health::{Attempt, SourceHealth};
@@ -94,6 +96,9 @@ pub struct Shared {
     release_until: Option<Instant>,
     /// Counts releases, so that a poll from an earlier one is not taken to confirm the present one.
     releases: u64,
+    /// What the next agent is to know, and whether that has changed since it was saved.
+    pub remembered: Vec<RememberedGpu>,
+    pub needs_saving: bool,
 }
 
 impl Shared {
@@ -143,9 +148,9 @@ pub struct NvmlProbe {
 }
 
 impl NvmlProbe {
-    pub fn new(config: &AggregatorConfig, clock: &Clock) -> Self {
+    pub fn new(config: &AggregatorConfig, clock: &Clock, inherited: Vec<RememberedGpu>) -> Self {
         Self {
-            shared: Arc::default(),
+            shared: Arc::new(Mutex::new(Shared { remembered: inherited.clone(), ..Shared::default() })),
             scope: config.scope,
             clock: clock.clone(),
             proc: Files::under(&config.procfs),
@@ -153,7 +158,7 @@ impl NvmlProbe {
             procfs: Procfs::new(&config.procfs),
             driver: Driver::new(config.nvml.clone()),
             sleepers: Vec::new(),
-            devices: Devices::new(config, clock),
+            devices: Devices::new(config, clock, inherited),
             has_polled: false,
             round: Sources::default(),
             health: SourceHealth::new(SourceStatus::NVML),
@@ -205,6 +210,13 @@ impl NvmlProbe {
         }
     }
 
+    fn share_xids(&mut self) {
+        if let Some(remembered) = self.devices.remembered_if_changed() {
+            let mut shared = lock(&self.shared);
+            (shared.remembered, shared.needs_saving) = (remembered, true);
+        }
+    }
+
     fn report_sources(&mut self, sources: &mut Vec<SourceStatus>) {
         self.health.conclude(&mut self.round.sensors);
         self.monitor.conclude(&mut self.round.monitor);
@@ -247,6 +259,7 @@ impl Probe for NvmlProbe {
             self.read_gpus();
         }
         self.has_polled = true;
+        self.share_xids();
         self.report_sources(sources);
         poll.versions.clone_from(&self.driver.versions);
         poll.devices.clear();

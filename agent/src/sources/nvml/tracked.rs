@@ -1,5 +1,6 @@
 //! One GPU from round to round: its last answer, and whether it still answers.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::{Duration, Instant};
 
 use super::calls::{Code, Handle, HandleId};
@@ -8,8 +9,8 @@ use super::processes::ListedProcess;
 use super::reader::{GpuReader, Request};
 use super::task::{Runner, Task};
 use super::xids::{self, XidReader};
-use super::{DevicePoll, Poll, Sources};
-use crate::model::snapshot::{Device, DeviceState, RecoveryAction};
+use super::{DevicePoll, Poll, RememberedGpu, Sources};
+use crate::model::snapshot::{Device, DeviceState, RecoveryAction, Xid};
 use crate::sources::grace::Grace;
 
 /// How long a GPU that gives only vague errors keeps its last readings before it is lost.
@@ -32,7 +33,8 @@ pub struct TrackedGpu {
     listed: Vec<ListedProcess>,
     grace: Grace,
     needs_reset: bool,
-    /// The PIDs that were on it when NVML was shut down. `Some` from then until it answers again.
+    /// The PIDs that were on it when NVML was shut down, or the last agent stopped.
+    /// `Some` from then until it answers again.
     pids_at_detach: Option<Vec<u32>>,
 }
 
@@ -52,6 +54,35 @@ impl TrackedGpu {
             needs_reset: false,
             pids_at_detach: None,
         }
+    }
+
+    pub fn inherit(&mut self, earlier: RememberedGpu) {
+        (self.device.xids, self.pids_at_detach) = (earlier.xids, earlier.pids);
+    }
+
+    /// `None` unless it has an XID that still counts.
+    pub fn remembered(&self) -> Option<RememberedGpu> {
+        self.uncleared_codes().next()?;
+        let xids = self.uncleared_codes().map(|code| Xid { code, ..Xid::default() }).collect();
+        Some(RememberedGpu { uuid: self.device.uuid.clone(), xids, pids: Some(self.pids_on_it().collect()) })
+    }
+
+    /// It does not depend on the order of the codes, which changes all the time in a storm of XIDs.
+    pub fn hash_of_remembered(&self) -> u64 {
+        let hash = |is_pid: bool, number: u32| {
+            BuildHasherDefault::<DefaultHasher>::new().hash_one((&self.device.uuid, is_pid, number))
+        };
+        let codes = self.uncleared_codes().map(|code| hash(false, code)).reduce(u64::wrapping_add);
+        codes.map_or(0, |codes| self.pids_on_it().map(|pid| hash(true, pid)).fold(codes, u64::wrapping_add))
+    }
+
+    fn uncleared_codes(&self) -> impl Iterator<Item = u32> {
+        self.device.xids.iter().filter(|xid| !xid.cleared).map(|xid| xid.code)
+    }
+
+    /// Or those that were, when it last answered. It has either kind, and never both.
+    fn pids_on_it(&self) -> impl Iterator<Item = u32> {
+        self.pids_at_detach.iter().flatten().copied().chain(self.listed.iter().map(|listed| listed.pid))
     }
 
     pub fn has_answered(&self) -> bool {
@@ -143,7 +174,7 @@ impl TrackedGpu {
 
     /// Drops all that keeps NVML alive. None of its calls may be running.
     pub fn detach(&mut self, state: DeviceState) {
-        let pids = self.pids_at_detach.take().unwrap_or_else(|| self.listed.iter().map(|listed| listed.pid).collect());
+        let pids = self.pids_on_it().collect();
         self.device.state = state;
         *self = Self { pids_at_detach: Some(pids), ..Self::new(self.device.clone(), self.slot) };
     }
