@@ -95,7 +95,7 @@ def parse_options():
     add("--skip-stages", nargs="+", default=[], metavar="STAGE", help="among: " + ", ".join(STAGES))
     add("--ncu-from", type=absolute, metavar="DIR", help="an earlier --out; ncu runs only for what that lacks")
     add("--timeout", type=int, default=180, metavar="S", help="limit for Python or ncu, half for others (default: 180)")
-    add("--deadline", type=int, default=1200, metavar="S", help="stop then, and judge what there is (default: 1200)")
+    add("--deadline", type=int, default=1500, metavar="S", help="stop then, and judge what there is (default: 1500)")
     add("--train-seconds", type=int, default=8, metavar="S", help="how long examples/train.py trains (default: 8)")
     options = parser.parse_args()
 
