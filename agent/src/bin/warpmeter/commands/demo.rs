@@ -23,8 +23,8 @@ use super::load::Pattern;
 use super::options::{HostOptions, LibraryOption};
 use crate::top::{self, Scope, ScreenOptions, Top};
 
-/// What is shown without a GPU: a recording or a report, from a real one. To replace it, copy `results/demo.sample`
-/// over it after this command. A recording holds the names of its host and its user.
+/// What is shown without a GPU: a real one's report on `examples/train.py --fresh-text`. To replace it, copy
+/// `results/demo.sample` over it after this command, and shorten its paths. It holds the names of its host and its user.
 ///
 /// ```text
 /// python3 tests/gpu/suite.py --warpmeter target/release/warpmeter --only commands --out results
@@ -64,7 +64,6 @@ fn show_sample(options: &Options, why: &str) -> Result<()> {
         return stdout::print(format!("{caption}\n\n{}", text::render(top.last_report())).as_bytes());
     }
     top.caption = Some(caption);
-    top.repeat();
     top.show(&top::take_signals()?)
 }
 

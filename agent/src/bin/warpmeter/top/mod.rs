@@ -165,12 +165,6 @@ impl Top {
         format!("{what} on {}", gpu.map_or("another machine".to_owned(), |name| format!("an {name}")))
     }
 
-    pub fn repeat(&mut self) {
-        if let Source::Replay(replay) = &mut self.source {
-            replay.repeats = true;
-        }
-    }
-
     /// The kernels and advice of a saved report, or of a recording's last seconds.
     pub fn last_report(&mut self) -> &Report {
         if let Source::Replay(replay) = &mut self.source {

@@ -19,8 +19,6 @@ pub struct Replay {
     reader: Reader,
     index: usize,
     pub paused: bool,
-    /// It starts again at its end.
-    pub repeats: bool,
     speed: usize,
     /// Why the reading at this position cannot be shown.
     pub error: Option<String>,
@@ -30,7 +28,7 @@ impl Replay {
     pub fn open(path: &Path) -> Result<Self> {
         let reader = Reader::open(path)?;
         ensure!(!reader.is_empty(), "{} holds no reading yet", path.display());
-        Ok(Self { reader, index: 0, paused: false, repeats: false, speed: 2, error: None })
+        Ok(Self { reader, index: 0, paused: false, speed: 2, error: None })
     }
 
     pub fn last(&self) -> usize {
@@ -42,7 +40,7 @@ impl Replay {
     }
 
     pub fn has_ended(&self) -> bool {
-        self.index == self.last() && !self.repeats
+        self.index == self.last()
     }
 
     /// When the first, the present and the last reading were taken.
@@ -67,7 +65,7 @@ impl Replay {
 
     pub fn advance(&mut self, model: &mut Model) {
         if !self.paused && !self.has_ended() {
-            self.go_to((self.index + 1) % self.reader.len(), model);
+            self.go_to(self.index + 1, model);
         }
     }
 
