@@ -47,18 +47,19 @@ impl LaunchCounter {
 
     #[inline(always)]
     fn add_calls_in(&self, stripe: usize, kernel: KernelId, more: CallTotals) {
-        let start = Layout::CURRENT.calls(kernel, stripe).start;
-        let change = |offset: usize, new: &dyn Fn(u64) -> u64| {
-            let word = &self.mapping.words()[start + offset];
-            if stripe == SHARED {
+        #[inline(always)]
+        fn change(word: &AtomicU64, is_shared: bool, new: impl Fn(u64) -> u64) {
+            if is_shared {
                 let _ = word.fetch_update(Release, Relaxed, |old| Some(new(old)));
             } else {
                 word.store(new(word.load(Relaxed)), Release);
             }
-        };
-        change(calls::FLOPS, &|old| (f64::from_bits(old) + more.flops).to_bits());
-        change(calls::BYTES, &|old| (f64::from_bits(old) + more.bytes).to_bits());
-        change(calls::LAUNCHES, &|old| old.wrapping_add(more.launches));
+        }
+        let (words, is_shared) =
+            (&self.mapping.words()[Layout::CURRENT.calls(kernel, stripe).start..], stripe == SHARED);
+        change(&words[calls::FLOPS], is_shared, |old| (f64::from_bits(old) + more.flops).to_bits());
+        change(&words[calls::BYTES], is_shared, |old| (f64::from_bits(old) + more.bytes).to_bits());
+        change(&words[calls::LAUNCHES], is_shared, |old| old.wrapping_add(more.launches));
     }
 
     pub fn launches(&self, shape: ShapeId) -> u64 {
@@ -121,6 +122,12 @@ impl Stripe {
         } else {
             self.counter.add_calls_in(self.number, kernel, more);
         }
+    }
+
+    /// The first of the words that [`Self::add_calls`] changes.
+    #[inline(always)]
+    pub fn calls_word(&self, kernel: KernelId) -> &AtomicU64 {
+        &self.counter.mapping.words()[Layout::CURRENT.calls(kernel, self.number).start]
     }
 
     /// The word that [`Self::add`] changes.

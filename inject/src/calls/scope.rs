@@ -7,6 +7,7 @@ use warpmeter_proto::{CallTotals, Element, KernelId, Operation, Stripe};
 use super::commonest::Commonest;
 use super::{CapturedCalls, Description, KernelRole, LibraryCall, NodeKey, Work};
 use crate::shm::Region;
+use crate::sys::hint::prefetch;
 
 /// The most distinct kernels of one call that are noted. The launches of any others stay unknown.
 const MAX_KERNELS: usize = 16;
@@ -81,6 +82,17 @@ impl CallScope {
     #[inline(always)]
     pub fn begin(&mut self) -> bool {
         !std::mem::replace(&mut self.is_open, true)
+    }
+
+    /// Starts to load what [`Self::add_up`] needs for a kernel that is being launched.
+    #[inline(never)]
+    #[unsafe(link_section = ".text.hot")]
+    pub fn prefetch_for(&self, kernel: KernelId, stripe: &Stripe) {
+        prefetch(stripe.calls_word(kernel));
+        if let Some(Some(known)) = self.known.0.get(kernel) {
+            prefetch(&known.commonest);
+            prefetch(&known.factors);
+        }
     }
 
     /// Call it only while the scope is open.

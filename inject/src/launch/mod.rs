@@ -24,7 +24,7 @@ use crate::driver::{Launch, Status, Stream};
 use crate::measure::{ShapeKey, StreamState};
 use crate::quiesce::{Entry, Quiesce};
 use crate::registry::current_context;
-use crate::sys::hint::{prefetch, unlikely};
+use crate::sys::hint::unlikely;
 
 /// Makes a launch by calling `original`. `None` if it has not been made, and needs the slow path.
 /// `give_stack` is called after it, on the rare occasions that the observer of wall time asks for that.
@@ -58,7 +58,7 @@ pub fn fast_path(
         }
         shape.advance();
         let id = shape.id();
-        prefetch(stripe.launches_word(id));
+        shape.prefetch_counters(stripe, library_call);
         if let Some(stopwatch) = stopwatch {
             hook_cost.launches.stop(stopwatch);
         }

@@ -16,7 +16,7 @@ use crate::policy::{CounterRng, Draw, Plan};
 use crate::quiesce::{Gate, ThreadFlag};
 use crate::shm::Region;
 use crate::sys::arithmetic;
-use crate::sys::hint::unlikely;
+use crate::sys::hint::{prefetch, unlikely};
 
 thread_local! {
     pub static THREAD: RefCell<Option<ThreadState>> = const { RefCell::new(None) };
@@ -69,8 +69,7 @@ impl ThreadState {
 
 /// A shape, as one thread launches it. Its ids are narrow so that it fits a cache line together with its key.
 pub struct CachedShape {
-    /// Counts its launches, each of which has its own draw.
-    index: u64,
+    /// Each launch has its own draw. This generator's first is that of the next launch.
     rng: CounterRng,
     /// A launch whose draw is above this takes the fast path.
     threshold: u64,
@@ -94,9 +93,9 @@ pub struct SlowPathState {
 impl CachedShape {
     /// `index` is the number of its launches so far, by any thread. Its next launch takes the slow path.
     pub fn new(kernel: Arc<KernelState>, shape: Arc<Shape>, index: u64) -> Self {
-        let (id, rng, kernel_id, role) = (shape.id as u32, shape.rng, kernel.kernel.id as u16, kernel.role);
+        let (id, rng, kernel_id, role) = (shape.id as u32, shape.rng.skip(index), kernel.kernel.id as u16, kernel.role);
         let slow = Box::new(SlowPathState { kernel, shape, plan: None });
-        Self { index, rng, threshold: u64::MAX, id, may_wait: true, kernel_id, role, slow }
+        Self { rng, threshold: u64::MAX, id, may_wait: true, kernel_id, role, slow }
     }
 
     #[inline(always)]
@@ -106,15 +105,25 @@ impl CachedShape {
 
     #[inline(always)]
     pub fn needs_slow_path(&self, budget: &Budget) -> bool {
-        let draw = self.rng.draw(self.index);
+        let draw = self.rng.draw(0);
         draw.is_within(self.threshold) && self.slow.is_due(draw, budget)
     }
 
     /// Gives the draw of the launch at hand.
     #[inline(always)]
     pub fn advance(&mut self) -> Draw {
-        self.index += 1;
-        self.rng.draw(self.index - 1)
+        let rng = self.rng;
+        self.rng = rng.skip(1);
+        rng.draw(0)
+    }
+
+    /// Starts to load the counters that its launch will change, which the driver's call gives time for.
+    #[inline(always)]
+    pub fn prefetch_counters(&self, stripe: &Stripe, library_call: &CallScope) {
+        prefetch(stripe.launches_word(self.id()));
+        if library_call.is_open() {
+            library_call.prefetch_for(self.kernel_id.into(), stripe);
+        }
     }
 
     /// Notes a launch, if the thread is within a library's call.

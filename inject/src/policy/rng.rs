@@ -25,10 +25,17 @@ impl CounterRng {
         Self(hasher.finish())
     }
 
+    /// The generator whose draws are this one's from that index on.
+    #[inline]
+    #[must_use]
+    pub fn skip(self, index: u64) -> Self {
+        Self(self.0.wrapping_add(index.wrapping_mul(0x9E37_79B9_7F4A_7C15)))
+    }
+
     /// SplitMix64's output at this index.
     #[inline]
     pub fn draw(self, index: u64) -> Draw {
-        let word = self.0.wrapping_add(index.wrapping_mul(0x9E37_79B9_7F4A_7C15));
+        let Self(word) = self.skip(index);
         let word = (word ^ word >> 30).wrapping_mul(0xBF58_476D_1CE4_E5B9);
         let word = (word ^ word >> 27).wrapping_mul(0x94D0_49BB_1331_11EB);
         Draw(word ^ word >> 31)
