@@ -180,7 +180,7 @@ def test_wall_time_is_split_and_copies_are_counted(host, controller, built):
     assert split == approx(wanted, abs=1e-3)
     assert values("device.wall_time.count", "activity", "idle_cause") == split
     assert controller.total("starved_time.count") == approx(3)
-    assert values("verdict_time.count", "bound_by") == approx({("launches",): 10})
+    assert values("verdict_time.count", "bound_by") == approx({("launches",): 9, ("idle",): 1})
     copied = values("copied_bytes.count", "direction", "host_memory")
     assert copied == {("to_device", "pageable"): 100, ("on_device", None): 7}
     declared = {metric["key"] for metric in yaml.safe_load((built / "inner/extension.yaml").read_text())["metrics"]}

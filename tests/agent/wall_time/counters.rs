@@ -31,7 +31,7 @@ fn they_have_the_split_and_only_the_kinds_of_copy_that_occurred() {
         "idle launches": 0.0, "idle allocation": 0.0, "idle waiting_for_peers": 0.0,
     });
     assert_eq!(json!(series(&metrics, "wall_time_seconds")), split);
-    assert_eq!(json!(series(&metrics, "verdict_time_seconds")), json!({"host": 100005.0}));
+    assert_eq!(json!(series(&metrics, "verdict_time_seconds")), json!({"host": 100000.0, "idle": 5.0}));
     assert_eq!(json!(series(&metrics, "starved_time_seconds")), json!({"": 60000.0}));
     assert_eq!(
         json!(series(&metrics, "copied_bytes")),
@@ -73,17 +73,35 @@ fn time_goes_to_the_verdict_of_its_own_stretch_and_not_of_the_whole_life() {
     let sandbox = Sandbox::new();
     let many_samples = |state: &str, seconds: u32| format!("state={state},{seconds} ").repeat(30);
     let busy = format!("device=1 kernel=k shape=1 launch=3000 time=1000000000 {}", many_samples("Busy", 100));
-    let stages = [busy, many_samples("HostWork", 1), many_samples("Copying", 2)];
+    let stages = [busy, many_samples("HostWork", 1), many_samples("Copying", 2), many_samples("Pause", 3)];
     let _agent = sandbox.agent(&mut sandbox.warpmeter("agent"));
     let steps = stages.map(|stage| format!("{stage} close {OFFER} pause")).join(" ");
     let mut job = Running::start(&mut sandbox.job(&steps));
     let mut wanted = BTreeMap::new();
-    for (verdict, seconds) in [("compute", 3000.0), ("host", 30.0), ("copies", 60.0)] {
+    for (verdict, seconds) in [("compute", 3000.0), ("host", 30.0), ("copies", 60.0), ("idle", 90.0)] {
         job.paused();
         wanted.insert(verdict.to_owned(), seconds);
         eventually("the stage is judged", || {
             if series(&sandbox.metrics(), "verdict_time_seconds") == wanted { Some(()) } else { None }
         });
+        job.type_in("\n");
+    }
+}
+
+#[test]
+fn a_collective_that_goes_on_without_launches_stays_communication() {
+    let sandbox = Sandbox::new();
+    let first = "device=1 nccl=ring shape=1 launch=30 time=1000000000 state=Busy,30";
+    let _agent = sandbox.agent(&mut sandbox.warpmeter("agent"));
+    let steps = [first, "state=Busy,60"].map(|stage| format!("{stage} close {OFFER} pause")).join(" ");
+    let mut job = Running::start(&mut sandbox.job(&steps));
+    for seconds in [30.0, 90.0] {
+        job.paused();
+        let found = eventually("the stage is judged", || {
+            let found = series(&sandbox.metrics(), "verdict_time_seconds");
+            if found.values().sum::<f64>() > seconds - 1.0 { Some(found) } else { None }
+        });
+        assert_eq!(json!(found), json!({"communication": seconds}));
         job.type_in("\n");
     }
 }

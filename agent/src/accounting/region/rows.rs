@@ -47,7 +47,7 @@ impl Region {
         usage: impl Fn(&Text) -> DeviceUse,
         counters: &mut Vec<DeviceCounters>,
     ) {
-        let (by_instructions, has_several_gpus) = (self.time_is_unknown(), self.has_several_gpus());
+        let (by_instructions, circumstances) = (self.time_is_unknown(), self.circumstances());
         let (kernels, mut ranking, mut count) = (&mut self.kernels, self.ranking.as_mut_slice(), 0);
         if kernels.iter().flatten().any(|kernel| kernel.has_new_launches) {
             self.ranking.clear();
@@ -86,6 +86,7 @@ impl Region {
                 }
                 if kernel.has_new_launches {
                     let added = kernel.advance(device.peaks.as_ref());
+                    device.wall_time.verdict.add_kernel(&added, kernel.is_bound_by_memory);
                     device.sums += added;
                     on_device += added;
                     if kernel.has_row && !(was_retired && has_fallen) {
@@ -100,7 +101,7 @@ impl Region {
             }
             device.sums += device.windows.advance(&on_device);
             let times = kernel_times(own.iter().filter_map(|at| kernels[*at].as_deref()));
-            device.sums += device.wall_time.advance(times, has_several_gpus);
+            device.sums += device.wall_time.advance(times, circumstances);
             (out.usage, out.sums, out.rest) = (usage(&device.name), device.sums, device.rest);
             if by_instructions {
                 for sum in [Sum::Time, Sum::LaunchesWithTime, Sum::CommunicationTime, Sum::FlopsCoveredTime] {
@@ -117,10 +118,11 @@ impl Region {
 
     /// Accumulates the launches since last time for a process that has no series, and hands them to `add`.
     pub fn accumulate_into(&mut self, mut add: impl FnMut(&Text, Sums)) {
-        let has_several_gpus = self.has_several_gpus();
+        let circumstances = self.circumstances();
         for kernel in self.kernels.iter_mut().flatten().filter(|kernel| kernel.has_new_launches) {
             let Some(device) = &mut self.devices[kernel.record.device] else { continue };
             let added = kernel.advance(device.peaks.as_ref());
+            device.wall_time.verdict.add_kernel(&added, kernel.is_bound_by_memory);
             add(&device.name, added);
             add(&device.name, device.windows.advance(&added));
         }
@@ -129,13 +131,9 @@ impl Region {
             let kernels = self.kernels.iter().flatten().filter(|kernel| kernel.record.device == index);
             let times = kernel_times(kernels.map(AsRef::as_ref));
             if times.launches > 0.0 {
-                add(&device.name, device.wall_time.advance(times, has_several_gpus));
+                add(&device.name, device.wall_time.advance(times, circumstances));
             }
         }
-    }
-
-    fn has_several_gpus(&self) -> bool {
-        self.devices.iter().flatten().count() > 1
     }
 
     /// Serialises as a [`RegionCheckpoint`], without allocating.

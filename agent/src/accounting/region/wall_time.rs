@@ -3,13 +3,15 @@
 use serde::{Deserialize, Serialize};
 use warpmeter_proto::{CopyKind, DeviceId, GpuState, Origin, Reader, Sampled, WallTimeTotals};
 
-use super::recent_verdict::{Reading, RecentVerdict};
+use super::recent_verdict::{Circumstances, Reading, RecentVerdict};
 use super::stacks::Sites;
 use super::{KernelCopy, Region};
 use crate::model::cumulative::{Sum, Sums};
-use crate::model::snapshot::{Copies, CopyTotals, Observed, StateSeconds, seconds};
+use crate::model::snapshot::{Bound, Copies, CopyTotals, Observed, StateSeconds, seconds};
 use crate::model::time_split::{self, KernelTimes};
 
+/// A smaller difference of two sums is a rounding error, and must not start a series.
+const ROUNDING_SECONDS: f64 = 1e-6;
 /// The parts of the split that depend on the kernels' times.
 const REVISED: [Sum; 5] = [
     Sum::ComputeWallTime,
@@ -22,7 +24,7 @@ const REVISED: [Sum; 5] = [
 #[derive(Debug, Default)]
 pub(super) struct WallTimeCopy {
     totals: WallTimeTotals,
-    verdict: RecentVerdict,
+    pub verdict: RecentVerdict,
     pub accumulated: WallTimeCursor,
 }
 
@@ -64,8 +66,8 @@ impl WallTimeCopy {
         }
     }
 
-    /// Returns what to add to the counters since last time. `has_other_gpus` says that the process uses others too.
-    pub fn advance(&mut self, kernels: KernelTimes, has_other_gpus: bool) -> Sums {
+    /// Returns what to add to the counters since last time.
+    pub fn advance(&mut self, kernels: KernelTimes, circumstances: Circumstances) -> Sums {
         let (mut now, seconds, copies) = (Sums::default(), self.seconds(), self.copies());
         for kind in CopyKind::ALL.into_iter().filter(|kind| copies[*kind].count > 0) {
             now[Sum::CopiedBytes(kind)] = Some(copies[kind].bytes as f64);
@@ -79,17 +81,29 @@ impl WallTimeCopy {
             let targets = [time.compute, time.communication, time.copies, causes.synchronization, causes.launches];
             self.share_out(targets, &mut now);
         }
-        if self.totals.samples >= time_split::MIN_SAMPLES {
-            let bound = self.verdict.advance(Reading { seconds, copies, kernels }, has_other_gpus);
-            let judged: f64 = Sum::BY_VERDICT.iter().filter_map(|(sum, ..)| self.accumulated.0[*sum]).sum();
-            for (sum, its_bound, _) in Sum::BY_VERDICT {
-                now[sum] = self.accumulated.0[sum];
-                if *its_bound == bound && seconds.total() > judged {
-                    now.add(sum, seconds.total() - judged);
-                }
-            }
+        if self.has_verdict() {
+            let bound = self.verdict.advance(Reading { seconds, copies, kernels }, circumstances);
+            self.add_verdict_time(&bound, &seconds, &mut now);
         }
         self.accumulated.0.raise_to(&now)
+    }
+
+    fn has_verdict(&self) -> bool {
+        self.totals.samples >= time_split::MIN_SAMPLES
+    }
+
+    /// The time since the last verdict goes to `bound`, except for pauses and waits for requests, which are idle.
+    fn add_verdict_time(&self, bound: &Bound, seconds: &StateSeconds, now: &mut Sums) {
+        let so_far = |sum| self.accumulated.0[sum].unwrap_or(0.0);
+        let judged: f64 = Sum::BY_VERDICT.iter().map(|(sum, ..)| so_far(*sum)).sum();
+        let inactive_before = if judged > 0.0 { so_far(Sum::IdleForHost) - so_far(Sum::StarvedTime) } else { 0.0 };
+        let new = (seconds.total() - judged).max(0.0);
+        let inactive = (seconds.pause + seconds.no_work - inactive_before).clamp(0.0, new);
+        for (sum, its_bound, _) in Sum::BY_VERDICT {
+            let as_verdict = if its_bound == bound { new - inactive } else { 0.0 };
+            let gain = as_verdict + if *its_bound == Bound::Idle { inactive } else { 0.0 };
+            now[sum] = if gain > ROUNDING_SECONDS { Some(so_far(sum) + gain) } else { self.accumulated.0[sum] };
+        }
     }
 
     /// Later samples of kernels revise how busy time is split, and counters cannot fall. So the new busy time goes to
@@ -118,6 +132,13 @@ pub(super) fn kernel_times<'a>(kernels: impl Iterator<Item = &'a KernelCopy>) ->
 }
 
 impl Region {
+    pub(super) fn circumstances(&self) -> Circumstances {
+        Circumstances {
+            has_several_gpus: self.devices.iter().flatten().filter(|it| it.wall_time.has_verdict()).count() > 1,
+            is_stalled: self.quiet().is_some_and(|quiet| quiet.stall.is_some()),
+        }
+    }
+
     pub(super) fn read_wall_time(&mut self, reader: &Reader) {
         for (index, device) in self.devices.iter_mut().enumerate() {
             if let Some(device) = device {

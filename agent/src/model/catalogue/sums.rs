@@ -80,8 +80,8 @@ metrics! { WALL_TIME, Process, Sums:
         "Sampled wall time, by gpu.activity: compute, communication, copies or idle. Idle time also has gpu.idle.cause.",
         |sums| wall_time(sums);
     VERDICT_TIME = "process.gpu.verdict_time", Counter, "s",
-        "Sampled wall time, by the verdict on the 10 to 20 s before it, for each gpu.bound_by that has occurred: compute, \
-        memory, host, launches, copies, communication or idle.",
+        "Sampled wall time, by gpu.bound_by, which is the verdict on the last 10 to 20 s, or since the last export if that \
+        is longer: compute, memory, host, launches, copies, communication or idle. Pauses and hangs are idle.",
         |sums| by("gpu.bound_by", Sum::BY_VERDICT.map(|(sum, _, name)| (name, sums[sum])));
     COPIED_BYTES = "process.gpu.copied_bytes", Counter, "By",
         "Bytes that its calls have copied, by gpu.copy.direction (to_device, from_device or on_device) and, for the \
