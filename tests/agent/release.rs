@@ -85,6 +85,19 @@ fn an_xid_outlasts_the_agent_on_a_gpu_that_cannot_have_been_reset() {
 }
 
 #[test]
+fn a_restart_during_a_release_does_not_keep_the_xid_of_a_gpu_that_was_reset() {
+    let sandbox = Sandbox::new();
+    sandbox.gpus("gpu=1\nxid=119 on=1");
+    let agent = sandbox.quick_agent("");
+    sandbox.snapshot_like(json!({"devices": [{"state": "failed"}]}));
+    succeed(&mut sandbox.warpmeter("release"));
+    sandbox.gpus("gpu=1");
+    agent.stop();
+    let _agent = sandbox.quick_agent("");
+    sandbox.snapshot_like(json!({"devices": [{"state": "ok", "xids": [{"code": 119, "cleared": true}]}]}));
+}
+
+#[test]
 fn a_release_lasts_for_its_program_or_its_time() {
     let sandbox = Sandbox::new();
     sandbox.gpus("gpu=1 celsius=50");

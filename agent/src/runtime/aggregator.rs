@@ -305,14 +305,17 @@ impl Aggregator {
         let mut edit = self.handover.as_ref()?.edit();
         self.processes.save(&mut edit, &self.now.counters, false);
         self.processes.needs_saving = false;
-        self.sources.gpus.save(&mut edit);
+        self.sources.gpus.save(&mut edit, false);
         Some(edit)
     }
 
     /// Saves the processes as last read, answers those who are waiting, and stops listening.
     pub fn finish(mut self) {
         if let Some(handover) = &self.handover {
-            self.processes.save(&mut handover.edit(), &self.now.counters, true);
+            let mut edit = handover.edit();
+            self.processes.save(&mut edit, &self.now.counters, true);
+            self.sources.gpus.save(&mut edit, true);
+            drop(edit);
             handover.wait_until_written(WRITE_TIMEOUT);
         }
         let deadline = Instant::now() + LINGER_TIMEOUT;

@@ -149,9 +149,12 @@ impl Gpus {
         lock(&self.shared).needs_saving
     }
 
-    pub fn save(&self, edit: &mut Edit<'_>) {
+    pub fn save(&self, edit: &mut Edit<'_>, has_stopped_cleanly: bool) {
         let mut shared = lock(&self.shared);
-        edit.set(Section::Xids, &XidMemory { saved_unix_nanos: unix_nanos(), gpus: &shared.remembered });
+        edit.set(
+            Section::Xids,
+            &XidMemory { saved_unix_nanos: unix_nanos(), has_stopped_cleanly, gpus: &shared.remembered },
+        );
         shared.needs_saving = false;
     }
 

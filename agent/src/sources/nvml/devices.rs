@@ -137,6 +137,8 @@ impl Devices {
         if self.remembered_hash.replace(hash) == Some(hash) {
             return None;
         }
+        // A round has not found them, so nobody holds them open.
+        self.inherited.iter_mut().for_each(|gpu| gpu.may_be_reset = true);
         Some(self.gpus.iter().filter_map(TrackedGpu::remembered).chain(self.inherited.iter().cloned()).collect())
     }
 

@@ -57,20 +57,31 @@ impl TrackedGpu {
     }
 
     pub fn inherit(&mut self, earlier: RememberedGpu) {
-        (self.device.xids, self.pids_at_detach) = (earlier.xids, earlier.pids);
+        self.device.xids = earlier.xids;
+        self.pids_at_detach = if earlier.may_be_reset { Some(earlier.pids) } else { None };
     }
 
     /// `None` unless it has an XID that still counts.
     pub fn remembered(&self) -> Option<RememberedGpu> {
         self.uncleared_codes().next()?;
         let xids = self.uncleared_codes().map(|code| Xid { code, ..Xid::default() }).collect();
-        Some(RememberedGpu { uuid: self.device.uuid.clone(), xids, pids: Some(self.pids_on_it().collect()) })
+        Some(RememberedGpu {
+            uuid: self.device.uuid.clone(),
+            xids,
+            pids: self.pids_on_it().collect(),
+            may_be_reset: self.pids_at_detach.is_some(),
+        })
     }
 
     /// It does not depend on the order of the codes, which changes all the time in a storm of XIDs.
     pub fn hash_of_remembered(&self) -> u64 {
         let hash = |is_pid: bool, number: u32| {
-            BuildHasherDefault::<DefaultHasher>::new().hash_one((&self.device.uuid, is_pid, number))
+            BuildHasherDefault::<DefaultHasher>::new().hash_one((
+                &self.device.uuid,
+                self.pids_at_detach.is_some(),
+                is_pid,
+                number,
+            ))
         };
         let codes = self.uncleared_codes().map(|code| hash(false, code)).reduce(u64::wrapping_add);
         codes.map_or(0, |codes| self.pids_on_it().map(|pid| hash(true, pid)).fold(codes, u64::wrapping_add))
