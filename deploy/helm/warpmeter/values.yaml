@@ -28,7 +28,7 @@ port: 9400
 # Scrapes name every tenant's processes and kernels, so they need a bearer token.
 token:
   enabled: true
-  # A secret whose key "token" holds it. If empty, the chart makes one that is named after the release. Name your own
+  # A secret whose key "token" holds it. If empty, the chart makes RELEASE-scrape-token. Name your own
   # where the chart is rendered without the cluster, as by Argo CD, or each rendering makes a new token.
   secret: ""
 # Other exporters' names to add, such as [dcgm].

@@ -20,3 +20,10 @@ securityContext:
     {{- end }}
 resources: {{ toJson .Values.resources }}
 {{- end }}
+
+{{/* The secret with the token for scrapes, or nothing. After `--reuse-values`, an older release's values lack `token`. */}}
+{{- define "warpmeter.tokenSecret" -}}
+{{- if dig "token" "enabled" true .Values.AsMap }}
+{{- dig "token" "secret" "" .Values.AsMap | default (printf "%s-scrape-token" .Release.Name) }}
+{{- end }}
+{{- end }}

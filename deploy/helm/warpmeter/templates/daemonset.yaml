@@ -85,10 +85,10 @@ spec:
                   fieldPath: spec.nodeName
             - name: OTEL_RESOURCE_ATTRIBUTES
               value: host.name=$(NODE_NAME),k8s.node.name=$(NODE_NAME)
-            {{- if .Values.token.enabled }}
+            {{- with include "warpmeter.tokenSecret" . }}
             - name: WARPMETER_TOKEN
               valueFrom:
-                secretKeyRef: { name: {{ .Values.token.secret | default .Release.Name | quote }}, key: token }
+                secretKeyRef: { name: {{ quote . }}, key: token }
             {{- end }}
             {{- with .Values.otlp.headersSecret }}
             - name: OTEL_EXPORTER_OTLP_HEADERS

@@ -16,9 +16,9 @@ spec:
   podMetricsEndpoints:
     - port: metrics
       interval: {{ .Values.podMonitor.interval }}
-      {{- if .Values.token.enabled }}
+      {{- with include "warpmeter.tokenSecret" . }}
       authorization:
-        credentials: { name: {{ .Values.token.secret | default .Release.Name | quote }}, key: token }
+        credentials: { name: {{ quote . }}, key: token }
       {{- end }}
       # With --compat dcgm, pod, namespace and container are the workload's, and not the agent's.
       honorLabels: true

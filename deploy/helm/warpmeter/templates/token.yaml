@@ -1,9 +1,10 @@
-{{- if and .Values.token.enabled (not .Values.token.secret) }}
-{{- $existing := lookup "v1" "Secret" .Release.Namespace .Release.Name }}
+{{- $name := include "warpmeter.tokenSecret" . }}
+{{- if and $name (not (dig "token" "secret" "" .Values.AsMap)) }}
+{{- $existing := lookup "v1" "Secret" .Release.Namespace $name }}
 apiVersion: v1
 kind: Secret
 metadata:
-  name: {{ .Release.Name | quote }}
+  name: {{ quote $name }}
   namespace: {{ .Release.Namespace | quote }}
   labels:
     {{- include "warpmeter.labels" . | nindent 4 }}
