@@ -87,7 +87,8 @@ def check_server(verdicts, stages, neighbour, *options):
         problems.append("a request waited for the other thread's kernel")
     is_never_idle = neighbour in ("resident", *BLOCKED_THREADS) or needs_drain
     for kernel in requests:
-        # Lazy loading can stall the server for all of a kernel's half second. A shape is timed twice before it is counted.
+        # Lazy loading can stall the server for all of a kernel's half second.
+        # A shape is timed twice before it is counted.
         reasons = [NEVER_IDLE, *["too few launches"] * (needs_drain and kernel["launches"] <= 2)]
         has_reason = is_never_idle and any(reason in (kernel["not_counted"] or "") for reason in reasons)
         # The run can end just after a kernel's first launch, which is counted or timed, and not both.
