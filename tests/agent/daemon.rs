@@ -97,11 +97,17 @@ fn silent_slow_and_garbled_clients_delay_nobody() {
 fn a_file_that_is_no_region_is_turned_away_and_counted() {
     let (sandbox, _agent) = with_agent();
     let file = File::create(sandbox.path("plain")).unwrap();
-    Offer::default().send(&sandbox.path("host/agent.sock"), file.as_fd()).unwrap();
     let why = "a process was turned away: the shared memory is not sealed against shrinking";
-    let snapshot = sandbox.snapshot();
-    assert_like(&snapshot["processes"], json!([]));
-    assert_like(source(&snapshot, "processes"), json!({"up": false, "failures": 1, "last_error": why}));
+    let mut offers = 0;
+    // A source is down for one reading after a failure, and that can be the agent's own.
+    eventually("a snapshot shows the source as down", || {
+        Offer::default().send(&sandbox.path("host/agent.sock"), file.as_fd()).unwrap();
+        offers += 1;
+        let snapshot = sandbox.snapshot();
+        assert_like(&snapshot["processes"], json!([]));
+        assert_like(source(&snapshot, "processes"), json!({"failures": offers, "last_error": why}));
+        (source(&snapshot, "processes")["up"] == false).then_some(())
+    });
 }
 
 /// A region with a sound magic number, version and sizes, and small or wild words where records start.
