@@ -12,7 +12,6 @@ mod wrappers;
 
 use std::ffi::CStr;
 use std::ops::RangeInclusive;
-use std::sync::Mutex;
 
 use wrappers::{Arguments, Binding, Forward};
 
@@ -77,15 +76,12 @@ pub fn wrapper_for(name: &CStr, address: usize) -> Option<usize> {
 /// A library uses the driver before it computes anything, so the hooks of look-ups and of modules call this in time. The
 /// library's own thread does too, for an object that comes when all that is done.
 pub fn patch_imports() {
-    static REDIRECTOR: Mutex<Option<Redirector>> = Mutex::new(None);
-    if let Ok(mut redirector) = REDIRECTOR.try_lock() {
-        let rules = Rules {
-            is_library: |soname| library(soname).is_some(),
-            // That includes cuDNN's parts, which export the same names as it does.
-            has_own_version: |soname| LIBRARIES.iter().any(|it| soname.to_bytes().starts_with(it.name.as_bytes())),
-            is_function: is_hooked,
-            wrap,
-        };
-        redirector.get_or_insert_default().update(&rules);
-    }
+    static REDIRECTOR: Redirector = Redirector::new();
+    REDIRECTOR.update(&Rules {
+        is_library: |soname| library(soname).is_some(),
+        // That includes cuDNN's parts, which export the same names as it does.
+        has_own_version: |soname| LIBRARIES.iter().any(|it| soname.to_bytes().starts_with(it.name.as_bytes())),
+        is_function: is_hooked,
+        wrap,
+    });
 }

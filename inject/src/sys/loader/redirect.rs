@@ -10,6 +10,7 @@
 use std::collections::HashSet;
 use std::ffi::{CStr, CString};
 use std::ops::{ControlFlow, Range};
+use std::sync::Mutex;
 
 use super::elf::{self, Elf};
 use super::objects::while_mapped;
@@ -58,8 +59,11 @@ struct Import {
     ambiguous_at: Option<usize>,
 }
 
+/// Its lock is taken inside the loader's, which lets one thread in at a time. So no update is skipped because of another.
+pub struct Redirector(Mutex<Option<Imports>>);
+
 #[derive(Default)]
-pub struct Redirector {
+struct Imports {
     /// The loader's counts of the objects that it has loaded and unloaded, at the latest search.
     loads: u64,
     unloads: u64,
@@ -69,21 +73,33 @@ pub struct Redirector {
 }
 
 impl Redirector {
+    pub const fn new() -> Self {
+        Self(Mutex::new(None))
+    }
+
     /// Patches what can be patched by now. It never waits for another thread's `dlopen`.
-    pub fn update(&mut self, rules: &Rules) {
+    pub fn update(&self, rules: &Rules) {
         let _section = CriticalSection::enter();
         // No object is unloaded while this callback runs.
         elf::iterate(|info| {
-            if info.dlpi_subs != self.unloads {
-                *self = Self { unloads: info.dlpi_subs, ..Self::default() };
+            if let Ok(mut imports) = self.0.try_lock() {
+                imports.get_or_insert_default().update(info, rules);
             }
-            if info.dlpi_adds != self.loads {
-                self.loads = info.dlpi_adds;
-                self.search(rules);
-            }
-            self.pending.retain_mut(|import| import.try_to_patch(rules).is_continue());
             ControlFlow::Break(())
         });
+    }
+}
+
+impl Imports {
+    fn update(&mut self, info: &libc::dl_phdr_info, rules: &Rules) {
+        if info.dlpi_subs != self.unloads {
+            *self = Self { unloads: info.dlpi_subs, ..Self::default() };
+        }
+        if info.dlpi_adds != self.loads {
+            self.loads = info.dlpi_adds;
+            self.search(rules);
+        }
+        self.pending.retain_mut(|import| import.try_to_patch(rules).is_continue());
     }
 
     fn search(&mut self, rules: &Rules) {
