@@ -10,6 +10,7 @@ use warpmeter_proto::Settings;
 
 use crate::config::LiveSettings;
 use crate::policy::{HW_BUDGET_SHARE, RankSync, SlotDelay, TokenBucket};
+use crate::registry::{self, Handles};
 use crate::shm::Region;
 use crate::sys::{clock, lock};
 
@@ -48,10 +49,15 @@ impl Budget {
 
     /// Takes the aggregators' settings, and says whether that changed any.
     pub fn apply(&self, theirs: &Settings) -> bool {
+        let share_before = self.share();
         let has_changed = self.settings.apply(theirs);
         let settings = self.settings.get();
         let part = if self.is_shared_with_hw_counters.load(Relaxed) { 1.0 - HW_BUDGET_SHARE } else { 1.0 };
         self.bucket().set_rate(now(), part * share_of(&settings), settings.enabled == Some(false));
+        if share_of(&settings) > share_before {
+            // A small budget renews plans only rarely, so the threads are made to drop theirs.
+            registry::invalidate(Handles::Functions);
+        }
         has_changed
     }
 

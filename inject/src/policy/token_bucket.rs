@@ -34,10 +34,8 @@ const MAX_ALLOWANCE: f64 = 0.06;
 const ALLOWANCE_EARNED: f64 = 0.1;
 /// The allowance pays up to this for each. One costs 20 us in a tight loop, and 60 us with cold caches.
 const MAX_FORCED_TIMING_COST: f64 = 100e-6;
-/// So many plans are renewed for each second of budget, and at least `MIN_PLANS_PER_SECOND` so that a new budget takes
-/// hold. One costs up to 10 us with cold caches, so that is a tenth of the budget.
+/// So many plans are renewed for each second of budget. One costs up to 10 us with cold caches, so that is a tenth of it.
 const PLANS_RATE: f64 = 10_000.0;
-const MIN_PLANS_PER_SECOND: f64 = 10.0;
 /// A program that has given the GPU nothing to do for this long is idle, and earns nothing.
 const IDLE_AFTER: f64 = 0.5;
 /// The furthest that a program is taken to launch ahead of the GPU.
@@ -169,7 +167,7 @@ impl TokenBucket {
         Allocation {
             price: if self.demand > 0.0 { share * span / self.demand } else { 0.0 },
             share,
-            plans_per_second: (PLANS_RATE * self.share).max(MIN_PLANS_PER_SECOND),
+            plans_per_second: PLANS_RATE * self.share,
             seconds_per_launch: span.max(IDLE_AFTER) / self.launches.max(1.0),
         }
     }
