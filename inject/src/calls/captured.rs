@@ -9,6 +9,7 @@ use std::sync::Mutex;
 
 use warpmeter_proto::{CallTotals, KernelId};
 
+use super::SizeClass;
 use crate::driver::KernelNode;
 use crate::driver::arguments::SavedNode;
 use crate::registry::Kernel;
@@ -34,10 +35,17 @@ impl NodeKey {
     }
 }
 
+#[derive(Clone, Copy)]
+pub struct CapturedCall {
+    /// What one launch of the node adds.
+    pub totals: CallTotals,
+    pub size_class: SizeClass,
+}
+
 #[derive(Default)]
 struct Nodes {
-    newer: HashMap<NodeKey, CallTotals>,
-    older: HashMap<NodeKey, CallTotals>,
+    newer: HashMap<NodeKey, CapturedCall>,
+    older: HashMap<NodeKey, CapturedCall>,
     /// Those that any of them ever had.
     kernels: HashSet<KernelId>,
 }
@@ -46,17 +54,17 @@ struct Nodes {
 pub struct CapturedCalls(Mutex<Nodes>);
 
 impl CapturedCalls {
-    pub(super) fn insert(&self, key: NodeKey, totals: CallTotals) {
+    pub(super) fn insert(&self, key: NodeKey, call: CapturedCall) {
         let nodes = &mut *lock(&self.0);
         if nodes.newer.len() >= GENERATION {
             nodes.older = std::mem::take(&mut nodes.newer);
         }
-        nodes.newer.insert(key, totals);
+        nodes.newer.insert(key, call);
         nodes.kernels.insert(key.kernel);
     }
 
-    /// What one launch of a graph's node adds, if a known call made the node.
-    pub fn find(&self, kernel: &Kernel, node: KernelNode) -> Option<CallTotals> {
+    /// The call that made a graph's node, if it is a known one.
+    pub fn find(&self, kernel: &Kernel, node: KernelNode) -> Option<CapturedCall> {
         if !lock(&self.0).kernels.contains(&kernel.id) {
             return None;
         }

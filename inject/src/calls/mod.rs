@@ -2,9 +2,9 @@
 //!
 //! | Step | Where |
 //! |---|---|
-//! | While a call runs, its thread notes the kernels that it launches | [`CallScope`] |
-//! | When it has returned, its arguments give its [`Work`] | [`product`], [`convolution`], [`normalization`], [`cudnn`] |
-//! | That is added to the call's main kernel | [`KernelRole`], [`CallScope::add_up`] |
+//! | A call's arguments give its [`Work`] | [`product`], [`convolution`], [`normalization`], [`cudnn`] |
+//! | While it runs, its thread notes the kernels that it launches | [`CallScope`], [`SizeClass`] |
+//! | If it succeeds, the work is added to its main kernel | [`KernelRole`], [`CallScope::add_up`] |
 //! | Under capture it is kept instead, for each launch of the graph | [`CapturedCalls`] |
 //!
 //! The libraries' code is never read, and no call is made that the program did not make, except for their getters.
@@ -17,10 +17,12 @@ pub mod normalization;
 pub mod product;
 mod role;
 mod scope;
+mod size_class;
 
-pub use captured::{CapturedCalls, NodeKey};
+pub use captured::{CapturedCall, CapturedCalls, NodeKey};
 pub use role::KernelRole;
 pub use scope::{Accounts, CallScope};
+pub use size_class::SizeClass;
 use warpmeter_proto::{Element, Operation, OperationKind};
 
 /// How much one call computes. Unlike its [`Description`], this is read for every call.
@@ -45,10 +47,17 @@ pub struct Description {
     pub unaligned_size: Option<u64>,
 }
 
-/// A call that has succeeded. Either method gives `None` if its arguments are not understood.
+/// A method gives `None` if the call's arguments are not understood.
 pub trait LibraryCall {
-    /// It must not panic or allocate.
+    /// It is asked before the library has accepted the call. It must not panic or allocate.
     fn work(&self) -> Option<Work>;
+
+    /// Corrects that work by what may be read only once the call has succeeded.
+    #[inline(always)]
+    fn work_done(&self, expected: Work) -> Work {
+        expected
+    }
+
     fn describe(&self) -> Option<Description>;
 }
 

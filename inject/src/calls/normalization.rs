@@ -15,6 +15,7 @@ pub enum Pass {
     Backward = 4,
 }
 
+#[derive(Clone, Copy)]
 pub struct Normalization<Extents> {
     pub pass: Pass,
     pub element: Element,

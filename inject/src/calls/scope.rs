@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use warpmeter_proto::{CallTotals, Element, KernelId, Operation, Stripe};
 
 use super::commonest::Commonest;
-use super::{CapturedCalls, Description, KernelRole, LibraryCall, NodeKey, Work};
+use super::{CapturedCall, CapturedCalls, Description, KernelRole, LibraryCall, NodeKey, SizeClass, Work};
 use crate::shm::Region;
 use crate::sys::hint::prefetch;
 
@@ -60,6 +60,7 @@ pub struct Accounts<'a> {
 #[repr(C)]
 pub struct CallScope {
     is_open: bool,
+    size_class: SizeClass,
     /// Launches under capture, which are in `launched` with a count of 0.
     nodes: Vec<NodeKey>,
     known: KnownKernels,
@@ -78,10 +79,15 @@ impl CallScope {
         self.is_open
     }
 
-    /// False within another call: one library may call another, and the work counts only once.
+    /// That of the call in progress, if any.
     #[inline(always)]
-    pub fn begin(&mut self) -> bool {
-        !std::mem::replace(&mut self.is_open, true)
+    pub fn size_class(&self) -> SizeClass {
+        self.size_class
+    }
+
+    #[inline(always)]
+    pub fn begin(&mut self, size_class: SizeClass) {
+        (self.is_open, self.size_class) = (true, size_class);
     }
 
     /// Starts to load what [`Self::add_up`] needs for a kernel that is being launched.
@@ -122,14 +128,16 @@ impl CallScope {
 
     #[inline(always)]
     pub fn end(&mut self) {
-        (self.is_open, self.used) = (false, 0);
+        (self.is_open, self.size_class, self.used) = (false, SizeClass::default(), 0);
         self.nodes.clear();
     }
 
     /// Adds the call's work to the kernels that it has launched. `None` if it is not understood.
     #[inline(always)]
-    pub fn add_up(&mut self, call: &impl LibraryCall, accounts: Accounts<'_>) -> Option<()> {
-        let work = call.work().filter(|work| work.multiply_adds > 0.0)?;
+    pub fn add_up(&mut self, call: &impl LibraryCall, work: Work, accounts: Accounts<'_>) -> Option<()> {
+        if work.multiply_adds <= 0.0 {
+            return None;
+        }
         if self.used != 1 || !self.nodes.is_empty() {
             return self.divide(call, work, accounts);
         }
@@ -142,7 +150,7 @@ impl CallScope {
     /// The same for a call that has several kernels, or was captured.
     #[inline(never)]
     fn divide(&mut self, call: &dyn LibraryCall, work: Work, accounts: Accounts<'_>) -> Option<()> {
-        let Self { launched, nodes, used, known, .. } = self;
+        let Self { launched, nodes, used, known, size_class, .. } = self;
         let launched = launched.get(..*used)?;
         let main = launched.iter().min_by_key(|it| Reverse(it.role))?;
         let CallTotals { flops, bytes, .. } =
@@ -162,7 +170,8 @@ impl CallScope {
                 accounts.stripe.add_calls(it.kernel, totals(it.launches));
             }
             if !nodes.is_empty() {
-                (accounts.guard)(&mut || own_nodes().for_each(|key| accounts.captured.insert(*key, totals(1))));
+                let call = CapturedCall { totals: totals(1), size_class: *size_class };
+                (accounts.guard)(&mut || own_nodes().for_each(|key| accounts.captured.insert(*key, call)));
             }
         }
         Some(())

@@ -4,6 +4,7 @@ use warpmeter_proto::Tally;
 
 use super::call::{Light, give_stack};
 use crate::driver::Status;
+use crate::launch::hook_cost;
 use crate::runtime::{self, Runtime};
 use crate::wall_time::{HostCall, StackRequest};
 
@@ -30,6 +31,7 @@ pub fn begin(kind: HostCall) -> bool {
             HostCall::PinnedCopy | HostCall::PageableCopy => {}
         }
         runtime.host_calls.begin(kind);
+        hook_cost::count_other_call();
         Some(())
     };
     runtime::if_active(count).is_some()

@@ -9,6 +9,7 @@ use warpmeter_sass::image;
 use super::call::{Call, Light};
 use super::libraries::patch_imports;
 use crate::driver::{Context, Device, Function, JitOption, Module, Status};
+use crate::launch::hook_cost;
 use crate::registry::{ImageSource, Question};
 use crate::runtime::Runtime;
 
@@ -131,6 +132,7 @@ fn ask(call: &Call<'_>, question: Question, loaded: impl FnOnce() -> Function) {
 pub fn ask_again(call: Light<impl FnOnce() -> Status>, question: Question) -> Option<Status> {
     // Before the first launch, the library may have yet to look up the driver's calls, which needs a guard.
     Runtime::active()?.existing_region()?;
+    hook_cost::count_other_call();
     if question.key()?.was_answered() { Some((call.original)()) } else { None }
 }
 

@@ -5,7 +5,7 @@ use warpmeter_proto::CopyKind;
 use super::call::give_stack;
 use super::host_calls;
 use crate::driver::{MemoryKind, Status, Stream};
-use crate::launch::{is_captured, other_calls};
+use crate::launch::{hook_cost, is_captured, other_calls};
 use crate::runtime::{self, Runtime};
 use crate::wall_time::{ActiveStream, HostCall, StackRequest};
 
@@ -172,6 +172,7 @@ fn count(runtime: &Runtime, stream: Stream, copy: Option<(CopyKind, usize)>) -> 
         return None;
     }
     let region = runtime.existing_region()?;
+    hook_cost::count_other_call();
     // It says whether the observer has asked for this thread's stack.
     let add_to = |stream: &ActiveStream| {
         if let Some((kind, bytes)) = copy {

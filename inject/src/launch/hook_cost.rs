@@ -1,8 +1,9 @@
 //! Measures what the hooks cost a thread, in place, so that `overhead` shows the effect of the program's caches.
 //!
-//! One launch in [`INTERVAL`] is timed from the start of the fast path until the driver is called, and one call of a
-//! library while its work is added up. All others are taken to cost the moving average of those.
+//! One launch in [`INTERVAL`] is timed from the start of the fast path until the driver is called, and so is our part of
+//! one call of a library. All others are taken to cost the moving average of those.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use crate::sys::clock::exact_nanos;
@@ -10,31 +11,43 @@ use crate::sys::hint::unlikely;
 
 /// A prime, so that it keeps no step with the program's loop.
 const INTERVAL: u32 = 509;
+/// So many calls before the one that counts are timed too. That brings the code which does the timing into the caches.
+/// Otherwise, fetching it would take longer than a whole hook.
+const WARM_UPS: u32 = 2;
 /// The average is over about so many readings.
 const MEMORY: u64 = 16;
 /// A longer reading means that the thread lost its processor.
 const MAX_NANOS: u64 = 10_000;
-/// For the hook's entry and exit, which no reading covers.
-const UNTIMED_NANOS: u64 = 10;
+/// A hook's whole cost, in percent of its reading. No reading covers its entry and exit, or the program's cache lines that
+/// it evicts.
+const WHOLE_PERCENT: u64 = 150;
+
+thread_local! {
+    /// The hooked calls that are never timed, since the last payment.
+    static OTHER_CALLS: Cell<u64> = const { Cell::new(0) };
+}
+
+/// For a frequent hook of any other kind, which is taken to cost as much as a launch's reading. A query is not one of
+/// them, since a thread that polls has nothing else to do.
+#[inline(always)]
+pub fn count_other_call() {
+    OTHER_CALLS.set(OTHER_CALLS.get() + 1);
+}
 
 #[derive(Default)]
 pub struct HookCost {
     pub launches: TimedCalls,
-    pub library_calls: TimedCalls,
-    /// The copies, fills and recordings since the last payment. Each is taken to cost as much as a launch.
-    other_calls: u64,
+    pub library_call_starts: TimedCalls,
+    pub library_call_ends: TimedCalls,
 }
 
 impl HookCost {
-    #[inline(always)]
-    pub fn count_other_call(&mut self) {
-        self.other_calls += 1;
-    }
-
-    /// What the hooks have cost since this was last asked.
+    /// What this thread's hooks have cost since this was last asked.
     pub fn take_unpaid(&mut self) -> Duration {
-        let other_calls = std::mem::take(&mut self.other_calls) * self.launches.nanos_each();
-        Duration::from_nanos(self.launches.take_unpaid() + self.library_calls.take_unpaid() + other_calls)
+        let other_calls = OTHER_CALLS.take() * self.launches.mean_nanos;
+        let timed = [&mut self.launches, &mut self.library_call_starts, &mut self.library_call_ends];
+        let timed: u64 = timed.map(TimedCalls::take_unpaid).iter().sum();
+        Duration::from_nanos(timed * WHOLE_PERCENT / 100 + other_calls)
     }
 }
 
@@ -42,7 +55,9 @@ impl HookCost {
 pub struct TimedCalls {
     /// The calls until the next one that is timed.
     countdown: u32,
-    /// Its value at the last payment, plus the intervals that have ended since.
+    /// The timed calls since the last one that counted.
+    warm_ups: u32,
+    /// The countdown at the last payment, plus the intervals that have begun since.
     unpaid_from: u64,
     readings: u64,
     mean_nanos: u64,
@@ -53,7 +68,7 @@ pub struct Stopwatch(u64);
 
 impl Default for TimedCalls {
     fn default() -> Self {
-        Self { countdown: INTERVAL, unpaid_from: INTERVAL.into(), readings: 0, mean_nanos: 0 }
+        Self { countdown: INTERVAL, warm_ups: 0, unpaid_from: INTERVAL.into(), readings: 0, mean_nanos: 0 }
     }
 }
 
@@ -70,7 +85,9 @@ impl TimedCalls {
     #[inline(never)]
     #[unsafe(link_section = ".text.hot")]
     fn start(&mut self) -> Stopwatch {
-        (self.countdown, self.unpaid_from) = (INTERVAL, self.unpaid_from + u64::from(INTERVAL));
+        (self.warm_ups, self.countdown) =
+            if self.warm_ups < WARM_UPS { (self.warm_ups + 1, 1) } else { (0, INTERVAL - WARM_UPS) };
+        self.unpaid_from += u64::from(self.countdown);
         // The first reading only warms the caches.
         let [_, first, second] = [(); 3].map(|()| exact_nanos());
         Stopwatch(second + second.saturating_sub(first))
@@ -81,20 +98,19 @@ impl TimedCalls {
     #[unsafe(link_section = ".text.hot")]
     pub fn stop(&mut self, stopwatch: Stopwatch) {
         let nanos = exact_nanos().saturating_sub(stopwatch.0);
-        if nanos <= MAX_NANOS {
+        if self.warm_ups == 0 && nanos <= MAX_NANOS {
             self.readings = MEMORY.min(self.readings + 1);
             self.mean_nanos = (self.mean_nanos * (self.readings - 1) + nanos + self.readings / 2) / self.readings;
         }
     }
 
-    fn nanos_each(&self) -> u64 {
-        self.mean_nanos + UNTIMED_NANOS
-    }
-
-    /// In nanoseconds.
+    /// In nanoseconds. The calls before the first reading wait for it.
     fn take_unpaid(&mut self) -> u64 {
+        if self.readings == 0 {
+            return 0;
+        }
         let calls = self.unpaid_from - u64::from(self.countdown);
         self.unpaid_from = self.countdown.into();
-        calls * self.nanos_each()
+        calls * self.mean_nanos
     }
 }

@@ -4,7 +4,7 @@
 //! over the threshold takes the *fast path*, which takes no lock, allocates nothing and runs no locked instruction. Any
 //! other launch takes the [slow path](slow_path), which may sample it, and sets the next threshold.
 
-mod hook_cost;
+pub mod hook_cost;
 pub mod library_call;
 pub mod other_calls;
 mod shape_cache;
@@ -41,7 +41,7 @@ pub fn fast_path(
         let ThreadState { stripe, gate_flag, streams, shapes, hook_cost, library_call, .. } = thread.as_mut()?;
         let stopwatch = hook_cost.launches.count();
         let (context, stream) = streams.cached(StreamKey::new(launch.stream, current_context::remembered)?)?;
-        let shape_key = ShapeKey::of(&launch.size, launch.attributes);
+        let shape_key = ShapeKey::of(&launch.size, launch.attributes, library_call.size_class());
         let shape = shapes.cached(LaunchKey { function: launch.function, context, shape: shape_key })?;
         if shape.needs_slow_path(budget) || is_captured(quiesce, launch.stream) {
             return None;

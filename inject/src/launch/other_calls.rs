@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use super::hook_cost;
 use super::stream_cache::StreamKey;
 use super::thread_state::ThreadState;
 use crate::driver::{self, MemoryKind, Stream};
@@ -18,11 +19,8 @@ use crate::wall_time::ActiveStream;
 /// The thread must not be inside already, and must drop or leak the guard before it returns from the hook.
 #[inline(always)]
 pub unsafe fn enter_gate(gate: &Gate) -> Guard<'_> {
-    let own_flag = |thread: &mut ThreadState| {
-        thread.hook_cost.count_other_call();
-        Arc::as_ptr(&thread.gate_flag)
-    };
-    match ThreadState::if_present(own_flag) {
+    hook_cost::count_other_call();
+    match ThreadState::if_present(|thread| Arc::as_ptr(&thread.gate_flag)) {
         // SAFETY: the thread's state keeps its flag until the thread ends.
         Some(flag) => gate.enter_fast(unsafe { &*flag }, Entry::Other),
         None => gate.enter(),

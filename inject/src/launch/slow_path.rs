@@ -9,7 +9,7 @@ use super::is_captured;
 use super::shape_cache::LaunchKey;
 use super::stream_cache::{StreamCache, StreamKey};
 use super::thread_state::{CachedShape, SlowPathState, THREAD, ThreadState};
-use crate::calls::NodeKey;
+use crate::calls::{NodeKey, SizeClass};
 use crate::driver::{GraphExec, KernelNode, Launch, Stream};
 use crate::measure::graph::{self, GraphLaunch};
 use crate::measure::{Candidate, KernelState, Resolver, Sampler, ShapeKey, StreamState, Submit};
@@ -29,11 +29,12 @@ pub fn kernel(runtime: &'static Runtime, launch: &Launch, call: &dyn Submit) {
         let Some(stream) = &find_stream(&sampler.resolver, streams, launch.stream) else {
             return count_unlisted(submit_anywhere(quiesce, || call.original()));
         };
-        let context = stream.context.context.handle;
-        let key =
-            LaunchKey { function: launch.function, context, shape: ShapeKey::of(&launch.size, launch.attributes) };
+        let (context, size_class) = (stream.context.context.handle, library_call.size_class());
+        let shape = ShapeKey::of(&launch.size, launch.attributes, size_class);
+        let key = LaunchKey { function: launch.function, context, shape };
         let first_use = if shapes.is_new(key) { runtime.lazy_loads.begin(context) } else { None };
-        let Some(cached) = shapes.get_or_look_up(key, || find_shape(&sampler.resolver, stream, launch)) else {
+        let Some(cached) = shapes.get_or_look_up(key, || find_shape(&sampler.resolver, stream, launch, size_class))
+        else {
             drop(first_use);
             let is_accepted = quiesce.submit(&stream.drain, true, || call.original());
             note_submission(runtime, stream, None);
@@ -120,7 +121,7 @@ pub fn upload(runtime: &'static Runtime, exec: GraphExec, stream: Stream, call: 
 pub fn count_only(resolver: &Resolver<'_>, launch: &Launch) {
     let (region, stream) = (resolver.region, resolver.stream(launch.stream));
     resolver.quiesce.note_unknown_work();
-    match stream.and_then(|stream| find_shape(resolver, &stream, launch)) {
+    match stream.and_then(|stream| find_shape(resolver, &stream, launch, SizeClass::default())) {
         Some(cached) => {
             region.counter.add(cached.id(), 1);
             region.set_reason(cached.slow.shape.kernel.id, "it is launched through a deprecated call of the driver");
@@ -155,12 +156,17 @@ fn find_stream(resolver: &Resolver<'_>, cache: &mut StreamCache, stream: Stream)
     cache.get_or_look_up(StreamKey::new(stream, current_context::verified)?, || resolver.stream(stream)).cloned()
 }
 
-fn find_shape(resolver: &Resolver<'_>, stream: &StreamState, launch: &Launch) -> Option<CachedShape> {
+fn find_shape(
+    resolver: &Resolver<'_>,
+    stream: &StreamState,
+    launch: &Launch,
+    size_class: SizeClass,
+) -> Option<CachedShape> {
     let (region, context) = (resolver.region, &stream.context.context);
     let current = context.handle.enter().ok()?;
     let kernel = resolver.kernel(&stream.context, launch.function, &current)?;
     let started = Instant::now();
-    let shape = kernel.shape(region, &context.gpu, &launch.size, launch.attributes, &current)?;
+    let shape = kernel.shape(region, &context.gpu, &launch.size, launch.attributes, size_class, &current)?;
     resolver.budget.spend_on_hooks(region, started.elapsed());
     let launches = region.counter.launches(shape.id);
     Some(CachedShape::new(kernel, shape, launches))

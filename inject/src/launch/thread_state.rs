@@ -57,10 +57,15 @@ impl ThreadState {
         }
     }
 
+    #[inline(always)]
+    pub fn exists() -> bool {
+        HAS_STATE.get()
+    }
+
     /// Runs `work` with this thread's state, unless it has none or is using it.
     #[inline(always)]
     pub fn if_present<T>(work: impl FnOnce(&mut Self) -> T) -> Option<T> {
-        if unlikely(!HAS_STATE.get()) {
+        if unlikely(!Self::exists()) {
             return None;
         }
         THREAD.try_with(|thread| thread.try_borrow_mut().ok()?.as_mut().map(work)).ok()?

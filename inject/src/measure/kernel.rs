@@ -9,7 +9,7 @@ use warpmeter_proto::ShapeId;
 use warpmeter_sass::DeclaredSize;
 
 use super::autotuning::AutotuningGuard;
-use crate::calls::KernelRole;
+use crate::calls::{KernelRole, SizeClass};
 use crate::driver::{Current, LaunchAttributes, Size};
 use crate::policy::{CounterRng, Grid, History, KernelHistory};
 use crate::registry::{Gpu, Kernel, occupancy, true_size};
@@ -20,14 +20,16 @@ use crate::twins::KernelTwins;
 
 /// The bit of a key that parts shapes made with a [`DeclaredSize`] from those made before it was known.
 const DECLARED_BIT: u32 = 56;
+const SIZE_CLASS_SHIFT: u32 = u64::BITS - SizeClass::BITS;
 
-/// Says which launches are alike: the same block and carveout, and a grid and shared memory within an eighth.
+/// Says which launches are alike: the same block, carveout and [`SizeClass`], and a grid and shared memory within an
+/// eighth.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ShapeKey(pub u64);
 
 impl ShapeKey {
     #[inline]
-    pub fn of(size: &Size, attributes: LaunchAttributes) -> Self {
+    pub fn of(size: &Size, attributes: LaunchAttributes, size_class: SizeClass) -> Self {
         /// A number's magnitude and its four leading bits.
         fn rounded(number: u64) -> u64 {
             let dropped = (number >> 3 | 1).ilog2();
@@ -37,7 +39,8 @@ impl ShapeKey {
         let ([x, y, z], [width, height, depth]) = (size.grid.map(u64::from), size.block);
         let (blocks, threads) = ((x * y).wrapping_mul(z), width.wrapping_mul(height).wrapping_mul(depth));
         let carveout = attributes.carveout.map_or(0, |percent| u64::from(percent) + 1);
-        Self(carveout << 48 | u64::from(threads) << 32 | rounded(blocks) << 16 | rounded(size.shared_bytes.into()))
+        let sizes = u64::from(threads) << 32 | rounded(blocks) << 16 | rounded(size.shared_bytes.into());
+        Self(size_class.bits() << SIZE_CLASS_SHIFT | carveout << 48 | sizes)
     }
 }
 
@@ -87,11 +90,13 @@ impl KernelState {
         gpu: &Gpu,
         size: &Size,
         attributes: LaunchAttributes,
+        size_class: SizeClass,
         _: &Current,
     ) -> Option<Arc<Shape>> {
         let (kernel, declared_size) = (&self.kernel, self.kernel.declared_size());
         let size = &true_size(size, declared_size);
-        let key = ShapeKey(ShapeKey::of(size, attributes).0 | u64::from(declared_size.is_some()) << DECLARED_BIT);
+        let key =
+            ShapeKey(ShapeKey::of(size, attributes, size_class).0 | u64::from(declared_size.is_some()) << DECLARED_BIT);
         if let Some(shape) = lock(&self.shapes).get(&key) {
             return Some(Arc::clone(shape));
         }

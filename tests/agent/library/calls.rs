@@ -67,6 +67,21 @@ fn one_kernel_with_many_sizes_in_many_threads_has_their_exact_sum_and_the_common
 }
 
 #[test]
+fn calls_of_different_sizes_with_one_grid_are_different_shapes() {
+    let launches_of_shapes = |outcome: Outcome| {
+        let shapes = outcome.kernel(BF16)["shapes"].as_array().unwrap();
+        let mut launches = Vec::from_iter(shapes.iter().map(|shape| shape["launches"].as_u64().unwrap()));
+        launches.retain(|count| *count > 0);
+        launches.sort_unstable();
+        launches
+    };
+    // There are 15 classes. Each thread's first launch of one has a record of its own, and is its only one in two.
+    let eager = launches_of_shapes(run("now many_sizes", SAMPLING));
+    assert_eq!((eager.len(), eager.last()), (15 + 13, Some(&(12 * 749))));
+    assert_eq!(launches_of_shapes(run("now captured_products updated", SAMPLING)), [3, 5, 8]);
+}
+
+#[test]
 fn cublaslt_gives_its_sizes_in_layouts_unless_they_are_on_the_device() {
     for (variant, operation) in [("plain", "gemm fp16 3x24x40x96"), ("row_major", "gemm fp16 3x40x24x96")] {
         let outcome = run(&format!("lazy layouts {variant}"), SAMPLING);

@@ -16,7 +16,7 @@ use graph::PlanWork;
 pub use graph::element_of;
 use names::{attribute, descriptor};
 
-use super::{Description, LibraryCall, Work};
+use super::{Description, Work};
 use crate::sys::hash::WordMap;
 use crate::sys::lock;
 
@@ -93,16 +93,12 @@ pub struct Descriptors {
     has_packs: AtomicBool,
 }
 
-pub struct Execution(Work, Description);
-
-impl LibraryCall for Execution {
-    fn work(&self) -> Option<Work> {
-        Some(self.0)
-    }
-
-    fn describe(&self) -> Option<Description> {
-        Some(self.1)
-    }
+#[derive(Clone, Copy)]
+pub struct Execution {
+    pub work: Work,
+    pub description: Description,
+    /// Whether the work depends on scalars in the variant pack.
+    pub needs_scalars: bool,
 }
 
 /// Whether this attribute leads from an engine, a configuration or a plan to what it is made from.
@@ -205,7 +201,7 @@ impl Descriptors {
             let index = list(attribute::VARIANT_PACK_UNIQUE_IDS)?.iter().position(|id| *id == scalar.id)?;
             read(*list(attribute::VARIANT_PACK_DATA_POINTERS)?.get(index)? as usize, scalar.data_type)
         });
-        Some(Execution(work, plan.description))
+        Some(Execution { work, description: plan.description, needs_scalars: plan.needs_scalars() })
     }
 }
 

@@ -91,6 +91,7 @@ fn handler(binding: &Binding, arguments: Arguments<'_>, forward: &Forward<'_>) -
     library_call::run(|| forward.call(), || Some(Call { variant: &binding.function.variant, arguments }))
 }
 
+#[derive(Clone, Copy)]
 struct Call<'a> {
     variant: &'a Variant,
     arguments: Arguments<'a>,

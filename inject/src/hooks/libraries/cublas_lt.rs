@@ -54,6 +54,7 @@ unsafe fn handler(binding: &Binding, arguments: Arguments<'_>, forward: &Forward
     library_call::run(|| forward.call(), read)
 }
 
+#[derive(Clone, Copy)]
 struct Call {
     getter: Getter,
     layouts: [usize; 3],
@@ -62,8 +63,11 @@ struct Call {
 impl Call {
     /// `T` is the attribute's type in the header.
     fn get<T: Default>(&self, layout: usize, attribute: i32) -> Option<T> {
+        if layout == 0 {
+            return None;
+        }
         let (mut value, mut written) = (T::default(), 0);
-        // SAFETY: the library has just accepted the layout, and writes no more than the size that it is given.
+        // SAFETY: the program passes it as a layout, and the getter writes no more than the size that it is given.
         let status =
             unsafe { (self.getter)(layout, attribute, (&raw mut value).cast(), size_of::<T>(), &raw mut written) };
         if status == 0 { Some(value) } else { None }

@@ -6,9 +6,10 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use super::wrappers::{Arguments, Binding, Forward};
 use super::{Function, Library, cudnn_legacy};
 use crate::calls::cudnn::names::{attribute, data, value_type};
-use crate::calls::cudnn::{Descriptors, Handle, MAX_VALUES, Values};
+use crate::calls::cudnn::{Descriptors, Execution, Handle, MAX_VALUES, Values};
+use crate::calls::{Description, LibraryCall, Work};
 use crate::hooks::call::start_runtime;
-use crate::launch::library_call;
+use crate::launch::{hook_cost, library_call};
 use crate::runtime::{self, Runtime};
 
 pub const LIBRARY: Library = Library {
@@ -64,6 +65,7 @@ fn mirror(change: impl FnOnce(&Descriptors)) {
 /// The arguments are those of the function, as for the other handlers.
 #[unsafe(link_section = ".text.hot")]
 unsafe fn create(_: &Binding, arguments: Arguments<'_>, forward: &Forward<'_>) -> i32 {
+    hook_cost::count_other_call();
     let (status, kind) = (forward.call(), arguments.int(0));
     if status == 0 {
         // SAFETY: the call succeeded, so it wrote the handle.
@@ -80,6 +82,7 @@ unsafe fn create(_: &Binding, arguments: Arguments<'_>, forward: &Forward<'_>) -
 /// It is forgotten first, since another thread may get its address at once.
 #[unsafe(link_section = ".text.hot")]
 fn destroy(_: &Binding, arguments: Arguments<'_>, forward: &Forward<'_>) -> i32 {
+    hook_cost::count_other_call();
     let was_left_out = UNMIRRORED.replace(0) == arguments.word(0);
     if !was_left_out || Runtime::active().is_some_and(|it| it.cudnn.has_packs()) {
         mirror(|it| it.destroyed(arguments.word(0)));
@@ -89,6 +92,7 @@ fn destroy(_: &Binding, arguments: Arguments<'_>, forward: &Forward<'_>) -> i32 
 
 #[unsafe(link_section = ".text.hot")]
 unsafe fn set(_: &Binding, arguments: Arguments<'_>, forward: &Forward<'_>) -> i32 {
+    hook_cost::count_other_call();
     let (status, name) = (forward.call(), arguments.int(1));
     if status == 0 && Runtime::active().is_none_or(|it| it.cudnn.mirrors_setting(name)) {
         mirror(|it| {
@@ -153,13 +157,43 @@ unsafe fn values(name: i32, kind: i32, count: usize, array: usize) -> Option<Val
 
 #[unsafe(link_section = ".text.hot")]
 unsafe fn execute(_: &Binding, arguments: Arguments<'_>, forward: &Forward<'_>) -> i32 {
-    let read = || {
-        // SAFETY: the library has just executed the plan.
-        let (read, mut call) = (|address, data_type| unsafe { scalar_at(address, data_type) }, None);
-        mirror(|it| call = it.execution(arguments.word(1), arguments.word(2), &read));
-        call
-    };
+    let (plan, pack) = (arguments.word(1), arguments.word(2));
+    // The addresses of scalars are not followed until the library has accepted them.
+    let read = || Some(Call { plan, pack, expected: execution(plan, pack, &|_, _| None)? });
     library_call::run(|| forward.call(), read)
+}
+
+#[inline(always)]
+fn execution(plan: Handle, pack: Handle, read: &dyn Fn(usize, i32) -> Option<f64>) -> Option<Execution> {
+    let mut execution = None;
+    mirror(|it| execution = it.execution(plan, pack, read));
+    execution
+}
+
+#[derive(Clone, Copy)]
+struct Call {
+    plan: Handle,
+    pack: Handle,
+    expected: Execution,
+}
+
+impl LibraryCall for Call {
+    fn work(&self) -> Option<Work> {
+        Some(self.expected.work)
+    }
+
+    fn work_done(&self, expected: Work) -> Work {
+        if !self.expected.needs_scalars {
+            return expected;
+        }
+        // SAFETY: the library has just executed the plan.
+        let read = |address, data_type| unsafe { scalar_at(address, data_type) };
+        execution(self.plan, self.pack, &read).map_or(expected, |it| it.work)
+    }
+
+    fn describe(&self) -> Option<Description> {
+        Some(self.expected.description)
+    }
 }
 
 /// # Safety

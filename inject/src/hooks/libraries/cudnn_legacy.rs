@@ -15,6 +15,7 @@ const MAX_EXTENTS: usize = 8;
 /// The filter's getter has its format before the count, and the tensor's has the strides after the extents.
 type Getter = unsafe extern "C" fn(usize, i32, *mut i32, *mut i32, *mut i32, *mut i32) -> i32;
 
+#[derive(Clone, Copy)]
 struct Tensor {
     element: Element,
     extents: [u64; MAX_EXTENTS],
@@ -29,8 +30,11 @@ impl AsRef<[u64]> for Tensor {
 
 impl Tensor {
     /// # Safety
-    /// The library has just accepted the descriptor, and `getter` is that of its kind.
+    /// The descriptor is one of the program's arguments, and `getter` is that of its kind.
     unsafe fn read(getter: usize, descriptor: usize, is_filter: bool) -> Option<Self> {
+        if descriptor == 0 {
+            return None;
+        }
         let (mut data_type, mut count, mut extents, mut unused) = (0, 0, [0; MAX_EXTENTS], [0; MAX_EXTENTS]);
         let mut outputs = [&raw mut count, extents.as_mut_ptr(), unused.as_mut_ptr()];
         if is_filter {
@@ -62,6 +66,7 @@ fn argument(binding: &Binding, arguments: Arguments<'_>, name: &str) -> Option<u
     binding.function.parameters.iter().position(|it| *it == name).map(|position| arguments.word(position))
 }
 
+#[derive(Clone, Copy)]
 struct Call {
     kind: OperationKind,
     image: Tensor,
@@ -71,7 +76,7 @@ struct Call {
 
 impl Call {
     /// # Safety
-    /// The call has succeeded with these arguments.
+    /// The arguments are those of the binding's function.
     unsafe fn read(binding: &Binding, arguments: Arguments<'_>) -> Option<Self> {
         let find = |name| argument(binding, arguments, name);
         let kind = match (find("dxDesc"), find("dwDesc")) {
@@ -110,7 +115,7 @@ impl LibraryCall for Call {
 /// # Safety
 /// The arguments are those of the binding's function.
 pub unsafe fn convolution(binding: &Binding, arguments: Arguments<'_>, forward: &Forward<'_>) -> i32 {
-    // SAFETY: the call is read only if it has succeeded.
+    // SAFETY: the caller's promise.
     library_call::run(|| forward.call(), || unsafe { Call::read(binding, arguments) })
 }
 
@@ -124,7 +129,7 @@ pub unsafe fn normalization(binding: &Binding, arguments: Arguments<'_>, forward
             (_, Some(_)) => Pass::Training,
             _ => Pass::Inference,
         };
-        // SAFETY: this runs only if the call has succeeded.
+        // SAFETY: the caller's promise.
         let input = unsafe { Tensor::read(binding.getters[0]?, find("xDesc")?, false) }?;
         Some(Normalization { pass, element: input.element, extents: input })
     };

@@ -81,9 +81,10 @@ pub fn describe(
     let preferred = || kernel.kernel.function.attribute(FunctionAttribute::SharedCarveout);
     let carveout = placement.attributes.carveout.filter(|percent| preferred() != Ok(i32::from(*percent)));
     let placement = Placement { attributes: LaunchAttributes { carveout, ..placement.attributes }, ..placement };
-    let shape = kernel.shape(resolver.region, context.gpu(), &node.size, placement.attributes, &current)?;
+    let captured = resolver.captured_calls.find(&kernel.kernel, *node);
+    let (call, size_class) = (captured.map(|it| it.totals), captured.map(|it| it.size_class).unwrap_or_default());
+    let shape = kernel.shape(resolver.region, context.gpu(), &node.size, placement.attributes, size_class, &current)?;
 
-    let call = resolver.captured_calls.find(&kernel.kernel, *node);
     if kernel.twins.arch.is_none() {
         return Some(KernelWork { shape, swappable: None, call });
     }
