@@ -4,6 +4,7 @@ use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::{Duration, SystemTime};
 
 use crate::support::*;
 
@@ -72,6 +73,49 @@ fn a_sound_copy_is_left_alone_and_any_other_replaced() {
         assert_eq!(library.symlink_metadata().unwrap().mode(), libc::S_IFREG | 0o555);
         assert!(fs::read(&library).unwrap() == bytes);
     }
+}
+
+#[test]
+fn an_unused_build_gives_up_its_space_and_keeps_its_path() {
+    let sandbox = Sandbox::new();
+    let library = library_of(&mut sandbox.warpmeter("env"));
+    let last_used = |library: &PathBuf, days: u64| {
+        let time = SystemTime::now() - Duration::from_secs(days * 24 * 3600);
+        fs::File::open(library.parent().unwrap()).unwrap().set_modified(time).unwrap();
+    };
+    let build = |folder: &str, days, processor: Option<u8>| {
+        let path = library.ancestors().nth(2).unwrap().join(folder).join("libwarpmeter.so");
+        let mut bytes = [fs::read(&library).unwrap(), folder.into()].concat();
+        bytes[18] = processor.unwrap_or(bytes[18]);
+        fs::create_dir(path.parent().unwrap()).unwrap();
+        fs::write(&path, bytes).unwrap();
+        last_used(&path, days);
+        path
+    };
+    let [unused, running] = ["000000000000000a", "000000000000000b"].map(|folder| build(folder, 31, None));
+    let others =
+        [build("000000000000000c", 29, None), build("000000000000000d", 31, Some(243)), build("my-copy", 31, None)];
+    let mut job = Running::start(sandbox.command("sh").args(["-c", "echo; read line"]).env("LD_PRELOAD", &running));
+    job.line();
+    let is_linked = |path: &PathBuf| path.metadata().unwrap().ino() == library.metadata().unwrap().ino();
+
+    last_used(&library, 31);
+    succeed(&mut sandbox.warpmeter("env"));
+    assert!(is_linked(&unused), "the test needs a local file system, on a host that exports none");
+    assert!(!is_linked(&running) && !others.iter().any(is_linked));
+    assert_eq!(fs::read_dir(unused.parent().unwrap()).unwrap().count(), 1);
+    let output = succeed(sandbox.command("cat").arg("/proc/self/maps").env("LD_PRELOAD", &unused));
+    assert_has(&text(&output.stdout), unused.to_str().unwrap());
+    assert_eq!(text(&output.stderr), "");
+    // Other builds will see that this one is in use.
+    let marked = library.parent().unwrap().metadata().unwrap().modified().unwrap();
+    assert!(marked > SystemTime::now() - Duration::from_secs(24 * 3600));
+
+    job.type_in("\n");
+    job.finish();
+    last_used(&running, 31);
+    succeed(&mut sandbox.warpmeter("env"));
+    assert!(is_linked(&running));
 }
 
 #[test]

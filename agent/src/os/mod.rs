@@ -1,6 +1,7 @@
 //! Linux and libc. Nothing here knows of GPUs or of snapshots.
 
 pub mod atomic_file;
+pub(crate) mod file_system;
 pub mod lease;
 pub mod local_time;
 pub mod lock;

@@ -11,6 +11,7 @@ use object::elf::ELFMAG;
 use rustix::fs::{StatVfsMountFlags, statvfs};
 use tempfile::NamedTempFile;
 
+use super::old_builds;
 use crate::os::paths;
 
 /// Whether there is a library for this processor.
@@ -64,6 +65,7 @@ fn install_in(base: &Path) -> Result<PathBuf> {
     if !is_intact(&path) {
         write(&folder, &path, BYTES).with_context(|| format!("cannot write {}", path.display()))?;
     }
+    old_builds::reclaim(&path);
     Ok(path)
 }
 
