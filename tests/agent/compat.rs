@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::net::TcpListener;
 
+use serde_json::json;
+
 use crate::network::*;
 use crate::prometheus::{promtool, serve};
 use crate::support::*;
@@ -154,6 +156,38 @@ fn the_agents_csv_is_carried_on_and_set_aside_when_a_gpu_appears() {
     });
     fs::rename(sandbox.path("log.csv"), sandbox.path("moved.csv")).unwrap();
     assert!(has_rows(1)[0].starts_with("timestamp,"));
+}
+
+#[test]
+fn the_agents_csv_stays_within_its_limit_and_replaces_only_its_older_half() {
+    let sandbox = Sandbox::new();
+    sandbox.cpu_ticks(&[(1, 1); 100]);
+    let start = |limit: &str| {
+        let mut command = sandbox.warpmeter("agent --interval 50ms --csv log.csv");
+        sandbox.agent(command.env("WARPMETER_CSV_MAX_SIZE", limit))
+    };
+    let size = |name| fs::metadata(sandbox.path(name)).map_or(0, |found| found.len());
+    let agent = start("1G");
+    eventually("it has more than the next limit allows", || (size("log.csv") > 5000).then_some(()));
+    agent.stop();
+    let stored = lines(&sandbox, "log.csv");
+
+    sandbox.file("log.csv.older-half", "someone else's\n");
+    let agent = start("10kB");
+    sandbox.snapshot_like(json!({"files": [{"name": "csv", "up": false}]}));
+    assert_eq!(lines(&sandbox, "log.csv.older-half"), ["someone else's"]);
+    fs::remove_file(sandbox.path("log.csv.older-half")).unwrap();
+    let first = eventually("it is rotated", || lines(&sandbox, "log.csv.older-half").get(1).cloned());
+    eventually("it is rotated again", || (lines(&sandbox, "log.csv.older-half")[1] != first).then_some(()));
+    let stderr = text(&agent.stop().stderr);
+    for message in ["log.csv.1", "that is not a CSV log", "which the next full one replaces"] {
+        assert_has(&stderr, message);
+    }
+    for name in ["log.csv", "log.csv.older-half"] {
+        let rows = lines(&sandbox, name);
+        assert!(size(name) <= 5000 && rows[0] == stored[0] && !rows[1..].contains(&stored[0]), "{name}: {rows:?}");
+    }
+    assert_eq!((lines(&sandbox, "log.csv.1"), sandbox.path("log.csv.2").exists()), (stored, false));
 }
 
 #[test]

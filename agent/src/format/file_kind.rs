@@ -1,12 +1,13 @@
 //! Tells by a file's first bytes what it is, for the message that refuses it.
 
 pub const RECORDING_SIGNATURE: &[u8] = b"warpmeter recording\n";
+pub const CSV_SIGNATURE: &[u8] = b"timestamp,";
 
 const SIGNATURES: [(&[u8], &str); 9] = [
     (RECORDING_SIGNATURE, "a recording, which `warpmeter top --replay` plays"),
     (b"<!DOCTYPE html", "an HTML page"),
     (b"=== warpmeter anomaly log", "an anomaly log"),
-    (b"timestamp,", "a CSV log"),
+    (CSV_SIGNATURE, "a CSV log"),
     (b"# HELP ", "a list of Prometheus metrics"),
     (b"\x1f\x8b", "a gzip file"),
     (b"\x7fELF", "a program or a library"),

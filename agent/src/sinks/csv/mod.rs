@@ -15,13 +15,15 @@ use super::spool::Spool;
 use super::{Context, Opened, Sink, SinkConfig};
 use crate::model::snapshot::{Detail, Snapshot, Text};
 
+pub const DEFAULT_MAX_SIZE: u64 = 1_000_000_000;
+
 /// What becomes of a file that exists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
-    /// It is emptied, and the columns stay those of the first row, as in nv-monitor.
+    /// As in nv-monitor, it is emptied, its columns stay those of the first row, and it has no limit.
     Replace,
-    /// It is added to while its columns are right, and otherwise renamed.
-    Keep,
+    /// It is added to while its columns are right, and otherwise renamed. `max_size` is for it and its older half.
+    Keep { max_size: u64 },
 }
 
 #[derive(Debug)]
@@ -39,7 +41,7 @@ impl Writer {
         let (path, found) = (path.to_owned(), may_grow.clone());
         let open = move || {
             let file = CsvFile::open(&path, mode)?;
-            found.store(mode == Mode::Keep && file.is_regular, Relaxed);
+            found.store(file.rotation_size().is_some(), Relaxed);
             Ok(file)
         };
         Ok(Self { spool: Spool::start(subject, open)?, may_grow, columns: None })

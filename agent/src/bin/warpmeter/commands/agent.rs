@@ -120,12 +120,12 @@ fn sinks(options: &Options, file: &ConfigFile) -> Result<SinkConfig> {
     }
     let files = options.files.or(file);
     files.check_distinct()?;
-    let FileOptions { csv, record, record_max_size, anomaly_dir, .. } = files;
+    let FileOptions { csv, csv_max_size, record, record_max_size, anomaly_dir, .. } = files;
     let max_size = record_max_size.unwrap_or(record::DEFAULT_MAX_SIZE);
     Ok(SinkConfig {
         otlp: None,
         scrapes: server.map(|server| Scrapes::new(server, Detail::Counters, groups, &compat)),
-        csv: csv.map(|path| (path, csv::Mode::Keep)),
+        csv: csv.map(|path| (path, csv::Mode::Keep { max_size: csv_max_size.unwrap_or(csv::DEFAULT_MAX_SIZE) })),
         record: record.map(|path| record::Config { path, max_size }),
         anomalies: anomaly_dir.map(|folder| (folder, file.anomalies)),
         log_source_failures: true,

@@ -16,7 +16,7 @@ use warpmeter::sinks::compat::Compat;
 use warpmeter::sinks::http::Address;
 use warpmeter::sinks::{anomaly, otlp};
 
-use super::options::{List, parse_interval, parse_record_size};
+use super::options::{List, parse_interval, parse_max_size};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -39,8 +39,10 @@ pub struct ConfigFile {
     #[serde(deserialize_with = "names")]
     pub label_keys: Vec<LabelKey>,
     pub csv: Option<PathBuf>,
+    #[serde(deserialize_with = "max_size")]
+    pub csv_max_size: Option<u64>,
     pub record: Option<PathBuf>,
-    #[serde(deserialize_with = "record_size")]
+    #[serde(deserialize_with = "max_size")]
     pub record_max_size: Option<u64>,
     pub anomaly_dir: Option<PathBuf>,
     pub socket: Option<PathBuf>,
@@ -61,8 +63,8 @@ fn interval<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::E
     units::as_flag(from, parse_interval).map(Some)
 }
 
-fn record_size<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
-    units::as_flag(from, parse_record_size).map(Some)
+fn max_size<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
+    units::as_flag(from, parse_max_size).map(Some)
 }
 
 fn group<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u32>, D::Error> {

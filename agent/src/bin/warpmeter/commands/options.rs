@@ -35,7 +35,7 @@ pub fn parse_interval(text: &str) -> Result<Duration> {
     units::parse_time(text).ok().filter(|time| allowed.contains(time)).context("it is not a time from 50ms to 60m")
 }
 
-pub fn parse_record_size(text: &str) -> Result<u64> {
+pub fn parse_max_size(text: &str) -> Result<u64> {
     let size = units::parse_size(text)?;
     ensure!(size >= 10_000, "it must be at least 10kB");
     Ok(size)
@@ -313,11 +313,14 @@ pub struct FileOptions {
     /// The file to which the agent adds a row for each reading, in nv-monitor's columns
     #[arg(long, env = "WARPMETER_CSV", value_name = "FILE")]
     pub csv: Option<PathBuf>,
+    /// The most that the CSV and FILE.older-half take together [default: 1GB]
+    #[arg(long, env = "WARPMETER_CSV_MAX_SIZE", value_name = "SIZE", value_parser = parse_max_size)]
+    pub csv_max_size: Option<u64>,
     /// The file to which it adds each whole snapshot, for `top --replay`
     #[arg(long, env = "WARPMETER_RECORD", value_name = "FILE")]
     pub record: Option<PathBuf>,
     /// The most that the recording and its older half, FILE.1, take together [default: 1GB]
-    #[arg(long, env = "WARPMETER_RECORD_MAX_SIZE", value_name = "SIZE", value_parser = parse_record_size)]
+    #[arg(long, env = "WARPMETER_RECORD_MAX_SIZE", value_name = "SIZE", value_parser = parse_max_size)]
     pub record_max_size: Option<u64>,
     /// The folder under which it logs each spell of throttling, heat or pressure
     #[arg(long, env = "WARPMETER_ANOMALY_DIR", value_name = "DIR")]
@@ -346,6 +349,7 @@ impl FileOptions {
         Self {
             config: self.config.clone(),
             csv: self.csv.clone().or(file.csv.clone()),
+            csv_max_size: self.csv_max_size.or(file.csv_max_size),
             record: self.record.clone().or(file.record.clone()),
             record_max_size: self.record_max_size.or(file.record_max_size),
             anomaly_dir: self.anomaly_dir.clone().or(file.anomaly_dir.clone()),
