@@ -103,6 +103,26 @@ fn compute_instances_that_share_memory_count_it_once() {
 }
 
 #[test]
+fn a_sum_over_mig_series_counts_memory_and_activity_once() {
+    let (sandbox, _agent) = with_agent(
+        "gpu=1 sliced=1 gpm=1 used=12 total=40\n\
+         mig=2 parent=1 slot=0 shares=1 name=NVIDIA_H200_MIG_1c.3g.71gb used=7 total=20 sm=50\n\
+         mig=3 parent=1 slot=1 shares=1 name=NVIDIA_H200_MIG_1c.3g.71gb used=7 total=20 sm=50\n\
+         mig=4 parent=1 slot=3 used=5 total=10 sm=25\n\
+         gpu=5 used=100 total=200",
+    );
+    let busy = |share| json!({"sm_activity": share});
+    sandbox.snapshot_like(json!({"devices": [{"memory_limit_bytes": 40}, busy(0.5), busy(0.5), busy(0.25), {}]}));
+    let metrics = sandbox.metrics();
+    let sum = |name| -> f64 {
+        let lines = metrics.lines().filter(|line| line.starts_with(name));
+        lines.map(|line| line.rsplit_once(' ').unwrap().1.parse::<f64>().unwrap()).sum()
+    };
+    let names = ["hw_gpu_memory_usage_bytes{", "hw_gpu_memory_limit_bytes{", "hw_gpu_sm_activity_ratio{"];
+    assert_eq!(names.map(sum), [112.0, 230.0, 0.75]);
+}
+
+#[test]
 fn power_is_bounded_by_what_the_card_can_draw() {
     let cards = [
         ("milliwatts=593000 default_limit=80000 max_limit=175000", None),

@@ -34,7 +34,7 @@ fn all_but_processes(now: &Snapshot, earlier: Option<&Snapshot>, visitor: &mut d
             .with_any("hw.name", &device.name)
             .with_any("hw.parent", &device.parent);
         let earlier = earlier.map(|earlier| earlier.devices.iter().find(|other| other.uuid == device.uuid));
-        let view = DeviceView { now: device, earlier, host: &now.host };
+        let view = DeviceView { now: device, earlier, host: &now.host, devices: &now.devices };
         Series::new(visitor, labels).read(c::DEVICE, &view).read(c::DEVICE_DETAIL, &view).read(c::DEVICE_HEALTH, &view);
     }
     host(&now.host, earlier.map(|earlier| &earlier.host), visitor);

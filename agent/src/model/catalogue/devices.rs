@@ -4,7 +4,7 @@ use crate::model::labels::{Label, Labels};
 use crate::model::metric::{Group, Kind, Metric};
 use crate::model::series::{Each, Labelled, Points, Row, Series, by, by_direction};
 use crate::model::snapshot::{
-    Action, ClockState, Device, DeviceState, Health, HealthStatus, Machine, Reading, Xid, latest, mean_since,
+    Action, Activity, ClockState, Device, DeviceState, Health, HealthStatus, Machine, Reading, Xid, latest, mean_since,
     recent_peak, seconds,
 };
 
@@ -13,9 +13,24 @@ pub(in crate::model) struct DeviceView<'a> {
     /// `None` without an earlier snapshot, and `Some(None)` if that lacks this device.
     pub earlier: Option<Option<&'a Device>>,
     pub host: &'a Machine,
+    /// All of the host's, this one included.
+    pub devices: &'a [Device],
 }
 
 impl DeviceView<'_> {
+    /// The device, unless it is a GPU whose MIG instances give its memory. A sum over devices would count that twice.
+    fn memory_owner(&self) -> Option<&Device> {
+        let has_a_part = |it: &Device| it.parent.as_ref() == Some(&self.now.uuid) && it.memory_limit_bytes.is_some();
+        if self.devices.iter().any(has_a_part) { None } else { Some(self.now) }
+    }
+
+    /// Activity is measured for a whole GPU instance, so only the first of its compute instances gives it.
+    fn activity(&self) -> Option<&Activity> {
+        let mut earlier = self.devices.iter().take_while(|it| it.uuid != self.now.uuid);
+        let is_sibling = |it: &Device| it.parent == self.now.parent && it.mig_id == self.now.mig_id;
+        if self.now.mig_id.is_some() && earlier.any(is_sibling) { None } else { Some(&self.now.activity) }
+    }
+
     /// A sensor's mean since the earlier snapshot, or without one its latest reading.
     fn mean(&self, sensor: fn(&Device) -> Option<Reading>) -> Option<f64> {
         match self.earlier {
@@ -33,9 +48,9 @@ metrics! { DEVICE, Device, DeviceView<'_>:
     UTILIZATION = "hw.gpu.utilization", Gauge, "1", "Share of time in which some kernel ran, or the encoder or decoder did.",
         |gpu| utilization_by_task(gpu);
     MEMORY = "hw.gpu.memory.usage", UpDownCounter, "By", "GPU memory in use.",
-        |gpu| latest(gpu.now.memory_bytes);
+        |gpu| gpu.memory_owner().and_then(|it| latest(it.memory_bytes));
     MEMORY_LIMIT = "hw.gpu.memory.limit", UpDownCounter, "By", "GPU memory in all.",
-        |gpu| gpu.now.memory_limit_bytes;
+        |gpu| gpu.memory_owner().and_then(|it| it.memory_limit_bytes);
     MEMORY_BUSY = "hw.gpu.memory.busy", Gauge, "1", "Share of time in which GPU memory was read or written.",
         |gpu| gpu.now.sensors.memory_busy;
     TEMPERATURE = "hw.temperature", Gauge, "Cel", "Temperature of the GPU's die.",
@@ -45,15 +60,15 @@ metrics! { DEVICE, Device, DeviceView<'_>:
     ENERGY = "hw.energy", Counter, "J", "Energy that the board has drawn.",
         |gpu| of_type_gpu(gpu.now.sensors.energy_joules);
     ENGINE_ACTIVITY = "hw.gpu.engine.activity", Gauge, "1", "Share of time in which the graphics or compute engine worked.",
-        |gpu| gpu.now.activity.engine_activity;
+        |gpu| gpu.activity().and_then(|it| it.engine_activity);
     SM_ACTIVITY = "hw.gpu.sm.activity", Gauge, "1", "Share of time in which an SM held a warp, over all SMs.",
-        |gpu| gpu.now.activity.sm_activity;
+        |gpu| gpu.activity().and_then(|it| it.sm_activity);
     SM_OCCUPANCY = "hw.gpu.sm.occupancy", Gauge, "1", "Resident warps over the most that fit, over all SMs, idle ones too.",
-        |gpu| gpu.now.activity.sm_occupancy;
+        |gpu| gpu.activity().and_then(|it| it.sm_occupancy);
     TENSOR_ACTIVITY = "hw.gpu.tensor.activity", Gauge, "1", "Share of time in which tensor cores worked.",
-        |gpu| gpu.now.activity.tensor_activity;
+        |gpu| gpu.activity().and_then(|it| it.tensor_activity);
     DRAM_ACTIVITY = "hw.gpu.dram.activity", Gauge, "1", "Share of the memory's bandwidth in use.",
-        |gpu| gpu.now.activity.dram_activity;
+        |gpu| gpu.activity().and_then(|it| it.dram_activity);
 }
 
 metrics! { DEVICE_DETAIL, DeviceDetail, DeviceView<'_>:
@@ -66,7 +81,7 @@ metrics! { DEVICE_DETAIL, DeviceDetail, DeviceView<'_>:
     POWER_LIMIT = "hw.power.limit", Gauge, "W", "Power limit that is enforced.",
         |gpu| gpu.now.sensors.power_limit_watts;
     MEMORY_RESERVED = "hw.gpu.memory.reserved", UpDownCounter, "By", "GPU memory that the driver and firmware keep.",
-        |gpu| gpu.now.sensors.memory_reserved_bytes;
+        |gpu| gpu.memory_owner().and_then(|it| it.sensors.memory_reserved_bytes);
     MEMORY_TEMPERATURE = "hw.gpu.memory.temperature", Gauge, "Cel", "Temperature of the GPU's memory.",
         |gpu| gpu.now.sensors.memory_temperature_celsius;
     FAN = "hw.fan.speed_ratio", Gauge, "1", "Speed that the fan is asked for, over its rated speed.",
@@ -80,8 +95,7 @@ metrics! { DEVICE_DETAIL, DeviceDetail, DeviceView<'_>:
     PERFORMANCE_STATE = "hw.gpu.performance_state", Gauge, "", "The P-state, from 0, the fastest, to 15.",
         |gpu| gpu.now.sensors.performance_state;
     PCIE_RATE = "hw.gpu.pcie.throughput", Gauge, "By/s", "Traffic over PCIe.",
-        |gpu| by_direction(
-            gpu.now.activity.pcie_receive_bytes_per_second, gpu.now.activity.pcie_transmit_bytes_per_second);
+        |gpu| gpu.activity().map(|it| by_direction(it.pcie_receive_bytes_per_second, it.pcie_transmit_bytes_per_second));
     PCIE_GENERATION = "hw.gpu.pcie.generation", Gauge, "", "The link's present generation, which falls when it is idle.",
         |gpu| gpu.now.reliability.pcie_generation;
     PCIE_LANES = "hw.gpu.pcie.lanes", Gauge, "{lane}", "The link's present width.",
