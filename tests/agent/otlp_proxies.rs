@@ -1,9 +1,11 @@
 //! OTLP through HTTP proxies.
 
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc;
 use std::thread;
+use std::time::Duration;
 
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -123,4 +125,28 @@ fn a_large_request_that_is_cut_off_is_split() {
     let stderr = stderr_of(&mut sandbox.run_script(&format!("--otlp {url}"), &script));
     assert!(!stderr.contains("did not reach"), "{}", stderr.lines().last().unwrap());
     assert!(heads.try_iter().count() > 8);
+}
+
+#[test]
+fn a_large_request_that_is_reset_after_its_last_byte_is_repeated_whole() {
+    let (sandbox, (keep, bodies), is_first) = (Sandbox::new(), mpsc::channel(), AtomicBool::new(true));
+    let (url, _heads) = server(move |head, mut client| {
+        let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok()).unwrap();
+        let mut body = vec![0; length];
+        client.read_exact(&mut body).unwrap();
+        keep.send(body).unwrap();
+        if is_first.swap(false, SeqCst) {
+            // Closing it then sends a reset.
+            rustix::net::sockopt::set_socket_linger(client.get_ref(), Some(Duration::ZERO)).unwrap();
+        } else {
+            write!(client.get_mut(), "HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: 0\r\n\r\n").unwrap();
+        }
+    });
+    let kernels: String =
+        (0..10).map(|n| format!("kernel=k{n} shape=1 launch=1 count=1,1,1,1,1,1 time=9,50 ")).collect();
+    let script = format!("for job in 1 2 3 4; do $FAKE_JOB device=1 {kernels} offer; done");
+    succeed(&mut sandbox.run_script(&format!("--otlp {url}"), &script));
+    let bodies = Vec::from_iter(bodies.try_iter());
+    let lengths = Vec::from_iter(bodies.iter().map(Vec::len));
+    assert!(lengths.len() == 2 && lengths[0] > 64 << 10 && bodies[0] == bodies[1], "{lengths:?}");
 }

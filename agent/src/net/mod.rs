@@ -6,3 +6,4 @@ pub mod proxy;
 pub mod tls;
 pub mod tls_connector;
 pub mod verifier;
+pub mod write_errors;

@@ -8,7 +8,7 @@ use anyhow::Result;
 use ureq::http::{HeaderValue, header};
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::unversioned::resolver::DefaultResolver;
-use ureq::unversioned::transport::{ConnectProxyConnector, Connector, RustlsConnector, TcpConnector};
+use ureq::unversioned::transport::{ConnectProxyConnector, Connector, DefaultConnector, RustlsConnector, TcpConnector};
 use ureq::{Agent, SendBody};
 
 use super::body::Body;
@@ -17,6 +17,7 @@ use super::transport::{self, Failure, MAX_RESPONSE_BYTES, TOO_SLOW, USER_AGENT};
 use super::variables::warn_ignored;
 use crate::net::forward_connector::ForwardConnector;
 use crate::net::tls_connector::TlsConnector;
+use crate::net::write_errors::MarkWriteErrors;
 use crate::net::{proxy, tls};
 
 /// A request goes out in parts of this size. The longest header must fit in one.
@@ -50,16 +51,19 @@ impl Client {
         if endpoint.is_secure() {
             let tls = TlsConnector { server: endpoint.url.clone(), config: Arc::new(transport::tls_config(endpoint)?) };
             let tunnel_or_tcp = ().chain(ConnectProxyConnector::default()).chain(TcpConnector::default());
-            let connector = tunnel_or_tcp.chain(tls).chain(RustlsConnector::default());
+            let connector = tunnel_or_tcp.chain(tls).chain(RustlsConnector::default()).chain(MarkWriteErrors);
             let agent = Agent::with_parts(config.build(), connector, DefaultResolver::default());
             Ok(Self { agent, proxy_authorization: None })
         } else if let Some(proxy) = proxy {
-            let connector = ForwardConnector { proxy: proxy.server.uri().clone(), origin: endpoint.origin() };
+            let connector = ForwardConnector { proxy: proxy.server.uri().clone(), origin: endpoint.origin() }
+                .chain(MarkWriteErrors);
             let agent =
                 Agent::with_parts(config.max_idle_connections(0).build(), connector, DefaultResolver::default());
             Ok(Self { agent, proxy_authorization: proxy.authorization })
         } else {
-            Ok(Self { agent: config.build().into(), proxy_authorization: None })
+            let connector = DefaultConnector::new().chain(MarkWriteErrors);
+            let agent = Agent::with_parts(config.build(), connector, DefaultResolver::default());
+            Ok(Self { agent, proxy_authorization: None })
         }
     }
 
@@ -89,22 +93,21 @@ impl Client {
     }
 }
 
-/// What an error means that came with `unsent` bytes of a body of `length` still to go.
-fn failure(error: ureq::Error, length: u64, unsent: u64) -> Failure {
-    match error {
-        ureq::Error::Io(error) => {
-            // The last part of the body may be the one whose write fails, so nothing need be left unsent.
-            let was_cut_while_writing =
-                matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset) && unsent < length;
-            // A server such as nginx answers 413 and closes without reading the body, so its answer is never read.
-            if was_cut_while_writing && length > SMALL_BODY_BYTES {
-                Failure::TooLarge(format!("it hung up on a request of {length} bytes: {error}"))
-            } else {
-                Failure::unavailable(error)
-            }
-        }
-        ureq::Error::Timeout(_) => Failure::unavailable(TOO_SLOW),
-        error => Failure::unavailable(error),
+/// What an error means that came when all but `unread` bytes of a body of `length` had been taken for writing.
+fn failure(error: ureq::Error, length: u64, unread: u64) -> Failure {
+    let (kind, why) = match error {
+        ureq::Error::Io(error) => (Some(error.kind()), error.to_string()),
+        ureq::Error::Timeout(_) => (None, TOO_SLOW.to_owned()),
+        error => (None, error.to_string()),
+    };
+    let (has_write_failed, is_large) = (kind == Some(ErrorKind::BrokenPipe), length > SMALL_BODY_BYTES);
+    if has_write_failed && is_large && unread < length {
+        // A server such as nginx answers 413 and closes without reading the body, so its answer is never read.
+        Failure::TooLarge(format!("it hung up on a request of {length} bytes: {why}"))
+    } else if has_write_failed || unread > 0 {
+        Failure::unavailable(why)
+    } else {
+        Failure::Unanswered { why, may_be_too_large: is_large && kind == Some(ErrorKind::ConnectionReset) }
     }
 }
 

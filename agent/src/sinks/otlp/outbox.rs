@@ -20,8 +20,8 @@ const MIN_REQUEST: usize = 32;
 /// Prometheus refuses points that come out of order, so the newer ones are not sent at once.
 const MAX_INVALID_IN_ORDER: u32 = 3;
 const MAX_INVALID: u32 = 10;
-/// A request that has timed out this many times in a row is halved.
-const MAX_TIMEOUTS: u32 = 3;
+/// A request is halved after this many failures in a row that its size may explain: timeouts, and resets.
+const MAX_SUSPECT_FAILURES: u32 = 3;
 
 /// What waits to be sent.
 pub trait Queue: Debug + Default + Send + 'static {
@@ -68,15 +68,15 @@ pub struct Outbox<Q: Queue> {
     limit: Option<usize>,
     /// The exports in a row at which repeats were called invalid.
     invalid: u32,
-    timeouts: u32,
+    suspect_failures: u32,
     /// Something was refused in this round, and the queue must not overtake it.
     is_blocked: bool,
 }
 
 impl<Q: Queue> Default for Outbox<Q> {
     fn default() -> Self {
-        let (requests, refused, queue, deliveries, limit, invalid, timeouts, is_blocked) = Default::default();
-        Self { requests, refused, queue, deliveries, limit, invalid, timeouts, is_blocked }
+        let (requests, refused, queue, deliveries, limit, invalid, suspect_failures, is_blocked) = Default::default();
+        Self { requests, refused, queue, deliveries, limit, invalid, suspect_failures, is_blocked }
     }
 }
 
@@ -132,7 +132,7 @@ impl<Q: Queue> Outbox<Q> {
         let Some(request) = self.requests.pop_front() else { return };
         self.deliveries.accepted += request.items.len() as u64 - rejected;
         self.deliveries.rejected += rejected;
-        self.timeouts = 0;
+        self.suspect_failures = 0;
     }
 
     /// `is_invalid` if the receiver blames the items themselves. Only then are counts ever given up.
@@ -171,10 +171,10 @@ impl<Q: Queue> Outbox<Q> {
     }
 
     /// A connection that was cut may have looked like a limit on size, so that is learnt afresh.
-    pub fn unavailable(&mut self, has_timed_out: bool) {
+    pub fn unavailable(&mut self, may_be_too_large: bool) {
         self.limit = None;
-        self.timeouts = if has_timed_out { self.timeouts + 1 } else { 0 };
-        if self.timeouts >= MAX_TIMEOUTS {
+        self.suspect_failures = if may_be_too_large { self.suspect_failures + 1 } else { 0 };
+        if self.suspect_failures >= MAX_SUSPECT_FAILURES {
             self.halve();
         }
     }

@@ -208,7 +208,7 @@ impl<Q: Queue> Worker<Q> {
             self.wait_until_saved();
             let began = Instant::now();
             let answer = self.transport.send(&self.endpoint, Q::encode(&items, &self.resource));
-            is_unavailable = matches!(answer, Err(Failure::Unavailable(..)));
+            is_unavailable = matches!(answer, Err(Failure::Unavailable(..) | Failure::Unanswered { .. }));
             self.has_progressed |= !is_unavailable;
             outcome = self.settle(answer, items.len(), began).or(outcome);
         }
@@ -266,7 +266,7 @@ impl<Q: Queue> Worker<Q> {
         count: usize,
         began: Instant,
     ) -> Outcome {
-        let outbox = &mut lock(&self.shared).outbox;
+        let (outbox, has_timed_out) = (&mut lock(&self.shared).outbox, began.elapsed() >= self.endpoint.timeout / 2);
         match answer {
             Ok(answer) => {
                 let (rejected, words) =
@@ -289,8 +289,12 @@ impl<Q: Queue> Worker<Q> {
                 Some((Problem::Refusal, why))
             }
             Err(Failure::Unavailable(why, after)) => {
-                outbox.unavailable(began.elapsed() >= self.endpoint.timeout / 2);
+                outbox.unavailable(has_timed_out);
                 self.not_before = Instant::now() + after.unwrap_or_default().min(MAX_RETRY_AFTER);
+                Some((Problem::Outage, why))
+            }
+            Err(Failure::Unanswered { why, may_be_too_large }) => {
+                outbox.unavailable(has_timed_out || may_be_too_large);
                 Some((Problem::Outage, why))
             }
         }

@@ -39,6 +39,8 @@ pub enum Failure {
     TooLarge(String),
     /// It may later, and may have said when.
     Unavailable(String, Option<Duration>),
+    /// The same, but the whole request was sent, and the receiver may have stored it.
+    Unanswered { why: String, may_be_too_large: bool },
 }
 
 impl Failure {
