@@ -6,6 +6,7 @@ use std::time::Duration;
 use ureq::http::Uri;
 
 use crate::model::job_labels::LabelKey;
+use crate::model::receipt::Destination;
 use crate::model::thresholds::Thresholds;
 
 /// What is read. Each reading costs time, so a command asks only for what it shows.
@@ -65,6 +66,8 @@ pub struct AggregatorConfig {
     pub max_mapped: usize,
     /// The `warpmeter` command, which runs the self-test of GPUs that need one.
     pub command: Option<PathBuf>,
+    /// Where the agent's OTLP metrics go. It repeats the unanswered requests of a `run` that sends to the same.
+    pub otlp_destination: Option<Destination>,
 }
 
 impl Default for AggregatorConfig {
@@ -83,6 +86,7 @@ impl Default for AggregatorConfig {
             thresholds: Thresholds::default(),
             max_mapped: usize::MAX,
             command: None,
+            otlp_destination: None,
         }
     }
 }

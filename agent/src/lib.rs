@@ -9,8 +9,8 @@
 //!
 //! One `poll` loop runs the sources that cannot block, the sinks and the HTTP server. Whatever can block has a thread:
 //! accepting on the socket, NVML and the other slow sources, looking up workloads, stderr, each file, each copy of the
-//! handover file, and each OTLP signal. Each shares one mutex with the loop. Only an OTLP sender's is held while
-//! another is taken: that of the handover file, or of `run`'s receipt.
+//! handover file, each OTLP signal, and the relay of `run`s' requests. Each shares one mutex with the loop. Only an
+//! OTLP sender's is held while another is taken: that of the handover file, or of `run`'s receipt.
 //!
 //! # Adding to it
 //!

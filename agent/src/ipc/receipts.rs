@@ -2,6 +2,7 @@
 //!
 //! The receipt is a file in memory, which the agent can still read after `run` was killed.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -12,11 +13,13 @@ use std::sync::{Arc, Mutex};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, RecvFlags, SocketAddrUnix, SocketFlags, SocketType};
+use uuid::Uuid;
 use warpmeter_proto::handshake;
 
 use super::protocol::RECEIPT_LINE;
-use crate::model::receipt::Receipt;
+use crate::model::receipt::{Delivery, Destination, InDoubt, Receipt};
 use crate::model::snapshot::Snapshot;
+use crate::os::lease::Lease;
 use crate::os::lock::lock;
 
 #[derive(Debug)]
@@ -28,7 +31,8 @@ struct ReceiptFile {
 impl ReceiptFile {
     /// If this fails, the agent exports again what the last receipt does not cover.
     fn write(&self) {
-        let _ = self.file.write_all_at(&serde_json::to_vec(&self.receipt).expect("a receipt is plain data"), 0);
+        let bytes = serde_json::to_vec(&self.receipt).expect("a receipt is plain data");
+        let _ = self.file.write_all_at(&bytes, 0).and_then(|()| self.file.set_len(bytes.len() as u64));
     }
 }
 
@@ -37,13 +41,18 @@ pub struct Receipts {
     socket: PathBuf,
     connection: Option<OwnedFd>,
     shared: Arc<Mutex<ReceiptFile>>,
+    /// See [`Destination::lease_name`].
+    _proof: Option<Lease>,
 }
 
 impl Receipts {
-    pub fn new(agent_socket: PathBuf) -> io::Result<Self> {
+    pub fn new(agent_socket: PathBuf, destination: Option<Destination>) -> io::Result<Self> {
         let file = memfd_create("warpmeter-receipt", MemfdFlags::CLOEXEC)?.into();
-        let shared = Arc::new(Mutex::new(ReceiptFile { file, receipt: Receipt::default() }));
-        Ok(Self { socket: agent_socket, connection: None, shared })
+        let nonce = Uuid::new_v4().to_string();
+        let proof = destination.and_then(|destination| Lease::take(&destination.lease_name(&nonce)).ok());
+        let shared = ReceiptFile { file, receipt: Receipt { nonce, ..Receipt::default() } };
+        shared.write();
+        Ok(Self { socket: agent_socket, connection: None, shared: Arc::new(shared.into()), _proof: proof })
     }
 
     /// Lists the processes that `run` follows, and connects to the agent if that is new. It never waits.
@@ -59,14 +68,19 @@ impl Receipts {
         }
     }
 
-    /// Returns what to call once the receiver has accepted this snapshot.
-    pub fn acknowledgement(&self, snapshot: &Snapshot) -> Box<dyn FnOnce() + Send> {
-        let finished = snapshot.processes.iter().filter(|it| !it.running).map(|it| it.instance).collect();
-        let sent = snapshot.counters.iter().filter(|it| it.running).cloned().collect();
+    /// Returns what to call with news of the exports up to this snapshot's.
+    pub fn observer(&self, snapshot: &Snapshot) -> Box<dyn Fn(Delivery) + Send> {
+        let finished: HashSet<_> = snapshot.processes.iter().filter(|it| !it.running).map(|it| it.instance).collect();
+        let sent: Vec<_> = snapshot.counters.iter().filter(|it| it.running).cloned().collect();
         let shared = Arc::clone(&self.shared);
-        Box::new(move || {
-            let mut shared = lock(&shared);
-            (shared.receipt.finished, shared.receipt.sent) = (finished, sent);
+        Box::new(move |delivery| {
+            let (mut shared, finished, sent) = (lock(&shared), finished.clone(), sent.clone());
+            let receipt = &mut shared.receipt;
+            match delivery {
+                Delivery::Complete => (receipt.finished, receipt.sent, receipt.in_doubt) = (finished, sent, None),
+                Delivery::InDoubt(requests) => receipt.in_doubt = Some(InDoubt { requests, finished, sent }),
+                Delivery::Failed => receipt.in_doubt = None,
+            }
             shared.write();
         })
     }

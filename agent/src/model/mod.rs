@@ -17,7 +17,7 @@ pub mod peaks;
 pub(crate) mod points;
 mod privacy;
 pub mod ratios;
-pub(crate) mod receipt;
+pub mod receipt;
 pub mod recent;
 pub(crate) mod series;
 pub mod snapshot;

@@ -15,6 +15,7 @@ use crate::config::AggregatorConfig;
 use crate::ipc::protocol;
 use crate::ipc::server::Listener;
 use crate::model::control::{Answer, Change};
+use crate::model::receipt::EncodedRequest;
 use crate::model::snapshot::{AnomalyLog, Detail, Device, FileStatus, SCHEMA, Snapshot, SourceStatus, unix_nanos};
 use crate::os::poll::PollSet;
 use crate::os::process;
@@ -71,7 +72,7 @@ impl Aggregator {
         let mut now = Snapshot { schema: SCHEMA, pid_namespace: process::pid_namespace(), ..Snapshot::default() };
         let handover = listener.as_ref().and_then(Listener::agent_socket).map(Handover::open).transpose()?;
         let started = listener.as_ref().map_or_else(Instant::now, |listener| listener.opened);
-        let mut processes = Processes::new(config.max_mapped, started);
+        let mut processes = Processes::new(config.max_mapped, config.otlp_destination, started);
         if let Some(handover) = &handover {
             processes.restore(handover);
             // From now on the file says that its agent has not stopped cleanly.
@@ -343,6 +344,10 @@ impl Snapshots for Aggregator {
         if let Some(edit) = self.save_in_edit() {
             edit.defer();
         }
+    }
+
+    fn take_requests_in_doubt(&mut self) -> Vec<EncodedRequest> {
+        self.processes.take_requests_in_doubt()
     }
 
     fn report_loss(&mut self, what: &str) {

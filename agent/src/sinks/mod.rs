@@ -37,6 +37,7 @@ use log::warn;
 
 use self::spool::Spool;
 use crate::accounting::handover::Handover;
+use crate::model::receipt::EncodedRequest;
 use crate::model::snapshot::{AnomalyLog, DeliveryCounts, Detail, FileStatus, Snapshot};
 
 /// In the order in which they are called. OTLP comes before scrapes, which show its [`Context::deliveries`].
@@ -122,6 +123,9 @@ pub(crate) trait Snapshots {
     /// Saves the processes, to be written with the sink's next edit of the handover file. A sink that exports the
     /// cumulative counters calls it right after [`Self::read`], so that the next agent never gives lower ones.
     fn save(&mut self);
+
+    /// The OTLP requests that `run`s have left behind. Their counts are in no export of the agent's own.
+    fn take_requests_in_doubt(&mut self) -> Vec<EncodedRequest>;
 
     /// Counts and logs a loss of processes' counts.
     fn report_loss(&mut self, what: &str);

@@ -10,10 +10,12 @@ use std::fs;
 use std::time::{Duration, Instant};
 
 use crate::daemon::OFFER;
-use crate::receiver::{Point, Receiver};
+use crate::receiver::{Point, Receiver, Request};
 use crate::support::*;
 
 const LAUNCHES: &str = "process.gpu.launches";
+/// Each writer has series of its own.
+const WRITER: &str = "service.instance.id";
 const OFTEN: (&str, &str) = ("OTEL_METRIC_EXPORT_INTERVAL", "100");
 
 /// The fake job's steps for one kernel.
@@ -89,7 +91,12 @@ impl BackEnd {
     /// The sum of a counter's deltas, and of what its cumulative series have gained since their first samples. As in
     /// Prometheus, a value that falls is a reset.
     fn total(&mut self, name: &str) -> f64 {
-        self.points.extend(self.receiver.requests.try_iter().flat_map(|it| it.zeros.into_iter().chain(it.points)));
+        for Request { resource, zeros, points, .. } in self.receiver.requests.try_iter() {
+            for mut point in zeros.into_iter().chain(points) {
+                point.attributes.insert(WRITER.into(), resource[WRITER].clone());
+                self.points.push(point);
+            }
+        }
         self.points.sort_by_key(|point| point.times.1);
         let (mut last, mut total) = (HashMap::new(), 0.0);
         for point in self.points.iter().filter(|point| point.name == name) {

@@ -98,3 +98,72 @@ fn a_job_past_the_limit_on_series_is_taken_over_too() {
     agent.stop();
     assert_eq!(of_agent.total(LAUNCHES), 1010.0);
 }
+
+/// An agent that exports only when it stops, so that the proxy's faults meet the requests of a `run`.
+fn quiet_agent(sandbox: &Sandbox, back_end: &BackEnd, mode: &str) -> Running {
+    sandbox.meminfo(&[]);
+    let mut command = sandbox.warpmeter(&format!("agent {} {mode}", back_end.flag()));
+    sandbox.agent(command.env("OTEL_METRIC_EXPORT_INTERVAL", "3600000"))
+}
+
+#[test]
+fn an_export_that_was_stored_without_an_answer_counts_once() {
+    for mode in ["", "--otlp-temporality delta", "--otlp-pids false"] {
+        let (sandbox, mut back_end) = (Sandbox::new(), BackEnd::new());
+        let agent = quiet_agent(&sandbox, &back_end, mode);
+        back_end.proxy.with(|proxy| proxy.faults.push_back(Fault::Timeout));
+        let mut run = sandbox.run_job(&format!("{} {mode}", back_end.flag()), &job_steps());
+        let mut run = Running::start(run.env("OTEL_EXPORTER_OTLP_TIMEOUT", "600000"));
+        run.paused();
+        sandbox.snapshot();
+        run.type_in("\n");
+        back_end.expect(1010.0);
+        signal(run.pid(), Signal::KILL);
+        run.finish();
+        agent.stop();
+        back_end.expect(1010.0);
+    }
+}
+
+#[test]
+fn an_export_that_was_cut_off_unstored_arrives_through_refusals_and_a_restart() {
+    let (sandbox, mut back_end) = (Sandbox::new(), BackEnd::new());
+    let agent = quiet_agent(&sandbox, &back_end, "");
+    back_end.proxy.with(|proxy| proxy.is_down = true);
+    let mut run = Running::start(&mut sandbox.run_job(&back_end.flag(), &job_steps()));
+    run.paused();
+    // The agent has checked the `run` by the time that it answers.
+    sandbox.snapshot();
+    run.finish();
+    agent.stop();
+    back_end.proxy.with(|proxy| {
+        proxy.is_down = false;
+        proxy.faults.extend([Fault::Status(401); 10]);
+    });
+    let agent = back_end.agent(&sandbox, "");
+    back_end.expect(1010.0);
+    agent.stop();
+    back_end.expect(1010.0);
+    assert!(!has_launches_under_the_agents_name(&back_end));
+}
+
+/// Only an agent sends the host's series while one runs.
+fn has_launches_under_the_agents_name(back_end: &BackEnd) -> bool {
+    let writers = |name| back_end.points.iter().filter(move |it| it.name == name).map(|it| &it.attributes[WRITER]);
+    let agent = writers("system.memory.usage").next().unwrap();
+    writers(LAUNCHES).any(|writer| writer == agent)
+}
+
+#[test]
+fn the_agent_lends_its_credentials_to_no_request_of_a_run() {
+    let (sandbox, mut back_end) = (Sandbox::new(), BackEnd::new());
+    sandbox.meminfo(&[]);
+    let mut command = sandbox.warpmeter(&format!("agent {}", back_end.flag()));
+    let agent = sandbox.agent(command.env("OTEL_EXPORTER_OTLP_HEADERS", "authorization=secret"));
+    back_end.proxy.with(|proxy| proxy.is_down = true);
+    succeed(&mut sandbox.run_job(&back_end.flag(), &job_steps()));
+    back_end.proxy.with(|proxy| proxy.is_down = false);
+    agent.stop();
+    back_end.expect(1010.0);
+    assert!(has_launches_under_the_agents_name(&back_end));
+}

@@ -44,9 +44,11 @@ pub enum Section {
     OtlpBacklog,
     /// Those that still count in a GPU's verdict.
     Xids,
+    /// The requests of `run`s that the OTLP receiver has not accepted yet.
+    OtlpRelay,
 }
 
-const SECTIONS: usize = Section::Xids as usize + 1;
+const SECTIONS: usize = Section::OtlpRelay as usize + 1;
 
 #[derive(Debug, Default)]
 struct State {

@@ -22,7 +22,7 @@ const MAX_SERIES: usize = 400_000;
 const MAX_POINTS: usize = 10_000;
 const MAX_BYTES: usize = 3_000_000;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Backlog {
     samples: VecDeque<Sample>,
     /// How many the last fold left, while they wait.

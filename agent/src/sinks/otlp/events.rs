@@ -16,7 +16,7 @@ use crate::model::snapshot::{AlarmKind, Event, Level};
 /// Those that wait for a receiver that is down, and fit in one request. Beyond it the oldest are dropped.
 const MAX_EVENTS: usize = 1000;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Events(VecDeque<Event>);
 
 impl Queue for Events {

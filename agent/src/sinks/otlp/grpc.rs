@@ -1,5 +1,6 @@
 //! OTLP over gRPC.
 
+use std::cell::Cell;
 use std::io::Read;
 use std::sync::Arc;
 use std::time::Duration;
@@ -53,15 +54,25 @@ impl Client {
     }
 
     pub fn call(&self, endpoint: &Endpoint, message: &[u8]) -> Result<Vec<u8>, Failure> {
-        let answer =
-            within(endpoint.timeout, self.connect(endpoint, message)).ok_or_else(|| Failure::unavailable(TOO_SLOW))?;
-        interpret(&answer.map_err(|error| Failure::unavailable(format!("{error:#}")))?)
+        let has_connected = Cell::new(false);
+        let why = match within(endpoint.timeout, self.connect(endpoint, message, &has_connected)) {
+            Some(Ok(answer)) => return interpret(&answer),
+            Some(Err(error)) => format!("{error:#}"),
+            None => TOO_SLOW.to_owned(),
+        };
+        Err(if has_connected.get() { Failure::unanswered(why) } else { Failure::unavailable(why) })
     }
 
-    async fn connect(&self, endpoint: &Endpoint, message: &[u8]) -> Result<Response<Vec<u8>>> {
+    async fn connect(
+        &self,
+        endpoint: &Endpoint,
+        message: &[u8],
+        has_connected: &Cell<bool>,
+    ) -> Result<Response<Vec<u8>>> {
         let host = endpoint.url.host().unwrap_or_default().trim_matches(['[', ']']);
         let port = endpoint.url.port_u16().unwrap_or(if endpoint.is_secure() { 443 } else { 80 });
         let stream = TcpStream::connect((host, port)).await?;
+        has_connected.set(true);
         stream.set_nodelay(true)?;
         let request = request(endpoint);
         match &self.0 {
@@ -101,6 +112,7 @@ fn interpret(response: &Response<Vec<u8>>) -> Result<Vec<u8>, Failure> {
     Err(match *name {
         // A server that is overloaded says when to come back. One that got too long a message does not.
         "RESOURCE_EXHAUSTED" if delay.is_none() => Failure::TooLarge(why),
+        "CANCELLED" | "DEADLINE_EXCEEDED" if delay.is_none() => Failure::unanswered(why),
         _ if *is_retryable || *name == "RESOURCE_EXHAUSTED" => Failure::Unavailable(why, delay),
         "INVALID_ARGUMENT" => Failure::Invalid(why),
         _ => Failure::Refused(why),

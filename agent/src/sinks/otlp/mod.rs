@@ -15,6 +15,7 @@ mod grpc;
 mod http;
 mod merge;
 mod outbox;
+mod relay;
 mod sample;
 mod saved;
 mod sender;
@@ -30,12 +31,15 @@ use anyhow::Result;
 use self::backlog::Backlog;
 use self::collect::Collector;
 pub use self::config::Config;
+use self::config::Endpoint;
 use self::events::Events;
+use self::relay::Relay;
 use self::sample::Sample;
-use self::sender::{Acknowledgement, Sender};
+use self::sender::{Observer, Sender};
 pub use self::settings::{Compression, Preset, Protocol, Settings, Temporality};
 use crate::accounting::handover::{Edit, Handover, Section};
 use crate::model::metric::Groups;
+use crate::model::receipt::{Destination, EncodedRequest};
 use crate::model::snapshot::{DeliveryCounts, Event, Snapshot};
 
 /// Sends from threads of its own, so that a slow receiver delays nothing.
@@ -46,6 +50,9 @@ pub struct Exporter {
     collector: Collector,
     metrics: Option<Sender<Backlog>>,
     events: Option<Sender<Events>>,
+    /// Only an agent has it.
+    relay: Option<Sender<Relay>>,
+    destination: Option<Destination>,
     /// The time of the last event that was queued.
     last_event: u64,
 }
@@ -57,10 +64,22 @@ impl Exporter {
             interval: config.interval,
             due: Instant::now() + config.interval,
             collector: Collector::new(&config, groups),
+            destination: config.metrics.as_ref().and_then(Endpoint::destination),
+            relay: None,
             metrics: config.metrics.map(|endpoint| Sender::start(endpoint, resource.clone())).transpose()?,
             events: config.logs.map(|endpoint| Sender::start(endpoint, resource)).transpose()?,
             last_event: 0,
         })
+    }
+
+    /// Adds the sender for [`Self::relay`].
+    fn with_relay(self) -> Result<Self> {
+        Ok(Self { relay: self.metrics.as_ref().map(Sender::start_another).transpose()?, ..self })
+    }
+
+    /// Where metrics go, if any do.
+    pub fn destination(&self) -> Option<Destination> {
+        self.destination
     }
 
     /// When the next snapshot should be exported.
@@ -78,6 +97,18 @@ impl Exporter {
                 }
             });
         }
+        if let Some(relay) = &self.relay {
+            relay.keep_in(handover, |outbox| relay::restore(outbox, handover));
+        }
+    }
+
+    /// Queues the requests that `run`s have left behind.
+    fn relay(&self, requests: Vec<EncodedRequest>) {
+        if let Some(relay) = &self.relay
+            && !requests.is_empty()
+        {
+            relay.send(requests, None, |_| {});
+        }
     }
 
     /// Notes where the counters that began before us stand. Without it, their deltas begin at their first export.
@@ -86,24 +117,28 @@ impl Exporter {
         self.send(Vec::new(), None);
     }
 
-    fn send(&self, samples: Vec<Sample>, then: Option<Acknowledgement>) {
+    fn send(&self, samples: Vec<Sample>, observer: Option<Observer>) {
         let save = |edit: &mut Edit<'_>| edit.set(Section::OtlpCollector, self.collector.history());
         if let Some(metrics) = &self.metrics {
-            metrics.send(samples, then, save);
+            metrics.send(samples, observer, save);
+        }
+        // What it has restored, or had refused, goes out with each export.
+        if let Some(relay) = &self.relay {
+            relay.wake();
         }
     }
 
     /// Queues a snapshot. A process is left out once its last counts have been queued.
     pub fn export(&mut self, snapshot: Snapshot) {
-        self.export_then(snapshot, None);
+        self.export_observed(snapshot, None);
     }
 
-    /// The same, and calls `then` when the receiver has accepted it, unless there is a later export by that time.
-    pub fn export_then(&mut self, snapshot: Snapshot, then: Option<Acknowledgement>) {
+    /// The same, and keeps `observer` informed until the next export.
+    pub fn export_observed(&mut self, snapshot: Snapshot, observer: Option<Observer>) {
         self.announce(&snapshot.events);
         if let Some(deliveries) = self.deliveries() {
             let samples = self.collector.take(snapshot, deliveries);
-            self.send(samples, then);
+            self.send(samples, observer);
         }
         // Dynatrace adds up deltas by the minute, so exports must not drift.
         let now = Instant::now();
@@ -126,12 +161,17 @@ impl Exporter {
 
     /// What has gone wrong, once for each period of failures.
     pub fn take_warning(&mut self) -> Option<String> {
-        self.metrics.as_mut().and_then(Sender::take_warning).or_else(|| self.events.as_mut()?.take_warning())
+        let of_metrics = self.metrics.as_mut().and_then(Sender::take_warning);
+        of_metrics.or_else(|| self.events.as_mut()?.take_warning()).or_else(|| self.relay.as_mut()?.take_warning())
     }
 
     /// Waits for what is queued to be sent, but no longer than the timeouts. Returns a last warning.
     pub fn finish(self) -> Option<String> {
-        let warnings = [self.metrics.and_then(Sender::finish), self.events.and_then(Sender::finish)];
+        let warnings = [
+            self.metrics.and_then(Sender::finish),
+            self.events.and_then(Sender::finish),
+            self.relay.and_then(Sender::finish),
+        ];
         warnings.into_iter().flatten().reduce(|first, second| format!("{first}; {second}"))
     }
 }

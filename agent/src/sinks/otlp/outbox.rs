@@ -12,6 +12,7 @@ use opentelemetry_proto::tonic::resource::v1::Resource;
 
 use super::body::Body;
 use crate::accounting::handover::Edit;
+use crate::model::receipt::{EncodedRequest, MAX_IN_DOUBT_BYTES};
 use crate::model::snapshot::DeliveryCounts;
 
 /// A request of no more items than this that is too large counts as refused.
@@ -24,8 +25,10 @@ const MAX_INVALID: u32 = 10;
 const MAX_SUSPECT_FAILURES: u32 = 3;
 
 /// What waits to be sent.
-pub trait Queue: Debug + Default + Send + 'static {
+pub trait Queue: Clone + Debug + Default + Send + 'static {
     type Item: Clone + Debug + Send + Sync;
+    /// Whether refused items are repeated only in front of new ones. If not, each round repeats them.
+    const WAITS_FOR_NEW_ITEMS: bool = true;
 
     /// Returns how many items had to be dropped for room.
     fn add(&mut self, items: Vec<Self::Item>) -> usize;
@@ -96,9 +99,29 @@ impl<Q: Queue> Outbox<Q> {
         self.requests.is_empty() && self.refused.is_empty() && self.queue.is_empty()
     }
 
-    /// Begins a round of requests. Refused counts are repeated only if there is a new export.
+    /// The requests that would empty it, in order. `None` if they take more than [`MAX_IN_DOUBT_BYTES`].
+    pub fn encode_all(&self, resource: &Resource) -> Option<Vec<EncodedRequest>> {
+        let (mut encoded, mut room) = (Vec::new(), MAX_IN_DOUBT_BYTES);
+        let mut encode = |items: &[Q::Item]| {
+            let body = Q::encode(items, resource);
+            room = room.checked_sub(body.length())?;
+            encoded.push(EncodedRequest::new(&body.into_bytes()));
+            Some(())
+        };
+        for request in &self.requests {
+            encode(&request.items)?;
+        }
+        for mut queue in [self.refused.clone(), self.queue.clone()] {
+            while !queue.is_empty() {
+                encode(&queue.take(self.limit.unwrap_or(usize::MAX)))?;
+            }
+        }
+        Some(encoded)
+    }
+
+    /// Begins a round of requests, which may start with refused counts.
     pub fn begin(&mut self) {
-        if !self.requests.is_empty() || self.queue.is_empty() {
+        if !self.requests.is_empty() || (Q::WAITS_FOR_NEW_ITEMS && self.queue.is_empty()) {
             return;
         }
         self.is_blocked = false;

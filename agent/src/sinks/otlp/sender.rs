@@ -15,6 +15,7 @@ use super::outbox::{Outbox, Queue};
 use super::transport::{Failure, TOO_SLOW, Transport, quote};
 use crate::accounting::handover::{Edit, Handover, WRITE_TIMEOUT};
 use crate::format::names;
+use crate::model::receipt::Delivery;
 use crate::model::snapshot::DeliveryCounts;
 use crate::os::lock::lock;
 use crate::os::memory;
@@ -28,15 +29,15 @@ const SAVE_INTERVAL: Duration = Duration::from_secs(2);
 /// Attempts after the last snapshot. Someone is waiting for the command to end.
 const LAST_ATTEMPTS: usize = 3;
 
-/// Called when the receiver has accepted all that was queued.
-pub type Acknowledgement = Box<dyn FnOnce() + Send>;
+/// Told what has become of all that was queued, before each request and after each round.
+pub type Observer = Box<dyn Fn(Delivery) + Send>;
 
 /// Its lock is taken before the handover file's.
 #[derive(Default)]
 struct Shared<Q: Queue> {
     outbox: Outbox<Q>,
     handover: Option<Handover>,
-    acknowledgement: Option<Acknowledgement>,
+    observer: Option<Observer>,
 }
 
 impl<Q: Queue> fmt::Debug for Shared<Q> {
@@ -81,6 +82,7 @@ impl<Q: Queue> Sender<Q> {
             shared: shared.clone(),
             report,
             has_progressed: false,
+            may_have_arrived: false,
             last_save: Instant::now(),
             backoff: FIRST_BACKOFF,
             not_before: Instant::now(),
@@ -100,16 +102,26 @@ impl<Q: Queue> Sender<Q> {
     }
 
     /// Queues the items. `save` adds to the edit of the handover file that has them, so that the two always agree.
-    pub fn send(&self, items: Vec<Q::Item>, then: Option<Acknowledgement>, save: impl FnOnce(&mut Edit<'_>)) {
+    pub fn send(&self, items: Vec<Q::Item>, observer: Option<Observer>, save: impl FnOnce(&mut Edit<'_>)) {
         let mut shared = lock(&self.shared);
         shared.outbox.add(items);
-        shared.acknowledgement = then;
+        shared.observer = observer;
         if let Some(handover) = &shared.handover {
             let mut edit = handover.edit();
             Q::save(&shared.outbox, &mut edit);
             save(&mut edit);
         }
+        self.wake();
+    }
+
+    /// Starts a round, unless the sender is backing off.
+    pub fn wake(&self) {
         let _ = self.wake.try_send(());
+    }
+
+    /// One with the same endpoint, for another kind of item.
+    pub fn start_another<R: Queue>(&self) -> Result<Sender<R>> {
+        Sender::start(self.endpoint.clone(), Resource::default())
     }
 
     pub fn deliveries(&self) -> DeliveryCounts {
@@ -171,6 +183,8 @@ struct Worker<Q: Queue> {
     /// Whether the outbox has changed since this thread saved it, and when that was.
     has_progressed: bool,
     last_save: Instant,
+    /// Whether the receiver may have stored anything since the outbox was last empty.
+    may_have_arrived: bool,
     backoff: Duration,
     /// The receiver has asked for no request before this.
     not_before: Instant,
@@ -210,10 +224,12 @@ impl<Q: Queue> Worker<Q> {
             let answer = self.transport.send(&self.endpoint, Q::encode(&items, &self.resource));
             is_unavailable = matches!(answer, Err(Failure::Unavailable(..) | Failure::Unanswered { .. }));
             self.has_progressed |= !is_unavailable;
+            self.may_have_arrived |= matches!(answer, Ok(_) | Err(Failure::Unanswered { .. }));
             outcome = self.settle(answer, items.len(), began).or(outcome);
         }
         self.save_progress();
         if is_unavailable {
+            self.tell_observer(&mut lock(&self.shared), false);
             // A certificate that has expired may have been replaced.
             if let Ok(fresh) = Transport::new(&self.endpoint) {
                 self.transport = fresh;
@@ -233,16 +249,27 @@ impl<Q: Queue> Worker<Q> {
         // What a last round leaves is lost, unless it is handed over.
         let must_keep_order = !is_last || shared.handover.is_some();
         let (are_new, items) = (shared.outbox.make_requests(must_keep_order), shared.outbox.next());
-        let is_empty = shared.outbox.is_empty();
-        if let Some(acknowledge) = shared.acknowledgement.take_if(|_| is_empty) {
-            acknowledge();
-        }
+        self.may_have_arrived &= !shared.outbox.is_empty();
+        self.tell_observer(&mut shared, items.is_some());
         drop(shared);
         self.has_progressed |= are_new;
         if are_new || self.last_save.elapsed() >= SAVE_INTERVAL {
             self.save_progress();
         }
         items
+    }
+
+    /// A request that `is_about_to_be_sent` is in doubt too, since the process may be killed before its answer.
+    fn tell_observer(&self, shared: &mut Shared<Q>, is_about_to_be_sent: bool) {
+        let Some(observer) = &shared.observer else { return };
+        if shared.outbox.is_empty() {
+            observer(Delivery::Complete);
+            shared.observer = None;
+        } else if is_about_to_be_sent || self.may_have_arrived {
+            observer(shared.outbox.encode_all(&self.resource).map_or(Delivery::Failed, Delivery::InDoubt));
+        } else {
+            observer(Delivery::Failed);
+        }
     }
 
     fn save_progress(&mut self) {

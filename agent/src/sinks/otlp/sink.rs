@@ -17,6 +17,7 @@ const BASELINES: &[Duration] =
 
 pub(in crate::sinks) fn open(config: &mut SinkConfig) -> Opened {
     let Some(exporter) = config.otlp.take() else { return Ok(None) };
+    let exporter = exporter.with_relay()?;
     let sink = OtlpSink { exporter, loop_started: OnceCell::new(), baselines: BASELINES, last_export: Instant::now() };
     Ok(Some(Box::new(sink)))
 }
@@ -38,7 +39,10 @@ impl OtlpSink {
 
     fn export(&mut self, context: &mut Context<'_>) {
         self.last_export = Instant::now();
-        self.exporter.export(read_and_save(context));
+        let snapshot = read_and_save(context);
+        // The export leaves out their counts, so they must reach the handover file no later than it does.
+        self.exporter.relay(context.snapshots.take_requests_in_doubt());
+        self.exporter.export(snapshot);
     }
 }
 
@@ -57,6 +61,7 @@ impl Sink for OtlpSink {
 
     fn step(&mut self, context: &mut Context<'_>) {
         self.exporter.announce(&context.snapshots.latest().events);
+        self.exporter.relay(context.snapshots.take_requests_in_doubt());
         if self.next_baseline().is_some_and(|at| at <= Instant::now()) {
             self.exporter.baseline(read_and_save(context));
             self.baselines = &self.baselines[1..];

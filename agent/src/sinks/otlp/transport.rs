@@ -48,11 +48,16 @@ impl Failure {
         Self::Unavailable(why.to_string(), None)
     }
 
+    pub fn unanswered(why: impl ToString) -> Self {
+        Self::Unanswered { why: why.to_string(), may_be_too_large: false }
+    }
+
     pub fn of_status(status: StatusCode, explanation: &[u8], retry_after: Option<Duration>) -> Self {
         let why = format!("it answered {status}{}", quote(&String::from_utf8_lossy(explanation)));
         match status {
             StatusCode::PAYLOAD_TOO_LARGE => Self::TooLarge(why),
             StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY => Self::Invalid(why),
+            StatusCode::GATEWAY_TIMEOUT if retry_after.is_none() => Self::unanswered(why),
             _ if RETRYABLE.contains(&status) => Self::Unavailable(why, retry_after),
             _ => Self::Refused(why),
         }

@@ -25,6 +25,7 @@ use crate::accounting::overflow::Overflow;
 use crate::accounting::region::RowBudget;
 use crate::model::control::DefaultSettings;
 use crate::model::cumulative::ProcessCounters;
+use crate::model::receipt::{Destination, EncodedRequest};
 use crate::model::snapshot::{Detail, Snapshot};
 use crate::os::poll::PollSet;
 
@@ -61,13 +62,13 @@ pub struct Processes {
 
 impl Processes {
     /// A process that starts after `started` is new, and no earlier aggregator can have exported it.
-    pub fn new(max_mapped: usize, started: Instant) -> Self {
+    pub fn new(max_mapped: usize, otlp_destination: Option<Destination>, started: Instant) -> Self {
         Self {
             started: Moment::at(started),
             entries: Vec::new(),
             retained: Vec::new(),
             overflow: Overflow::default(),
-            takeovers: Takeovers::default(),
+            takeovers: Takeovers::new(otlp_destination),
             awaited: Vec::new(),
             unknown_before: 0,
             needs_saving: false,
@@ -81,6 +82,10 @@ impl Processes {
 
     pub fn add_run(&mut self, run: Run) {
         self.takeovers.add_run(run);
+    }
+
+    pub fn take_requests_in_doubt(&mut self) -> Vec<EncodedRequest> {
+        self.takeovers.take_requests_in_doubt()
     }
 
     pub fn instances(&self) -> impl ExactSizeIterator<Item = u64> {

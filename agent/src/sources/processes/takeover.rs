@@ -3,6 +3,9 @@
 //! Such a process tells the agent that it is exported elsewhere, so that it is not counted twice. Its `run` keeps a
 //! connection to the agent open, on which it has passed a file with its [`Receipt`]. When the connection closes, the
 //! agent exports whatever the receipt does not cover.
+//!
+//! The receiver may have stored a request that the `run` got no answer to. In the agent's own series those counts would
+//! arrive twice, so if both have the same [`Destination`] the agent repeats the very request, which a back end can drop.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -12,7 +15,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::model::cumulative::ProcessCounters;
-use crate::model::receipt::{MAX_RECEIPT_BYTES, Receipt};
+use crate::model::receipt::{Destination, EncodedRequest, InDoubt, MAX_RECEIPT_BYTES, Receipt};
+use crate::os::lease::Lease;
 use crate::os::poll::PollSet;
 
 /// The most connections of one user that are kept.
@@ -30,13 +34,15 @@ pub(crate) struct Run {
     /// `None` once it has gone.
     connection: Option<(UnixStream, File)>,
     receipt: Receipt,
+    /// It has proved that it sends where the agent does.
+    shares_destination: bool,
 }
 
 impl Run {
     /// `None` unless the file is in memory. Reading any other might block.
     pub fn new(uid: u32, stream: UnixStream, file: File) -> Option<Self> {
         rustix::fs::fcntl_get_seals(&file).ok()?;
-        Some(Self { uid, connection: Some((stream, file)), receipt: Receipt::default() })
+        Some(Self { uid, connection: Some((stream, file)), receipt: Receipt::default(), shares_destination: false })
     }
 
     /// A receipt that is being rewritten does not parse, and the last one stays.
@@ -70,12 +76,25 @@ pub(super) struct Takeovers {
     /// By instance, with the time of the last change.
     states: HashMap<u64, (State, Instant)>,
     last_reread: Option<Instant>,
+    destination: Option<Destination>,
+    /// Those of `run`s that have gone, until the OTLP sink takes them.
+    requests_in_doubt: Vec<EncodedRequest>,
 }
 
 impl Takeovers {
+    pub fn new(destination: Option<Destination>) -> Self {
+        Self { destination, ..Self::default() }
+    }
+
+    pub fn take_requests_in_doubt(&mut self) -> Vec<EncodedRequest> {
+        std::mem::take(&mut self.requests_in_doubt)
+    }
+
     pub fn add_run(&mut self, mut run: Run) {
         if self.runs.iter().filter(|other| other.uid == run.uid).count() < MAX_RUNS {
             run.reread();
+            run.shares_destination =
+                self.destination.is_some_and(|ours| Lease::is_held(&ours.lease_name(&run.receipt.nonce)));
             self.runs.push(run);
         }
     }
@@ -104,6 +123,12 @@ impl Takeovers {
         for run in self.runs.iter_mut().filter(|run| run.connection.as_ref().is_some_and(|(it, _)| ready.has(it))) {
             run.reread();
             (run.connection, has_gone) = (None, true);
+            if run.shares_destination
+                && let Some(InDoubt { requests, finished, sent }) = run.receipt.in_doubt.take()
+            {
+                (run.receipt.finished, run.receipt.sent) = (finished, sent);
+                self.requests_in_doubt.extend(requests);
+            }
         }
         has_gone
     }

@@ -17,6 +17,7 @@ use warpmeter::runtime::aggregator::Aggregator;
 use warpmeter::runtime::daemon::Daemon;
 use warpmeter::runtime::logger;
 use warpmeter::sinks::compat::Compat;
+use warpmeter::sinks::otlp::Exporter;
 use warpmeter::sinks::scrapes::Scrapes;
 use warpmeter::sinks::{SinkConfig, csv, record};
 use warpmeter_proto::env;
@@ -77,6 +78,7 @@ pub fn run(options: &Options) -> Result<()> {
         file.otlp.resource.entry("host.name".to_owned()).or_insert(name.clone());
     }
     let (otlp, host_series) = options.otlp.exporter(&file, Some(&socket))?;
+    config.otlp_destination = otlp.as_ref().and_then(Exporter::destination);
     let _claim = host_series.claim_for_agent();
     let sinks = SinkConfig { otlp, ..sinks(options, &file)? };
     let urls = sinks.scrapes.as_ref().map(Scrapes::urls).unwrap_or_default();

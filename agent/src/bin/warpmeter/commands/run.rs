@@ -186,7 +186,7 @@ impl JobExporter {
     /// `None` if nothing is to be exported.
     fn start(options: &Options) -> Result<Option<Self>> {
         let (Some(otlp), host_series) = options.otlp.exporter(&ConfigFile::default(), None)? else { return Ok(None) };
-        let mut receipts = Receipts::new(options.host.socket.path()?)?;
+        let mut receipts = Receipts::new(options.host.socket.path()?, otlp.destination())?;
         receipts.update(std::iter::empty());
         Ok(Some(Self { otlp, host_series, receipts }))
     }
@@ -204,8 +204,8 @@ impl JobExporter {
 
     fn export(&mut self, snapshot: Snapshot, aggregator: &Aggregator) {
         self.receipts.update(aggregator.instances());
-        let acknowledgement = self.receipts.acknowledgement(&snapshot);
-        self.otlp.export_then(self.host_series.select(snapshot), Some(acknowledgement));
+        let observer = self.receipts.observer(&snapshot);
+        self.otlp.export_observed(self.host_series.select(snapshot), Some(observer));
     }
 }
 

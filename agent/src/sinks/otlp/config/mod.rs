@@ -9,12 +9,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use ureq::http::{HeaderMap, Uri};
+use ureq::http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use uuid::{Uuid, uuid};
 
 use self::credentials::Credentials;
 use super::settings::{Compression, Protocol, Settings, Temporality};
 use super::variables::{Variable, says, variable};
+use crate::model::receipt::Destination;
+use crate::net::proxy;
 use crate::os::paths;
 
 /// The semantic conventions' namespace for a `service.instance.id` that is derived from a name.
@@ -160,6 +162,17 @@ impl Endpoint {
     /// The receiver's scheme, host and port.
     pub fn origin(&self) -> String {
         url::origin(&self.url)
+    }
+
+    /// `None` if the client's key cannot be read.
+    pub fn destination(&self) -> Option<Destination> {
+        let header = |(name, value): (&HeaderName, &HeaderValue)| [name.as_ref(), value.as_bytes()].join(&b':');
+        let mut headers = Vec::from_iter(self.headers.iter().map(header));
+        headers.sort();
+        let key = self.identity.as_ref().map_or(Some(Vec::new()), |(_, key)| std::fs::read(key).ok())?;
+        let proxy = if self.protocol == Protocol::Http { proxy::for_url(&self.url).unwrap_or_default() } else { None };
+        let proxy = proxy.map_or(String::new(), |proxy| proxy.server.uri().to_string());
+        Some(Destination::new(&[self.url.to_string().as_bytes(), &headers.join(&b'\n'), &key, proxy.as_bytes()]))
     }
 
     /// The receiver without its password or query, which may be secret.
