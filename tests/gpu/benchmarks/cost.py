@@ -35,6 +35,9 @@ CPU_SPEED = Program("cpu_speed.so", "tool", "benchmarks/cpu_speed.cpp", ("-O2", 
 TURN_SECONDS = 0.03
 # A process earns its budget until it has given the GPU nothing to do for this long.
 IDLE_AFTER_SECONDS = 0.5
+# The processes get in each other's way while they warm up, so their twins are slow to load. With the usual budget, the
+# debt from that would outlast the turns, which would then have no samples to pay for.
+WARM_UP_BUDGET = 5
 
 
 # For each process, the seconds of its turn and the mean probe of the processor's speed.
@@ -120,6 +123,7 @@ def measure(load: str, bench: Bench) -> Figures:
         bench.build(REQUESTS)
     yield None
 
+    bench.agent.set(f"budget={WARM_UP_BUDGET}")
     cohort.call_all("unpin")
     cohort.call_all("load", name=load)
     cohort.call_all("run", seconds=plan.warm_up_seconds, steps=plan.warm_up_steps)
