@@ -11,7 +11,7 @@ use crate::support::is_near;
 
 fn shape(blocks: u64, threads: u32) -> ShapeSamples {
     let shape = Shape { kernel: 0, blocks, threads, theoretical_occupancy: None, limiter: None };
-    ShapeSamples { shape, launches: 0, samples: Samples::default() }
+    ShapeSamples::new(shape)
 }
 
 fn counts(instructions: u64) -> Counts {

@@ -22,6 +22,9 @@ pub struct ShapeSamples {
     pub shape: Shape,
     pub launches: u64,
     pub samples: Samples,
+    /// Where the issue slots are saturated, a new warp is resident long before its first instruction. A twin cannot see
+    /// that, and reads tens of points too low.
+    pub is_occupancy_biased: bool,
 }
 
 /// A quantity that is sampled.
@@ -48,6 +51,10 @@ pub(super) struct SampleSum {
 }
 
 impl ShapeSamples {
+    pub fn new(shape: Shape) -> Self {
+        Self { shape, launches: 0, samples: Samples::default(), is_occupancy_biased: false }
+    }
+
     pub(super) fn sum_of(&self, measure: Measure) -> SampleSum {
         let samples = &self.samples;
         let sampled = match measure {
@@ -82,8 +89,12 @@ impl ShapeSamples {
         self.possible(share(self.samples.occupied_nanos, self.samples.occupancy_nanos as f64))
     }
 
-    /// Weighting the warps that report can put an occupancy a little over what the shape allows.
+    /// Leaves out a biased occupancy, and limits any other to what the shape allows. Weighting the warps that report can
+    /// put it a little over that.
     fn possible(&self, occupancy: Option<f64>) -> Option<f64> {
+        if self.is_occupancy_biased {
+            return None;
+        }
         Some(occupancy?.min(self.shape.theoretical_occupancy.unwrap_or(1.0)))
     }
 

@@ -83,6 +83,7 @@ pub struct KernelWork<'a> {
     pub gpu_seconds: Option<f64>,
     pub flops: Option<Flops>,
     pub requested_bytes: Option<f64>,
+    pub warp_instructions: Option<u64>,
     /// The launches that `flops` are of, if library calls made them. A twin's FLOPs are of all launches.
     pub call_launches: Option<u64>,
     pub is_upper_bound: bool,
@@ -109,6 +110,13 @@ impl KernelWork<'_> {
 
     pub fn peak_share(&self, peaks: Option<&Peaks>) -> Option<f64> {
         share(peaks?.seconds(&self.flops?)?, self.covered_seconds()?)
+    }
+
+    /// Whether the SMs issue an instruction in nearly every cycle of it.
+    pub fn saturates_issue_slots(&self, peaks: Option<&Peaks>) -> bool {
+        const MIN_SHARE: f64 = 0.8;
+        let used = || ratio(self.warp_instructions? as f64, self.gpu_seconds? * peaks?.warp_instructions_per_second?);
+        used().is_some_and(|used| used >= MIN_SHARE)
     }
 }
 

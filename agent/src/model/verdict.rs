@@ -44,6 +44,9 @@ pub fn of_work<'a>(process: &Process, kernels: impl Iterator<Item = KernelWork<'
 }
 
 pub fn is_bound_by_memory(kernel: &KernelWork<'_>, peaks: Option<&Peaks>) -> bool {
+    if kernel.saturates_issue_slots(peaks) {
+        return false;
+    }
     let bandwidth_share = || ratio(kernel.requested_bytes?, kernel.gpu_seconds? * peaks?.memory_bytes_per_second?);
     bandwidth_share().is_some_and(|used| {
         let max_arithmetic = if used > 1.0 { MAX_ARITHMETIC_FROM_CACHES } else { used };

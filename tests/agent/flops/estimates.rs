@@ -17,7 +17,7 @@ const BF16: FlopType = FlopType::TensorBf16;
 
 fn shape(blocks: u64, threads: u32) -> ShapeSamples {
     let shape = Shape { kernel: 0, blocks, threads, theoretical_occupancy: None, limiter: None };
-    ShapeSamples { shape, launches: 0, samples: Samples::default() }
+    ShapeSamples::new(shape)
 }
 
 fn launch(observed: &mut ShapeSamples, flops: Flops, sampled: bool) {

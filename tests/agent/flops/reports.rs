@@ -151,3 +151,20 @@ fn nvmls_tensor_activity_is_the_mean_over_an_interval() {
     interval.observe(&snapshot(14, 0.0));
     assert_like(&json!(interval.report()), json!({"devices": [{"tensor_activity": 0.6}]}));
 }
+
+/// An H200 issues 1.045e9 instructions of warps in a millisecond.
+#[test]
+fn a_kernel_that_saturates_the_issue_slots_has_no_achieved_occupancy() {
+    let kernel = |name, instructions: u64, nanos| {
+        format!("kernel={name} shape=4096 launch=9 count={instructions},0,0,0,0,0 time={nanos},70 time={nanos},70")
+    };
+    let steps = [CARD, &kernel("full", 900_000_000, 1_000_000), &kernel("busy", 700_000_000, 900_000)].join(" ");
+    let kernels = json!([{"name": "full", "occupancy": null}, {"name": "busy", "occupancy": 0.7}]);
+    assert_like(&run("", &steps), json!({"occupancy": 0.7, "kernels": kernels}));
+}
+
+#[test]
+fn a_mig_instance_that_nvml_does_not_list_has_its_prefix() {
+    let process = run("", &format!("card=9,16,NVIDIA_H200_MIG_1g.18gb {NORM}"));
+    assert!(process["devices"][0]["device"].as_str().unwrap().starts_with("MIG-"), "{process:#}");
+}

@@ -109,6 +109,9 @@ fn the_verdict_names_the_largest_part_outside_pauses() {
     streaming.devices[0].peaks = Peaks::of("NVIDIA H200", 132).map(Box::new);
     streaming.kernels[0].totals.requested_bytes = Some(4e13);
     assert_eq!(verdict(streaming.clone()).bound_by, Some(Bound::Memory));
+    let mut saturated = streaming.clone();
+    saturated.kernels[0].totals.counts[warpmeter_proto::Counter::WarpInstructions] = Some(9_000_000_000_000);
+    assert_eq!(verdict(saturated).bound_by, Some(Bound::Compute), "it issues in nearly every cycle");
     // It requests more than the memory could give, so caches serve it, and it computes much.
     let (totals, mut flops) = (&mut streaming.kernels[0].totals, warpmeter_proto::Flops::default());
     flops[warpmeter_proto::FlopType::Fp32] = 3e14;

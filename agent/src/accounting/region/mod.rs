@@ -17,7 +17,7 @@ use std::time::Instant;
 
 use ::warpmeter_proto as proto;
 use serde::{Deserialize, Serialize};
-use warpmeter_proto::{Counter, Exact, Origin, Reader, Samples, Tally};
+use warpmeter_proto::{Counter, Exact, Origin, Reader, Tally};
 
 pub use self::hw_counters::WindowsCheckpoint;
 use self::hw_counters::WindowsCopy;
@@ -155,7 +155,8 @@ impl Region {
             kernel.stale |= before != (observed.samples, observed.launches);
         }
         for kernel in self.kernels.iter_mut().flatten().filter(|kernel| kernel.stale) {
-            (kernel.estimate, kernel.stale, kernel.has_new_launches) = (Estimate::of(&kernel.shapes), false, true);
+            let device = self.devices[kernel.record.device].as_ref();
+            kernel.revise_estimate(device.and_then(|it| it.peaks.as_ref()));
         }
         self.unlisted_launches = self.unlisted_launches.max(unlisted);
         self.overhead_nanos = self.overhead_nanos.max(reader.tally(Tally::OverheadNanos));
@@ -204,7 +205,7 @@ impl Region {
         let (kernels, devices) = (reader.kernel_count(), reader.device_count());
         while self.devices.len() < devices && self.bytes < limit {
             self.devices.push(reader.device(self.devices.len()).map(|record| DeviceCopy {
-                name: gpu_name(record.uuid),
+                name: gpu_name(&record),
                 peaks: Peaks::of(&record.name, record.sms),
                 sums: Sums::default(),
                 rest: Sums::default(),
@@ -224,7 +225,7 @@ impl Region {
                 let (index, kernel) = (shape.kernel, self.kernels.get_mut(shape.kernel)?.as_mut()?);
                 // Most kernels have one shape.
                 kernel.shapes.reserve_exact(usize::from(kernel.shapes.is_empty()));
-                kernel.shapes.push(ShapeSamples { shape, launches: 0, samples: Samples::default() });
+                kernel.shapes.push(ShapeSamples::new(shape));
                 Some((index, kernel.shapes.len() - 1))
             });
             self.shapes.push(position);
@@ -247,7 +248,7 @@ impl Region {
         self.process.exact == Some(Exact::Counts) && self.launched().any(only_counted)
     }
 
-    /// Takes each device's prefix, `GPU-` or `MIG-`, from NVML's list. A region has only the UUID's bytes.
+    /// Takes each device's prefix, `GPU-` or `MIG-`, from NVML's list. Without that, its product's name decides.
     pub fn name_devices(&mut self, listed: &[Device]) {
         for device in self.devices.iter_mut().flatten() {
             let digits = &device.name[device.name.len().saturating_sub(UUID_LENGTH)..];
@@ -258,10 +259,11 @@ impl Region {
     }
 }
 
-/// A GPU's UUID as NVML prints it.
-fn gpu_name(uuid: [u8; 16]) -> Text {
-    let hex = format!("{:032x}", u128::from_be_bytes(uuid));
-    ["GPU", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-").into()
+/// A device's UUID as NVML prints it.
+fn gpu_name(device: &proto::Device) -> Text {
+    let hex = format!("{:032x}", u128::from_be_bytes(device.uuid));
+    let prefix = if device.name.contains(" MIG ") { "MIG" } else { "GPU" };
+    [prefix, &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-").into()
 }
 
 impl KernelCopy {
@@ -280,6 +282,15 @@ impl KernelCopy {
             row: None,
             has_row: false,
             retired: None,
+        }
+    }
+
+    fn revise_estimate(&mut self, peaks: Option<&Peaks>) {
+        (self.estimate, self.stale, self.has_new_launches) = (Estimate::of(&self.shapes), false, true);
+        let is_biased = self.work("").saturates_issue_slots(peaks);
+        if self.shapes.iter().any(|shape| shape.is_occupancy_biased != is_biased) {
+            self.shapes.iter_mut().for_each(|shape| shape.is_occupancy_biased = is_biased);
+            self.estimate = Estimate::of(&self.shapes);
         }
     }
 

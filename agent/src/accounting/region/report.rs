@@ -139,6 +139,7 @@ impl KernelCopy {
             gpu_seconds: self.estimate.nanos().map(|nanos| seconds(nanos as f64)),
             flops: calls.map(Calls::flops).or_else(|| flops::estimate(&self.shapes)),
             requested_bytes: calls.map(|calls| calls.totals.bytes).or(self.estimate.requested_bytes()),
+            warp_instructions: self.estimate.counts[Counter::WarpInstructions],
             call_launches: calls.map(|calls| calls.totals.launches),
             is_upper_bound: calls.is_some_and(|calls| calls.operation.is_upper_bound),
         }

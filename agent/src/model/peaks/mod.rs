@@ -13,6 +13,8 @@ use super::flops::ByFlopType;
 
 /// A kernel may have this share of its FLOPs in types without a peak, and still get a share of the others'.
 const MAX_UNRATED_SHARE: f64 = 0.01;
+/// Each issues one warp's instruction in a cycle.
+const SCHEDULERS_PER_SM: f64 = 4.0;
 
 /// A figure is `None` if the card lacks that unit, or NVIDIA publishes no rate for it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -22,6 +24,8 @@ pub struct Peaks {
     pub flops_per_second: ByFlopType<Option<f64>>,
     /// `None` for a MIG instance, whose share of the memory does not follow from its SMs.
     pub memory_bytes_per_second: Option<f64>,
+    /// What its SMs can issue at the boost clock.
+    pub warp_instructions_per_second: Option<f64>,
 }
 
 impl Peaks {
@@ -41,9 +45,12 @@ impl Peaks {
 
     fn of_part(product: &Product, part: f64) -> Self {
         let scaled = |figure: f64, unit: f64| if figure > 0.0 { Some(figure * unit * part) } else { None };
+        // The peak of fp32 has a fused multiply-add, which is two FLOPs, in each lane and cycle.
+        let sm_teracycles = product.teraflops[FlopType::Fp32 as usize] / (2.0 * product.fp32_lanes);
         Self {
             flops_per_second: ByFlopType(product.teraflops.map(|teraflops| scaled(teraflops, 1e12))),
             memory_bytes_per_second: scaled(product.gigabytes_per_second, 1e9),
+            warp_instructions_per_second: scaled(SCHEDULERS_PER_SM * sm_teracycles, 1e12),
         }
     }
 

@@ -6,6 +6,8 @@ pub(super) struct Product {
     /// As CUDA gives them, without `NVIDIA`.
     pub names: &'static [&'static str],
     pub sms: u32,
+    /// How many fp32 instructions of threads an SM runs in a cycle.
+    pub fp32_lanes: f64,
     /// Of its memory. 0 if unknown.
     pub gigabytes_per_second: f64,
     /// In the order of [`FlopType::ALL`]. 0 for none.
@@ -20,7 +22,11 @@ const fn product(
     [tensor_fp64, tf32, tensor_fp16, bf16, fp8, int8]: [f64; 6],
 ) -> Product {
     let teraflops = [fp64, fp32, fp16, tensor_fp64, tf32, tensor_fp16, bf16, fp8, int8];
-    Product { names, sms, gigabytes_per_second, teraflops }
+    Product { names, sms, fp32_lanes: 128.0, gigabytes_per_second, teraflops }
+}
+
+const fn with_64_lanes(product: Product) -> Product {
+    Product { fp32_lanes: 64.0, ..product }
 }
 
 const A100: [f64; 3] = [9.7, 19.5, 78.0];
@@ -34,12 +40,12 @@ const HOPPER_NVL_TENSOR: [f64; 6] = [60.0, 417.5, 835.5, 835.5, 1670.5, 1670.5];
 #[rustfmt::skip]
 pub(super) static PRODUCTS: &[Product] = &[
     // Names, SMs, GB/s, then fp64, fp32 and fp16, and then the tensor cores' fp64, tf32, fp16, bf16, fp8 and int8.
-    product(&["Tesla T4"], 40, 320.0, [0.25, 8.1, 16.2], [0.0, 0.0, 65.0, 0.0, 0.0, 130.0]),
+    with_64_lanes(product(&["Tesla T4"], 40, 320.0, [0.25, 8.1, 16.2], [0.0, 0.0, 65.0, 0.0, 0.0, 130.0])),
 
-    product(&["A100-SXM4-40GB", "A100-PCIE-40GB"], 108, 1555.0, A100, A100_TENSOR),
-    product(&["A100 80GB PCIe"], 108, 1935.0, A100, A100_TENSOR),
-    product(&["A100-SXM4-80GB"], 108, 2039.0, A100, A100_TENSOR),
-    product(&["A30"], 56, 933.0, [5.2, 10.3, 41.2], [10.3, 82.0, 165.0, 165.0, 0.0, 330.0]),
+    with_64_lanes(product(&["A100-SXM4-40GB", "A100-PCIE-40GB"], 108, 1555.0, A100, A100_TENSOR)),
+    with_64_lanes(product(&["A100 80GB PCIe"], 108, 1935.0, A100, A100_TENSOR)),
+    with_64_lanes(product(&["A100-SXM4-80GB"], 108, 2039.0, A100, A100_TENSOR)),
+    with_64_lanes(product(&["A30"], 56, 933.0, [5.2, 10.3, 41.2], [10.3, 82.0, 165.0, 165.0, 0.0, 330.0])),
     product(&["A10"], 72, 600.0, [0.49, 31.2, 31.2], [0.0, 62.5, 125.0, 125.0, 0.0, 250.0]),
     product(&["A40"], 84, 696.0, [0.58, 37.4, 37.4], [0.0, 74.8, 149.7, 149.7, 0.0, 299.3]),
     product(&["RTX A6000"], 84, 768.0, [0.6, 38.7, 38.7], [0.0, 77.4, 154.8, 154.8, 0.0, 309.7]),
@@ -79,10 +85,9 @@ mod tests {
     /// A slip of a digit, or a sparse figure, breaks the relation between a card's SMs, its clock and its rates.
     #[test]
     fn each_row_fits_its_architecture() {
-        for Product { names, sms, teraflops, .. } in PRODUCTS {
+        for Product { names, sms, fp32_lanes, teraflops, .. } in PRODUCTS {
             let (fp32, fp16) = (teraflops[FlopType::Fp32 as usize], teraflops[FlopType::TensorFp16 as usize]);
-            let lanes = if ["Tesla", "A100", "A30"].iter().any(|it| names[0].starts_with(it)) { 64.0 } else { 128.0 };
-            let gigahertz = 1000.0 * fp32 / (2.0 * lanes * f64::from(*sms));
+            let gigahertz = 1000.0 * fp32 / (2.0 * fp32_lanes * f64::from(*sms));
             assert!((1.4..2.7).contains(&gigahertz), "{names:?} would run at {gigahertz} GHz");
             let doublings = (fp16 / fp32).log2();
             assert!((doublings - doublings.round()).abs() < 0.21, "{names:?}");

@@ -1,7 +1,7 @@
 //! Processes and their kernels.
 
 use serde::{Deserialize, Serialize};
-use warpmeter_proto::{Element, OperationKind};
+use warpmeter_proto::{Counter, Element, OperationKind};
 
 use super::{
     CallTree, Copies, DeviceWindows, ExactMode, FlopsSource, HardwareCounters, IdleCauses, KernelOrigin, Observed,
@@ -133,6 +133,7 @@ impl Kernel {
             gpu_seconds: self.totals.gpu_time_seconds,
             flops: self.totals.flops,
             requested_bytes: self.totals.requested_bytes,
+            warp_instructions: self.totals.counts[Counter::WarpInstructions],
             call_launches: self.calls.as_ref().map(|calls| calls.launches),
             is_upper_bound: self.flops_are_upper_bound(),
         }
