@@ -68,13 +68,13 @@ macro_rules! original {
     };
 }
 
-/// Defines `enter`. Its caller promises that `target` has this signature, and that the arguments are valid for it.
+/// Defines a function of this name that runs the hook. Its caller promises that `target` has this signature, and that
+/// the arguments are valid for it.
 macro_rules! enter {
-    (GUARDED, [$($section:meta)?], ($($argument:ident: $type:ty),*), $call:ident => $handler:expr, [$($shortcut:expr)?]) => {
-        #[inline(never)]
-        $(#[$section])?
+    (GUARDED, [$($attribute:meta),*], $name:ident($($argument:ident: $type:ty),*), $call:ident => $handler:expr, [$($shortcut:expr)?]) => {
+        $(#[$attribute])*
         #[allow(clippy::too_many_arguments)]
-        unsafe fn enter(target: usize, per_thread: bool, $($argument: $type),*) -> Status {
+        unsafe fn $name(target: usize, per_thread: bool, $($argument: $type),*) -> Status {
             let _original = original!(target($($argument: $type),*));
             $(
                 let $call = call::Light { original: _original, per_thread };
@@ -87,7 +87,21 @@ macro_rules! enter {
             // SAFETY: the caller's promise.
             unsafe { handle(target, per_thread, $($argument),*) }
         }
+    };
+    (LIGHT, [$($attribute:meta),*], $name:ident($($argument:ident: $type:ty),*), $call:ident => $handler:expr, []) => {
+        $(#[$attribute])*
+        unsafe fn $name(target: usize, per_thread: bool, $($argument: $type),*) -> Status {
+            let $call = call::Light { original: original!(target($($argument: $type),*)), per_thread };
+            #[allow(unused_unsafe)]
+            // SAFETY: a handler uses the arguments only as the driver's documentation says that it does.
+            unsafe { $handler }
+        }
+    };
+}
 
+/// Defines `handle`, which is a guarded hook without its shortcut.
+macro_rules! handle {
+    (GUARDED, ($($argument:ident: $type:ty),*), $call:ident => $handler:expr) => {
         #[cold]
         #[inline(never)]
         #[allow(clippy::too_many_arguments)]
@@ -98,32 +112,24 @@ macro_rules! enter {
             call::intercept(target, per_thread, &original, |$call| unsafe { $handler })
         }
     };
-    (LIGHT, [$($section:meta)?], ($($argument:ident: $type:ty),*), $call:ident => $handler:expr, []) => {
-        #[inline(never)]
-        $(#[$section])?
-        unsafe fn enter(target: usize, per_thread: bool, $($argument: $type),*) -> Status {
-            let $call = call::Light { original: original!(target($($argument: $type),*)), per_thread };
-            #[allow(unused_unsafe)]
-            // SAFETY: a handler uses the arguments only as the driver's documentation says that it does.
-            unsafe { $handler }
-        }
-    };
+    (LIGHT, $($unused:tt)*) => {};
 }
 
 macro_rules! wrappers {
     ([$($section:meta)?], ($($argument:ident: $type:ty),*)) => {
-        #[inline(always)]
         unsafe extern "C-unwind" fn wrapper<const SLOT: usize>($($argument: $type),*) -> Status {
             let slot = HOOK.slots[SLOT].load(Acquire);
             // SAFETY: the slot was filled with a function of this signature before it was given out.
             unsafe { enter(slot & !PER_THREAD, slot & PER_THREAD != 0, $($argument),*) }
         }
 
-        /// Most programs use no other, so it alone goes into the hook's section.
+        /// Most programs use no other. So it goes into the hook's section, with a copy of the hook that saves passing the
+        /// arguments on.
         $(#[$section])?
         unsafe extern "C-unwind" fn first_wrapper($($argument: $type),*) -> Status {
-            // SAFETY: the caller's promise.
-            unsafe { wrapper::<0>($($argument),*) }
+            let slot = HOOK.slots[0].load(Acquire);
+            // SAFETY: as for the others.
+            unsafe { enter_inline(slot & !PER_THREAD, slot & PER_THREAD != 0, $($argument),*) }
         }
 
         const ALL_WRAPPERS: [unsafe extern "C-unwind" fn($($type),*) -> Status; WRAPPERS] = [
@@ -142,7 +148,10 @@ macro_rules! hooks {
         $(mod $module {
             use super::*;
 
-            enter!($list, [$($section)?], $signature, $call => $handler, [$($shortcut)?]);
+            // Each copy has closures of its own. One with two callers would not be inlined.
+            enter!($list, [inline(never) $(, $section)?], enter $signature, $call => $handler, [$($shortcut)?]);
+            enter!($list, [inline(always)], enter_inline $signature, $call => $handler, [$($shortcut)?]);
+            handle!($list, $signature, $call => $handler);
             wrappers!([$($section)?], $signature);
             $(export!($export, false, $signature);)*
             $($(export!($per_thread, true, $signature);)*)?
@@ -159,4 +168,4 @@ macro_rules! hooks {
     };
 }
 
-pub(super) use {enter, export, hooks, original, wrappers};
+pub(super) use {enter, export, handle, hooks, original, wrappers};

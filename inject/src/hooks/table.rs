@@ -7,7 +7,7 @@ use std::ffi::{CStr, c_char, c_void};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Acquire;
 
-use super::define::{Hook, PER_THREAD, WRAPPERS, enter, export, hidden, hooks, original, wrappers};
+use super::define::{Hook, PER_THREAD, WRAPPERS, enter, export, handle, hidden, hooks, original, wrappers};
 use super::waits::Awaited;
 use super::{call, graphs, host_calls, launches, lookup, modules, streams, waits};
 use crate::driver::{

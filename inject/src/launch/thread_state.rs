@@ -68,7 +68,10 @@ impl ThreadState {
         if unlikely(!Self::exists()) {
             return None;
         }
-        THREAD.try_with(|thread| thread.try_borrow_mut().ok()?.as_mut().map(work)).ok()?
+        // `work` stays outside `try_with`, which is not always inlined.
+        // SAFETY: the thread's state is destroyed only between the thread's calls.
+        let thread = unsafe { &*THREAD.try_with(std::ptr::from_ref).ok()? };
+        thread.try_borrow_mut().ok()?.as_mut().map(work)
     }
 }
 
