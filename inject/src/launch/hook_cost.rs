@@ -18,16 +18,17 @@ const WARM_UPS: u32 = 2;
 const MEMORY: u64 = 16;
 /// A longer reading means that the thread lost its processor.
 const MAX_NANOS: u64 = 10_000;
-/// A hook's whole cost, in percent of its reading. No reading covers its entry and exit, or the program's cache lines that
-/// it evicts.
-const WHOLE_PERCENT: u64 = 150;
+/// A hook's whole cost, in multiples of its reading. No reading covers its entry and exit, or the program's cache lines
+/// that it evicts.
+const LAUNCH_FACTOR: u64 = 3;
+const LIBRARY_CALL_FACTOR: u64 = 2;
 
 thread_local! {
     /// The hooked calls that are never timed, since the last payment.
     static OTHER_CALLS: Cell<u64> = const { Cell::new(0) };
 }
 
-/// For a frequent hook of any other kind, which is taken to cost as much as a launch's reading. A query is not one of
+/// For a frequent hook of any other kind, which is taken to cost half as much as a launch's. A query is not one of
 /// them, since a thread that polls has nothing else to do.
 #[inline(always)]
 pub fn count_other_call() {
@@ -44,10 +45,9 @@ pub struct HookCost {
 impl HookCost {
     /// What this thread's hooks have cost since this was last asked.
     pub fn take_unpaid(&mut self) -> Duration {
-        let other_calls = OTHER_CALLS.take() * self.launches.mean_nanos;
-        let timed = [&mut self.launches, &mut self.library_call_starts, &mut self.library_call_ends];
-        let timed: u64 = timed.map(TimedCalls::take_unpaid).iter().sum();
-        Duration::from_nanos(timed * WHOLE_PERCENT / 100 + other_calls)
+        let driver_calls = self.launches.take_unpaid() + OTHER_CALLS.take() * self.launches.mean_nanos / 2;
+        let library_calls = self.library_call_starts.take_unpaid() + self.library_call_ends.take_unpaid();
+        Duration::from_nanos(LAUNCH_FACTOR * driver_calls + LIBRARY_CALL_FACTOR * library_calls)
     }
 }
 
@@ -112,5 +112,27 @@ impl TimedCalls {
         let calls = self.unpaid_from - u64::from(self.countdown);
         self.unpaid_from = self.countdown.into();
         calls * self.mean_nanos
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_call_is_paid_for_once_and_warm_ups_give_no_reading() {
+        let (mut calls, mut timed, mut paid) = (TimedCalls::default(), 0, 0);
+        for number in 1..=5 * u64::from(INTERVAL) + 100 {
+            // A stopwatch that began in the future reads 0, whatever the machine does.
+            if calls.count().is_some() {
+                calls.stop(Stopwatch(u64::MAX));
+                (timed, calls.mean_nanos) = (timed + 1, 1);
+            }
+            if number % 7 == 0 {
+                paid += calls.take_unpaid();
+                assert_eq!(paid, if calls.readings == 0 { 0 } else { number });
+            }
+        }
+        assert_eq!((timed, calls.readings), (5 * (1 + WARM_UPS), 5));
     }
 }
