@@ -59,6 +59,7 @@ pub struct Shape {
     pub id: ShapeId,
     pub kernel: Arc<Kernel>,
     pub rng: CounterRng,
+    size_class: SizeClass,
     /// What was known of its kernel's `__block_size__` when it was made.
     pub(super) declared_size: Option<DeclaredSize>,
     /// A first launch finds cold caches and is always measured, so it would skew the estimate for the others. It is
@@ -81,6 +82,19 @@ impl KernelState {
             capture_stacks: Thinning::default(),
             shapes: Mutex::default(),
         }
+    }
+
+    /// For a graph's node whose call is unknown: the class of most launches that are like it in all else. It then
+    /// shares their times.
+    pub fn likeliest_size_class(&self, region: &Region, size: &Size, attributes: LaunchAttributes) -> SizeClass {
+        // Only NVIDIA's kernels are launched by those calls, and others may have very many shapes to search.
+        if self.twins.arch.is_some() {
+            return SizeClass::default();
+        }
+        let shapes = Vec::from_iter(lock(&self.shapes).iter().map(|(key, it)| (*key, it.size_class, it.id)));
+        let alike = shapes.into_iter().filter(|(key, class, _)| *key == ShapeKey::of(size, attributes, *class));
+        let commonest = alike.max_by_key(|(key, _, id)| (region.counter.launches(*id), key.0));
+        commonest.map_or_else(SizeClass::default, |(_, class, _)| class)
     }
 
     /// The shape of a launch, which is listed in the region if it is new. `None` if the region is full.
@@ -121,6 +135,7 @@ impl KernelState {
                 id,
                 kernel: Arc::clone(kernel),
                 rng: CounterRng::keyed((&kernel.symbol, key)),
+                size_class,
                 declared_size,
                 first_launch: None,
                 autotuning: AutotuningGuard::default(),

@@ -66,19 +66,27 @@ fn one_kernel_with_many_sizes_in_many_threads_has_their_exact_sum_and_the_common
     assert_like(outcome.kernel(BF16), json!({"launches": 12_000, "operation": "gemm bf16 512x64x64"}));
 }
 
+/// In rising order, for the shapes that have any.
+fn launches_of_shapes(line: &str, symbol: &str) -> Vec<u64> {
+    let outcome = run(line, SAMPLING);
+    let shapes = outcome.kernel(symbol)["shapes"].as_array().unwrap();
+    let mut launches = Vec::from_iter(shapes.iter().map(|shape| shape["launches"].as_u64().unwrap()));
+    launches.retain(|count| *count > 0);
+    launches.sort_unstable();
+    launches
+}
+
+#[test]
+fn a_node_of_an_unknown_call_joins_the_shape_of_the_launches_outside_graphs() {
+    assert_eq!(launches_of_shapes("now unknown_node", FP32), [1, 2 + 5]);
+}
+
 #[test]
 fn calls_of_different_sizes_with_one_grid_are_different_shapes() {
-    let launches_of_shapes = |outcome: Outcome| {
-        let shapes = outcome.kernel(BF16)["shapes"].as_array().unwrap();
-        let mut launches = Vec::from_iter(shapes.iter().map(|shape| shape["launches"].as_u64().unwrap()));
-        launches.retain(|count| *count > 0);
-        launches.sort_unstable();
-        launches
-    };
     // There are 15 classes. Each thread's first launch of one has a record of its own, and is its only one in two.
-    let eager = launches_of_shapes(run("now many_sizes", SAMPLING));
+    let eager = launches_of_shapes("now many_sizes", BF16);
     assert_eq!((eager.len(), eager.last()), (15 + 13, Some(&(12 * 749))));
-    assert_eq!(launches_of_shapes(run("now captured_products updated", SAMPLING)), [3, 5, 8]);
+    assert_eq!(launches_of_shapes("now captured_products updated", BF16), [3, 5, 8]);
 }
 
 #[test]

@@ -106,3 +106,19 @@ SCENARIO(captured_products) {
     for (int i = 0; i < 5; i++) CHECK(cuGraphLaunch(executable, NULL));
     CHECK(cublasDestroy(it));
 }
+
+/* A kernel has three launches by a known call, and five as a graph's node that an unknown one made. */
+SCENARIO(unknown_node) {
+    cublasHandle_t it = open_cublas();
+    CUstream stream = new_stream();
+    CUgraph graph;
+    CUgraphExec executable;
+    CHECK(cublasSetStream(it, stream));
+    for (int i = 0; i < 3; i++) CHECK(gemm(it, CUDA_R_32F, 10, 20, 30, CUBLAS_COMPUTE_32F));
+    CHECK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    CHECK(cublasSsyrk(it, CUBLAS_FILL_MODE_LOWER, CUBLAS_OP_N, 9, 9, NULL, NULL, 9, NULL, NULL, 9));
+    CHECK(cuStreamEndCapture(stream, &graph));
+    CHECK(cuGraphInstantiate(&executable, graph, 0));
+    for (int i = 0; i < 5; i++) CHECK(cuGraphLaunch(executable, stream));
+    CHECK(cublasDestroy(it));
+}

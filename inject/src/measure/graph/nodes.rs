@@ -82,7 +82,10 @@ pub fn describe(
     let carveout = placement.attributes.carveout.filter(|percent| preferred() != Ok(i32::from(*percent)));
     let placement = Placement { attributes: LaunchAttributes { carveout, ..placement.attributes }, ..placement };
     let captured = resolver.captured_calls.find(&kernel.kernel, *node);
-    let (call, size_class) = (captured.map(|it| it.totals), captured.map(|it| it.size_class).unwrap_or_default());
+    let (call, size_class) = match captured {
+        Some(call) => (Some(call.totals), call.size_class),
+        None => (None, kernel.likeliest_size_class(resolver.region, &node.size, placement.attributes)),
+    };
     let shape = kernel.shape(resolver.region, context.gpu(), &node.size, placement.attributes, size_class, &current)?;
 
     if kernel.twins.arch.is_none() {
