@@ -130,10 +130,13 @@ impl Budget {
 
     /// Pays for what one thread's calls cost it whether or not they are sampled. Other threads went on meanwhile.
     pub fn spend_on_hooks(&self, region: &Region, threads_cost: Duration) {
-        if threads_cost.is_zero() {
-            return;
+        if !threads_cost.is_zero() {
+            self.spend_from_income(region, threads_cost.div_f64(f64::from_bits(self.concurrency.load(Relaxed))));
         }
-        let cost = threads_cost.div_f64(f64::from_bits(self.concurrency.load(Relaxed)));
+    }
+
+    /// Pays for work that goes on whatever the credit. It lowers what samples earn, but cannot leave them nothing.
+    pub fn spend_from_income(&self, region: &Region, cost: Duration) {
         region.add_overhead(cost);
         self.bucket().spend_on_hooks(cost.as_secs_f64());
     }

@@ -4,10 +4,10 @@
 //! stops sampling, but that would favour the launches that come first. So the bucket also sets one *price* for all
 //! shapes, which scales their sampling rates so that together they spend less than it earns.
 //!
-//! The hooks' measured cost is deducted from what the bucket earns. Until a process has spent the part of its initial
-//! credit above the reserve, it counts as starting: a small kernel's very first launch then builds its own twin, and
-//! does not wait for the library's thread. PTX is always compiled on that thread. A pause by `warpmeter set` earns
-//! nothing.
+//! The cost of the hooks and of sampling wall time is deducted from what the bucket earns. Until a process has spent the
+//! part of its initial credit above the reserve, it counts as starting: a small kernel's very first launch then builds
+//! its own twin, and does not wait for the library's thread. PTX is always compiled on that thread. A pause by
+//! `warpmeter set` earns nothing.
 
 use super::SlotDelay;
 

@@ -44,6 +44,10 @@ impl Runtime {
             let stack = self.stacks.own(has_launched);
             samples.iter().for_each(|(sampled, weight)| self.stacks.add_sample(region, *sampled, &stack, *weight));
         }
-        self.budget.spend(region, stopwatch.cost());
+        if matches!(samples, [(Sampled::Launch(_), _)]) {
+            self.budget.spend(region, stopwatch.cost());
+        } else {
+            self.budget.spend_from_income(region, stopwatch.cost());
+        }
     }
 }

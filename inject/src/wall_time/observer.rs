@@ -163,7 +163,7 @@ impl Observer<'_> {
             self.region.counter.add_state(*device, state, elapsed.as_nanos() as u64, is_in_pageable_copy);
             // A query takes the driver's lock. That costs the program time only if the GPU waits for its next call.
             if matches!(state, GpuState::Launches | GpuState::Synchronization) {
-                self.budget.spend(self.region, query_time);
+                self.budget.spend_from_income(self.region, query_time);
             }
             if self.budget.settings.takes_stacks() {
                 let (device, seconds) = (*device, elapsed.as_secs_f64());
