@@ -108,7 +108,6 @@ impl Budget {
     /// Pays for time that a thread of the program's has spent in the library.
     pub fn spend(&self, region: &Region, time: Duration) {
         self.settle(region, time.as_secs_f64(), 0.0);
-        self.bucket().note_host_time(time.as_secs_f64());
     }
 
     /// Pays a `cost` in seconds, and takes back what had been `prepaid` for it.

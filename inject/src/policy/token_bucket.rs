@@ -16,9 +16,6 @@ const INITIAL_CREDIT: f64 = 0.08;
 /// Below this credit, a shape's first samples come before all others, whose rates fall to `MIN_RATE_FACTOR`.
 const RESERVE: f64 = 0.055;
 const MIN_RATE_FACTOR: f64 = 0.1;
-/// One piece of work on the host brings the end of the start nearer by at most this. A longer one has mostly waited for
-/// a processor, and should not leave the next kernels without counts.
-const MAX_STARTING_STEP: f64 = 0.008;
 /// Credit grows no further, so that a quiet stretch is not followed by a burst.
 const MAX_CREDIT: f64 = 0.15;
 /// Nor does debt, so that whatever went wrong, sampling resumes within about half a minute.
@@ -226,11 +223,6 @@ impl TokenBucket {
         }
     }
 
-    /// Says that a `cost` which has been spent was a thread's time.
-    pub fn note_host_time(&mut self, cost: f64) {
-        self.spent = (self.spent - (cost - MAX_STARTING_STEP).max(0.0)).max(0.0);
-    }
-
     /// Takes credit for something whose true cost will be known later.
     pub fn prepay(&mut self, amount: f64) {
         self.credit = (self.credit - amount).clamp(-MAX_DEBT, MAX_CREDIT);
@@ -244,27 +236,5 @@ impl TokenBucket {
     pub fn spend_on_hooks(&mut self, cost: f64) {
         self.unpaid_hooks += cost;
         self.recent_hooks += cost;
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn one_long_wait_of_a_thread_does_not_end_the_start_but_a_slow_twin_does() {
-        let is_starting_after = |host_times: &[f64], twins_time| {
-            let mut bucket = TokenBucket::new(0.0);
-            bucket.set_rate(0.0, 0.01, false);
-            for time in host_times {
-                bucket.spend(0.0, *time);
-                bucket.note_host_time(*time);
-            }
-            bucket.spend(0.0, twins_time);
-            bucket.is_starting()
-        };
-        assert!(is_starting_after(&[0.04], 0.0));
-        assert!(!is_starting_after(&[0.04; 4], 0.0));
-        assert!(!is_starting_after(&[], 0.04));
     }
 }
