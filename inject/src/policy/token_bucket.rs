@@ -4,15 +4,17 @@
 //! stops sampling, but that would favour the launches that come first. So the bucket also sets one *price* for all
 //! shapes, which scales their sampling rates so that together they spend less than it earns.
 //!
-//! The cost of the hooks and of sampling wall time is deducted from what the bucket earns. Until a process has spent the
-//! part of its initial credit above the reserve, it counts as starting: a small kernel's very first launch then builds
-//! its own twin, and does not wait for the library's thread. PTX is always compiled on that thread. A pause by
-//! `warpmeter set` earns nothing.
+//! The cost of the hooks and of sampling wall time is deducted from what the bucket earns. Until a process has spent a
+//! small part of its initial credit, it counts as starting: a small kernel's very first launch then builds its own twin,
+//! and does not wait for the library's thread. PTX is always compiled on that thread. A pause by `warpmeter set` earns
+//! nothing.
 
 use super::SlotDelay;
 
 /// The credit at the start, so that a short job has figures too.
-const INITIAL_CREDIT: f64 = 0.08;
+const INITIAL_CREDIT: f64 = 0.11;
+/// The part of it that may go to the twins of very first launches, which are mostly of kernels that matter little.
+const STARTING_CREDIT: f64 = 0.025;
 /// Below this credit, a shape's first samples come before all others, whose rates fall to `MIN_RATE_FACTOR`.
 const RESERVE: f64 = 0.055;
 const MIN_RATE_FACTOR: f64 = 0.1;
@@ -203,9 +205,9 @@ impl TokenBucket {
         self.share == 0.0
     }
 
-    /// Whether the process has yet to spend the part of its initial credit that lies above the reserve.
+    /// Whether the process has yet to spend [`STARTING_CREDIT`].
     pub fn is_starting(&self) -> bool {
-        self.spent < INITIAL_CREDIT - RESERVE
+        self.spent < STARTING_CREDIT
     }
 
     pub fn slot_delay(&self) -> SlotDelay {

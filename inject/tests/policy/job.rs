@@ -9,8 +9,6 @@ use crate::policy::{
 
 const BUDGET: f64 = 0.01;
 const FIXED_COST: f64 = 35e-6;
-/// What a shape's first sample of each kind costs besides, for loading its twin.
-const LOAD_COST: f64 = 300e-6;
 
 #[derive(Clone, Copy)]
 pub struct Kernel {
@@ -18,11 +16,18 @@ pub struct Kernel {
     /// The factor on its time and on its counts, for each launch.
     pub work: fn(u64) -> f64,
     pub slowdown: f64,
+    /// What its first sample of each kind costs besides, for loading the twin.
+    pub load_cost: f64,
 }
 
 impl Kernel {
     pub fn lasting(time: f64) -> Self {
-        Self { time, work: |launch| 0.95 + 0.1 * CounterRng::COMMON.draw(launch).fraction(), slowdown: 3.0 }
+        Self {
+            time,
+            work: |launch| 0.95 + 0.1 * CounterRng::COMMON.draw(launch).fraction(),
+            slowdown: 3.0,
+            load_cost: 300e-6,
+        }
     }
 }
 
@@ -113,6 +118,21 @@ impl Job {
         self
     }
 
+    /// As a real process does, it spends some credit on its first kernels.
+    pub fn after_spending(mut self, cost: f64) -> Self {
+        self.bucket.spend(self.now, cost);
+        self
+    }
+
+    /// Runs with hooks that cost this share of its time.
+    pub fn run_with_hooks(&mut self, seconds: f64, share: f64) {
+        let end = self.now + seconds;
+        while self.now < end {
+            let time = self.step();
+            self.bucket.spend_on_hooks(share * time);
+        }
+    }
+
     pub fn slow_launches(&self) -> u64 {
         self.shapes.iter().map(|shape| shape.slow_launches).sum()
     }
@@ -178,7 +198,7 @@ impl Shape {
     /// Gives what it cost.
     fn sample(&mut self, selection: Selection, time: f64) -> f64 {
         let (nanos, expected) = ((time * 1e9) as u64, self.history.counting_cost());
-        let cost = FIXED_COST + if self.history.taken(selection.measure) == 0 { LOAD_COST } else { 0.0 };
+        let cost = FIXED_COST + if self.history.taken(selection.measure) == 0 { self.kernel.load_cost } else { 0.0 };
         self.history.note_start(selection.measure, true, FIXED_COST);
         if selection.measure == Measure::Time {
             self.history.note_value(Measure::Time, time);

@@ -155,6 +155,19 @@ fn samples_go_where_launches_differ_and_take_long() {
     assert!(varying > 3 * long && long > 3 * short && short > 0, "{varying} {long} {short}");
 }
 
+/// It is like a short run of training in PyTorch, whose twins take long to load.
+#[test]
+fn the_kernels_that_matter_are_counted_soon_though_the_hooks_take_the_whole_budget() {
+    let kernels = [kernels(16, 150e-6), kernels(20, 15e-6), kernels(60, 3e-6)].concat();
+    let kernels = Vec::from_iter(kernels.into_iter().map(|kernel| Kernel { load_cost: 1.5e-3, ..kernel }));
+    for seed in 0..10 {
+        let mut job = Job::new(seed, &kernels).after_spending(0.035);
+        job.run_with_hooks(6.0, 0.012);
+        let counted = (0..16).filter(|kernel| job.samples(*kernel).counted > 0).count();
+        assert!(counted >= 15, "{seed}: {counted} of the 16 long ones");
+    }
+}
+
 #[test]
 fn the_kernels_that_matter_are_counted_in_ten_seconds() {
     for seed in SEEDS {
@@ -254,7 +267,7 @@ fn a_pause_neither_earns_nor_owes() {
     bucket.spend(0.1, 0.1);
     bucket.set_rate(0.2, 0.5, false);
     assert!(bucket.allows(0.0));
-    bucket.spend(0.2, 0.03);
+    bucket.spend(0.2, 0.06);
     bucket.set_rate(0.2, 0.5, true);
     bucket.set_rate(0.4, 0.5, false);
     assert!(!bucket.allows(0.0));
