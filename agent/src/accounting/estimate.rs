@@ -256,6 +256,10 @@ impl Estimate {
         self.nanos.map(|total| total.sum)
     }
 
+    pub fn gpu_seconds(&self) -> Option<f64> {
+        self.nanos().map(|nanos| seconds(nanos as f64))
+    }
+
     pub fn requested_bytes(&self) -> Option<f64> {
         self.counts[Counter::Sectors].map(|sectors| sectors as f64 * SECTOR_BYTES)
     }
@@ -264,7 +268,7 @@ impl Estimate {
     pub fn totals(&self) -> Totals {
         let totals = Totals {
             launches: self.launches,
-            gpu_time_seconds: self.nanos().map(|nanos| seconds(nanos as f64)),
+            gpu_time_seconds: self.gpu_seconds(),
             gpu_time_seconds_error: self.nanos.map(|total| seconds(total.variance.sqrt())),
             counts: self.counts,
             warp_instructions_error: self.count_variance.map(f64::sqrt),

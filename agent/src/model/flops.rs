@@ -111,13 +111,6 @@ impl KernelWork<'_> {
     pub fn peak_share(&self, peaks: Option<&Peaks>) -> Option<f64> {
         share(peaks?.seconds(&self.flops?)?, self.covered_seconds()?)
     }
-
-    /// Whether the SMs issue an instruction in nearly every cycle of it.
-    pub fn saturates_issue_slots(&self, peaks: Option<&Peaks>) -> bool {
-        const MIN_SHARE: f64 = 0.8;
-        let used = || ratio(self.warp_instructions? as f64, self.gpu_seconds? * peaks?.warp_instructions_per_second?);
-        used().is_some_and(|used| used >= MIN_SHARE)
-    }
 }
 
 /// Adds up a process's kernels.

@@ -44,7 +44,7 @@ pub fn of_work<'a>(process: &Process, kernels: impl Iterator<Item = KernelWork<'
 }
 
 pub fn is_bound_by_memory(kernel: &KernelWork<'_>, peaks: Option<&Peaks>) -> bool {
-    if kernel.saturates_issue_slots(peaks) {
+    if peaks.is_some_and(|it| it.are_issue_slots_saturated(kernel.warp_instructions, kernel.gpu_seconds)) {
         return false;
     }
     let bandwidth_share = || ratio(kernel.requested_bytes?, kernel.gpu_seconds? * peaks?.memory_bytes_per_second?);

@@ -287,7 +287,8 @@ impl KernelCopy {
 
     fn revise_estimate(&mut self, peaks: Option<&Peaks>) {
         (self.estimate, self.stale, self.has_new_launches) = (Estimate::of(&self.shapes), false, true);
-        let is_biased = self.work("").saturates_issue_slots(peaks);
+        let instructions = self.estimate.counts[Counter::WarpInstructions];
+        let is_biased = peaks.is_some_and(|it| it.are_issue_slots_saturated(instructions, self.estimate.gpu_seconds()));
         if self.shapes.iter().any(|shape| shape.is_occupancy_biased != is_biased) {
             self.shapes.iter_mut().for_each(|shape| shape.is_occupancy_biased = is_biased);
             self.estimate = Estimate::of(&self.shapes);

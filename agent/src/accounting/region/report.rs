@@ -136,7 +136,7 @@ impl KernelCopy {
             device,
             origin: self.origin(),
             launches: self.estimate.launches,
-            gpu_seconds: self.estimate.nanos().map(|nanos| seconds(nanos as f64)),
+            gpu_seconds: self.estimate.gpu_seconds(),
             flops: calls.map(Calls::flops).or_else(|| flops::estimate(&self.shapes)),
             requested_bytes: calls.map(|calls| calls.totals.bytes).or(self.estimate.requested_bytes()),
             warp_instructions: self.estimate.counts[Counter::WarpInstructions],

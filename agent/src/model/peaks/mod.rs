@@ -10,11 +10,14 @@ use warpmeter_proto::{FlopType, Flops};
 
 use self::products::{PRODUCTS, Product};
 use super::flops::ByFlopType;
+use super::ratios::ratio;
 
 /// A kernel may have this share of its FLOPs in types without a peak, and still get a share of the others'.
 const MAX_UNRATED_SHARE: f64 = 0.01;
 /// Each issues one warp's instruction in a cycle.
 const SCHEDULERS_PER_SM: f64 = 4.0;
+/// A kernel that fills this share of the issue slots saturates them.
+const SATURATING_SHARE: f64 = 0.8;
 
 /// A figure is `None` if the card lacks that unit, or NVIDIA publishes no rate for it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -56,6 +59,12 @@ impl Peaks {
 
     pub fn rate(&self, kind: FlopType) -> Option<f64> {
         self.flops_per_second.0[kind as usize].filter(|rate| *rate > 0.0)
+    }
+
+    /// Whether a kernel of these totals has the SMs issue an instruction in nearly every cycle.
+    pub fn are_issue_slots_saturated(&self, warp_instructions: Option<u64>, gpu_seconds: Option<f64>) -> bool {
+        let used = || ratio(warp_instructions? as f64, gpu_seconds? * self.warp_instructions_per_second?);
+        used().is_some_and(|used| used >= SATURATING_SHARE)
     }
 
     /// The time that these FLOPs would take, one type after another. `None` if too many have no peak.
