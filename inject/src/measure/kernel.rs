@@ -91,10 +91,10 @@ impl KernelState {
         if self.twins.arch.is_some() {
             return SizeClass::default();
         }
-        let shapes = Vec::from_iter(lock(&self.shapes).iter().map(|(key, it)| (*key, it.size_class, it.id)));
-        let alike = shapes.into_iter().filter(|(key, class, _)| *key == ShapeKey::of(size, attributes, *class));
-        let commonest = alike.max_by_key(|(key, _, id)| (region.counter.launches(*id), key.0));
-        commonest.map_or_else(SizeClass::default, |(_, class, _)| class)
+        let shapes = lock(&self.shapes);
+        let alike = shapes.iter().filter(|(key, shape)| **key == ShapeKey::of(size, attributes, shape.size_class));
+        let commonest = alike.max_by_key(|(key, shape)| (region.counter.launches(shape.id), key.0));
+        commonest.map_or_else(SizeClass::default, |(_, shape)| shape.size_class)
     }
 
     /// The shape of a launch, which is listed in the region if it is new. `None` if the region is full.
