@@ -8,13 +8,13 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use log::{info, warn};
 
 use super::Mode;
 use crate::format::file_kind::CSV_SIGNATURE;
 use crate::model::snapshot::Text;
-use crate::sinks::rotation::has_left;
+use crate::sinks::rotation::{has_left, replace_older_half, with_suffix};
 use crate::sinks::spool::FileSink;
 
 /// Not a number, since those name the files that were set aside, and logrotate's.
@@ -115,13 +115,10 @@ impl CsvFile {
         // A link goes on leading to the newest.
         let path = self.path.canonicalize()?;
         let older = with_suffix(&path, OLDER_HALF);
-        let rename = || -> Result<()> {
-            if let Ok(found) = older.symlink_metadata() {
-                ensure!(found.is_file() && is_csv_log(&older)?, "that is not a CSV log");
-            }
-            Ok(fs::rename(&path, &older)?)
-        };
-        rename().with_context(|| format!("it is full, and cannot replace {}", older.display()))?;
+        replace_older_half(&path, &older, |found| {
+            ensure!(found.is_file() && is_csv_log(&older)?, "that is not a CSV log");
+            Ok(())
+        })?;
         warn!(
             "{} is full, and has become {}, which the next full one replaces; to keep its rows, move it away",
             path.display(),
@@ -130,12 +127,6 @@ impl CsvFile {
         self.file = append_to(&path)?;
         Ok(())
     }
-}
-
-fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
-    let mut name = path.to_owned();
-    name.as_mut_os_string().push(format!(".{suffix}"));
-    name
 }
 
 fn is_csv_log(path: &Path) -> io::Result<bool> {

@@ -1,10 +1,10 @@
 //! Adds snapshots to a recording, and rotates it at its limit.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use rustix::fs::{FlockOperation, flock};
 use rustix::io::Errno;
 
@@ -12,7 +12,7 @@ use super::encoder::{self, Base, Parts};
 use super::frame::{self, Frame};
 use super::{DEFAULT_MAX_SIZE, FIRST_FRAME, SIGNATURE, VERSION, check_header, index};
 use crate::model::snapshot::Snapshot;
-use crate::sinks::rotation::has_left;
+use crate::sinks::rotation::{has_left, replace_older_half, with_suffix};
 
 /// One frame in this many is whole, which bounds the work of a seek and the loss from damage.
 const WHOLE_EVERY: usize = 60;
@@ -80,18 +80,14 @@ impl Writer {
     fn rotate(&mut self) -> Result<()> {
         // A link goes on leading to the newest.
         let path = self.path.canonicalize()?;
-        let mut older = path.clone().into_os_string();
-        older.push(".1");
-        let rename = || -> Result<()> {
-            if let Ok(found) = fs::symlink_metadata(&older) {
-                ensure!(found.is_file(), "that is not a regular file");
-                let file = File::open(&older)?;
-                check_header(&file)?;
-                lock(&file)?;
-            }
-            Ok(fs::rename(&path, &older)?)
-        };
-        rename().with_context(|| format!("it is full, and cannot replace {}", older.display()))?;
+        let older = with_suffix(&path, "1");
+        replace_older_half(&path, &older, |found| {
+            ensure!(found.is_file(), "that is not a regular file");
+            let file = File::open(&older)?;
+            check_header(&file)?;
+            lock(&file)?;
+            Ok(())
+        })?;
         self.reopen()
     }
 
