@@ -42,7 +42,7 @@ def run_case(stages, case, form):
     return stages.under_warpmeter(name, (), command + (["slow", form] if form == "profile" else [form]), seconds, turn)
 
 
-def run_all(stages, kinds):
+def run_all(stages, kinds, meanwhile):
     """Maps each case and form to its run. The scripts all import at once, while the compilers' caches are filled."""
     jobs = [(case, "slow") for case in kinds] + [(case, "mended") for case, kind in kinds.items() if kind]
     jobs += [(case, "profile") for case in PROFILED]
@@ -51,7 +51,9 @@ def run_all(stages, kinds):
             runs = {job: pool.submit(run_case, stages, *job) for job in jobs}
             script = SCRIPT.command(stages.runner.work)
             commands = {f"{SUBJECT}.{case}.once": [*script, case, "mended", "once"] for case in COMPILING}
-            finish([stages.pool.submit(stages.runner.run, *it, 2 * TURN_SECONDS) for it in commands.items()])
+            compiling = [stages.pool.submit(stages.runner.run, *it, 2 * TURN_SECONDS) for it in commands.items()]
+            meanwhile()
+            finish(compiling)
         return {job: run.result() for job, run in runs.items()}
 
 
@@ -95,10 +97,10 @@ def check_case(verdicts, runs, case, kind):
         verdicts.check(SUBJECT, f"{case} has the trace's split", wrong_split(runs[case, "profile"]))
 
 
-def check(verdicts, stages):
-    """It needs the GPU to itself."""
+def check(verdicts, stages, meanwhile):
+    """It needs the GPU to itself. Before the first run, while the scripts import, `meanwhile` is called."""
     kinds = {case: kind for kind, cases in FAULTS.items() for case in cases} | dict.fromkeys(HEALTHY)
-    runs = run_all(stages, kinds)
+    runs = run_all(stages, kinds, meanwhile)
     for case, kind in kinds.items():
         with verdicts.guarded(f"{SUBJECT} {case}"):
             check_case(verdicts, runs, case, kind)

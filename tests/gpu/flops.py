@@ -20,7 +20,11 @@ def differences(name, ours, theirs, tolerance):
 def check(verdicts, stages):
     """It needs the GPU's counters to itself."""
     runner, command = stages.runner, PROGRAM.command(stages.runner.work)
+    log = f"{SUBJECT}.ncu.csv"
+    under_ncu = ncu.flops_command(runner.work / log) + command
+    profiling = stages.pool.submit(runner.run, f"{SUBJECT}.ncu", under_ncu, 180, None, log)
     run = stages.under_warpmeter(f"{SUBJECT}.exact", ("--exact",), command, 120)
+    profiled = profiling.result()
     verdicts.check(SUBJECT, "runs", run.problems())
     # By symbol for open kernels, and by the kind and type of the operation for the others.
     ours, symbols = defaultdict(Counter), defaultdict(set)
@@ -34,8 +38,6 @@ def check(verdicts, stages):
     totals = {key: ours[key].total() for key in formulas}
     verdicts.check(SUBJECT, "of calls equal the formulas", differences("calls", totals, formulas, 0))
 
-    log = f"{SUBJECT}.ncu.csv"
-    profiled = runner.run(f"{SUBJECT}.ncu", ncu.flops_command(runner.work / log) + command, 180, None, log)
     truth = ncu.flops(profiled.product)
     if not truth:
         return verdicts.skip(SUBJECT, "against ncu", f"ncu gave no counts: {ncu.errors(profiled.product)[:1]}")

@@ -61,10 +61,12 @@ from stages import BUSY_MODES, Stages, finish
 from verdicts import Verdicts
 
 STAGES = ["repeat", "exact", "timing", "sampled", "stacked", "partial", "combined", "busy", "ncu", "otlp"]
-# The checks that run last, one at a time. Those that matter most come first, in case the deadline cuts the suite short.
-LAST_CHECKS = [harm, faults, launched_once, windows, bottlenecks, host_agent, flops, commands, health, extension]
+# The checks that follow the programs' runs, one at a time. Those that matter most come first, in case the deadline
+# cuts the suite short.
+LAST_CHECKS = [harm, faults, launched_once, windows, host_agent, commands, extension]
+OTHER_CHECKS = [health, short_job, ranks, hangs, static_library, delivery, flops, bottlenecks]
 NAMES = [program.name for program in catalogue.PROGRAMS]
-NAMES += [module.SUBJECT for module in (short_job, ranks, hangs, static_library, delivery, *LAST_CHECKS)]
+NAMES += [module.SUBJECT for module in OTHER_CHECKS + LAST_CHECKS]
 # What --quick runs, and the stages that it skips.
 QUICK = ["reference", "hazards", "features_cubin", "features_streams", "transformer", "graph", "one_kernel", "harm"]
 SLOW_STAGES = ["repeat", "stacked", "busy", "ncu", "otlp"]
@@ -122,11 +124,14 @@ def run_everything(verdicts, stages):
     tools += [static_library.PROGRAM] * (static_library.SUBJECT in only and not static_library.missing_archives())
     stages.build(stages.programs + tools)
 
-    def check(module):
+    def check(module, *arguments):
         if module.SUBJECT in only:
             with verdicts.guarded(module.SUBJECT):
-                module.check(verdicts, stages)
+                module.check(verdicts, stages, *arguments)
 
+    # It needs no build, and leaves the processors to nvcc.
+    with stages.timed(health.SUBJECT):
+        check(health)
     small = [stages.pool.submit(check, module) for module in (hangs, ranks, short_job, static_library)]
     with verdicts.guarded("runs together"):
         stages.run_together()
@@ -139,6 +144,11 @@ def run_everything(verdicts, stages):
     for module in LAST_CHECKS:
         with stages.timed(module.SUBJECT):
             check(module)
+    with stages.timed(f"{flops.SUBJECT} and {bottlenecks.SUBJECT}"):
+        if bottlenecks.SUBJECT in only:
+            check(bottlenecks, lambda: check(flops))
+        else:
+            check(flops)
 
 
 def judge(verdicts, stages):
