@@ -18,7 +18,7 @@ pub use event_pool::EventPool;
 pub use launch::Launch;
 pub use memory::{MemoryKind, memory_kind};
 pub use result_slot::ResultSlot;
-pub use table::driver_symbol;
+pub use table::{driver_symbol, fill_table, unambiguous_symbol};
 
 /// A `CUresult`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

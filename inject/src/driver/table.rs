@@ -7,11 +7,37 @@ use super::{
     Context, Device, DeviceAttribute, Event, Function, FunctionAttribute, Graph, GraphExec, GraphNode, KernelNode,
     Module, Status, Stream,
 };
-use crate::sys::loader;
+use crate::sys::{fork, loader};
 
 /// A symbol of the driver, if the program has loaded the driver.
 pub fn driver_symbol(name: &CStr) -> Option<usize> {
     loader::symbol_in(c"libcuda.so.1", name)
+}
+
+static TABLE: OnceLock<Table> = OnceLock::new();
+
+/// The same without a wait for the loader's lock. `None` before the table is filled, which keeps the driver loaded, and
+/// if another library has such a symbol too.
+pub fn unambiguous_symbol(name: &CStr) -> Option<usize> {
+    loader::sole_definition(TABLE.get()?.cuCtxGetCurrent? as usize, name)
+}
+
+/// Fills the table now, if the program has loaded the driver.
+pub fn fill_table() {
+    if driver_symbol(c"cuCtxGetCurrent").is_some() {
+        table();
+    }
+}
+
+/// Call it only once the driver has answered one of the program's calls.
+pub fn table() -> &'static Table {
+    #[cold]
+    fn fill() -> &'static Table {
+        // The look-ups come first, since the cell is a lock.
+        let table = Table::look_up();
+        fork::get_or_init(&TABLE, || table)
+    }
+    TABLE.get().unwrap_or_else(fill)
 }
 
 macro_rules! table {
@@ -22,15 +48,15 @@ macro_rules! table {
             $(pub $name: Option<unsafe extern "C" fn($($argument),*) -> Status>,)*
         }
 
-        /// Call it only once the driver has answered one of the program's calls.
-        pub fn table() -> &'static Table {
-            static TABLE: OnceLock<Table> = OnceLock::new();
-            crate::sys::fork::get_or_init(&TABLE, || Table {$(
-                $name: driver_symbol(crate::sys::c_name!($name)).map(|address| {
-                    // SAFETY: this is the signature that cuda.h gives the symbol.
-                    unsafe { std::mem::transmute::<usize, unsafe extern "C" fn($($argument),*) -> Status>(address) }
-                }),
-            )*})
+        impl Table {
+            fn look_up() -> Self {
+                Self {$(
+                    $name: driver_symbol(crate::sys::c_name!($name)).map(|address| {
+                        // SAFETY: this is the signature that cuda.h gives the symbol.
+                        unsafe { std::mem::transmute::<usize, unsafe extern "C" fn($($argument),*) -> Status>(address) }
+                    }),
+                )*}
+            }
         }
     };
 }

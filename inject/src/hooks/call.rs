@@ -120,6 +120,7 @@ pub fn intercept(
     let status = Cell::new(None);
     runtime::guard(|standard| {
         if let Some(runtime) = start_runtime() {
+            runtime.look_up_symbols();
             let original = &|| standard.in_programs_state(original);
             handler(&Call { runtime, target, per_thread, original, status: &status });
         }

@@ -38,7 +38,8 @@ pub fn claim(slots: &[AtomicUsize], wanted: usize) -> Option<usize> {
 pub fn hidden(known: &AtomicUsize, name: &CStr) -> Option<usize> {
     if known.load(Relaxed) == 0 {
         // A library that was opened with RTLD_LOCAL has a driver that is not next in any order.
-        known.store(loader::next_symbol(name).or_else(|| driver::driver_symbol(name))?, Release);
+        let ask_loader = || loader::next_symbol(name).or_else(|| driver::driver_symbol(name));
+        known.store(driver::unambiguous_symbol(name).or_else(ask_loader)?, Release);
     }
     // Another thread may have only just loaded the driver.
     Some(known.load(Acquire))

@@ -12,12 +12,11 @@ pub mod slow_path;
 mod stream_cache;
 mod thread_state;
 
-use std::cell::RefCell;
 use std::mem::ManuallyDrop;
 
 use shape_cache::LaunchKey;
 use stream_cache::StreamKey;
-use thread_state::{THREAD, ThreadState};
+use thread_state::ThreadState;
 
 use crate::budget::Budget;
 use crate::driver::{Launch, Status, Stream};
@@ -76,13 +75,10 @@ pub fn fast_path(
         }
         Some(status)
     };
-    let with_thread = |thread: &RefCell<Option<ThreadState>>| {
-        let mut thread = ManuallyDrop::new(thread.try_borrow_mut().ok()?);
-        let status = launch_on(&mut thread);
-        drop(ManuallyDrop::into_inner(thread));
-        status
-    };
-    THREAD.try_with(with_thread).ok()?
+    let mut thread = ManuallyDrop::new(ThreadState::cell().try_borrow_mut().ok()?);
+    let status = launch_on(&mut thread);
+    drop(ManuallyDrop::into_inner(thread));
+    status
 }
 
 /// What is captured does not run, and is counted when its graph does.

@@ -8,7 +8,7 @@ use warpmeter_proto::{Origin, ShapeId, Tally};
 use super::is_captured;
 use super::shape_cache::LaunchKey;
 use super::stream_cache::{StreamCache, StreamKey};
-use super::thread_state::{CachedShape, SlowPathState, THREAD, ThreadState};
+use super::thread_state::{CachedShape, SlowPathState, ThreadState};
 use crate::calls::{NodeKey, SizeClass};
 use crate::driver::{GraphExec, KernelNode, Launch, Stream};
 use crate::measure::graph::{self, GraphLaunch};
@@ -82,22 +82,20 @@ fn note_submission(runtime: &Runtime, stream: &StreamState, shape: Option<ShapeI
 /// given that call's work.
 fn captured(runtime: &'static Runtime, launch: &Launch, call: &dyn Submit) {
     let Some(region) = runtime.region() else { return };
-    let _ = THREAD.try_with(|thread| {
-        let mut thread = thread.borrow_mut();
-        let library_call = thread.as_mut().map(|thread| &mut thread.library_call).filter(|it| it.is_open());
-        if library_call.is_none() && !runtime.takes_stacks() || !call.original() {
-            return;
-        }
-        let Some(state) = runtime.resolver(region).captured_kernel(launch.function) else { return };
-        let node = || KernelNode { size: launch.size, arguments: call.arguments(), ..KernelNode::default() };
-        if let Some(library_call) = library_call
-            && let Some(key) = NodeKey::of(&state.kernel, node())
-        {
-            library_call.note_node(key, state.role);
-        }
-        note_if_collective(runtime, &state);
-        runtime.after_captured_launch(&state);
-    });
+    let mut thread = ThreadState::cell().borrow_mut();
+    let library_call = thread.as_mut().map(|thread| &mut thread.library_call).filter(|it| it.is_open());
+    if library_call.is_none() && !runtime.takes_stacks() || !call.original() {
+        return;
+    }
+    let Some(state) = runtime.resolver(region).captured_kernel(launch.function) else { return };
+    let node = || KernelNode { size: launch.size, arguments: call.arguments(), ..KernelNode::default() };
+    if let Some(library_call) = library_call
+        && let Some(key) = NodeKey::of(&state.kernel, node())
+    {
+        library_call.note_node(key, state.role);
+    }
+    note_if_collective(runtime, &state);
+    runtime.after_captured_launch(&state);
 }
 
 /// `call` and `fulfil` are as in [`GraphLaunch`].

@@ -1,6 +1,8 @@
 //! What each launching thread keeps for itself, so that the fast path shares no memory with other threads.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
+use std::ffi::c_void;
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use warpmeter_proto::{MAX_KERNELS, MAX_SHAPES, ShapeId, Stripe};
@@ -16,12 +18,19 @@ use crate::policy::{CounterRng, Draw, Plan};
 use crate::quiesce::{Gate, ThreadFlag};
 use crate::shm::Region;
 use crate::sys::arithmetic;
-use crate::sys::hint::{prefetch, unlikely};
+use crate::sys::hint::prefetch;
+use crate::sys::thread::EndHandler;
 
 thread_local! {
-    pub static THREAD: RefCell<Option<ThreadState>> = const { RefCell::new(None) };
-    /// The first use of `THREAD` registers its destructor, which waits for the loader's lock. Only a launch may do that.
-    static HAS_STATE: Cell<bool> = const { Cell::new(false) };
+    /// It has no destructor, since registering one would wait for another thread's `dlopen`. [`AT_END`] drops it.
+    static THREAD: ManuallyDrop<RefCell<Option<ThreadState>>> = const { ManuallyDrop::new(RefCell::new(None)) };
+}
+
+static AT_END: EndHandler = EndHandler::new(drop_state);
+
+extern "C" fn drop_state(_: *mut c_void) {
+    // SAFETY: a thread that ends is in no hook. The cell may still be marked as borrowed, if it was cancelled in one.
+    drop(unsafe { ThreadState::cell().as_ptr().replace(None) });
 }
 
 /// The fields are in this order so that those of the fast path share cache lines.
@@ -39,39 +48,38 @@ pub struct ThreadState {
 
 impl ThreadState {
     /// Runs `work` with this thread's state, which is made at its first launch.
-    pub fn with(region: &Region, gate: &Gate, mut work: impl FnMut(&mut Self)) {
-        let new = || Self {
-            stripe: region.counter.stripe(),
-            gate_flag: gate.new_flag(),
-            hook_cost: HookCost::default(),
-            streams: StreamCache::default(),
-            shapes: ShapeCache::new(),
-            library_call: CallScope::default(),
-            memory_kinds: MemoryKinds::default(),
+    pub fn with(region: &Region, gate: &Gate, work: impl FnOnce(&mut Self)) {
+        let new = || {
+            AT_END.register();
+            Self {
+                stripe: region.counter.stripe(),
+                gate_flag: gate.new_flag(),
+                hook_cost: HookCost::default(),
+                streams: StreamCache::default(),
+                shapes: ShapeCache::new(),
+                library_call: CallScope::default(),
+                memory_kinds: MemoryKinds::default(),
+            }
         };
-        HAS_STATE.set(true);
-        let outcome = THREAD.try_with(|thread| work(thread.borrow_mut().get_or_insert_with(new)));
-        if outcome.is_err() {
-            // Exit handlers and destructors can launch after the thread's own state is gone.
-            work(&mut new());
-        }
+        work(Self::cell().borrow_mut().get_or_insert_with(new));
+    }
+
+    /// Where this thread keeps its state.
+    #[inline(always)]
+    pub fn cell<'a>() -> &'a RefCell<Option<Self>> {
+        // SAFETY: the cell lasts as long as its thread, and a reference to it cannot be sent to another.
+        unsafe { &*THREAD.with(std::ptr::from_ref) }
     }
 
     #[inline(always)]
     pub fn exists() -> bool {
-        HAS_STATE.get()
+        Self::cell().try_borrow().map_or(true, |state| state.is_some())
     }
 
     /// Runs `work` with this thread's state, unless it has none or is using it.
     #[inline(always)]
     pub fn if_present<T>(work: impl FnOnce(&mut Self) -> T) -> Option<T> {
-        if unlikely(!Self::exists()) {
-            return None;
-        }
-        // `work` stays outside `try_with`, which is not always inlined.
-        // SAFETY: the thread's state is destroyed only between the thread's calls.
-        let thread = unsafe { &*THREAD.try_with(std::ptr::from_ref).ok()? };
-        thread.try_borrow_mut().ok()?.as_mut().map(work)
+        Self::cell().try_borrow_mut().ok()?.as_mut().map(work)
     }
 }
 

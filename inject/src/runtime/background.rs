@@ -35,7 +35,7 @@ pub(super) fn start(runtime: &'static Runtime, region_file: OwnedFd) {
     process::at_exit(record_at_exit);
 
     // Without the thread, launches are still counted for the aggregators that were listening.
-    let _ = thread::spawn(move || {
+    thread::spawn(move || {
         let _ = catch_unwind(AssertUnwindSafe(|| run(runtime)));
         runtime.switch.turn_off();
         runtime.link.close();
@@ -43,7 +43,7 @@ pub(super) fn start(runtime: &'static Runtime, region_file: OwnedFd) {
     // Under `--exact` the library itself keeps the GPU waiting. A launch that blocks marks its stream only when it is over.
     if !runtime.config.is_exact() && !is_set("CUDA_LAUNCH_BLOCKING") {
         Observer::stop_at_exit();
-        let _ = thread::spawn(move || {
+        thread::spawn(move || {
             if catch_unwind(AssertUnwindSafe(|| observe(runtime))).is_err() {
                 runtime.switch.turn_off();
             }

@@ -1,12 +1,14 @@
 //! The start of the library in a process, its end, and what a forked child gets.
 
 use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use warpmeter_proto::env;
 
 use super::{Runtime, background};
 use crate::budget::Budget;
 use crate::config::{Config, KillSwitch, LiveSettings, explain_absence, is_set, is_under_compute_sanitizer};
+use crate::driver;
 use crate::quiesce::{Quiesce, UnknownCallCheck};
 use crate::shm::Region;
 use crate::sys::fork::ResettableOnce;
@@ -61,6 +63,7 @@ impl Runtime {
         }
         Some(Self {
             switch,
+            has_symbols: Default::default(),
             region: OnceLock::new(),
             link: Default::default(),
             modules: Default::default(),
@@ -86,6 +89,17 @@ impl Runtime {
             patch_imports,
             config,
         })
+    }
+
+    /// The first call looks up all that later ones will need. It may wait for another thread's `dlopen`, as CUDA's own
+    /// start does, so hold no lock. Threads that come at the same time each do it.
+    #[inline]
+    pub fn look_up_symbols(&self) {
+        if !self.has_symbols.load(Acquire) {
+            driver::fill_table();
+            self.stacks.look_for_python();
+            self.has_symbols.store(true, Release);
+        }
     }
 
     /// The shared memory. The first call makes it, offers it to the aggregators, and starts the library's thread.

@@ -7,6 +7,7 @@ mod lifecycle;
 mod program_events;
 mod stack_samples;
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Mutex, OnceLock};
 
 pub use guard::{enter_hook, guard, if_active, leave_hook};
@@ -27,6 +28,8 @@ use crate::wall_time::{HostCalls, Observer, ProgressTracker};
 pub struct Runtime {
     switch: KillSwitch,
     config: Config,
+    /// Whether [`Runtime::look_up_symbols`] has run.
+    has_symbols: AtomicBool,
     /// Made at the first launch. `None` if that failed.
     region: OnceLock<Option<Region>>,
     link: Link,

@@ -9,6 +9,7 @@ mod python;
 mod thinning;
 mod tree;
 
+use std::ffi::CStr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI32, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -75,14 +76,23 @@ impl Stacks {
         if let Some(known) = self.language.get() {
             return known;
         }
-        // The look-ups wait for another thread's `dlopen`, whose constructors may launch. So no lock is held meanwhile.
+        self.look_for_python();
+        self.language.get_or_init(|| Language::Native)
+    }
+
+    /// Settles the language if the process has an interpreter by now. Only then is the loader's lock waited for.
+    pub fn look_for_python(&self) {
+        const OF_EVERY_VERSION: &CStr = c"PyGILState_GetThisThreadState";
+        if !loader::is_defined(b"", OF_EVERY_VERSION) {
+            return;
+        }
         let memory = Memory::of_this_process();
         let language = match Cpython::find(memory) {
             Some(api) => Python::new(api, memory).map_or(Language::Unknown, Language::Python),
-            None if loader::global_symbol(c"Py_IsInitialized").is_some() => Language::Unknown,
+            None if loader::global_symbol(OF_EVERY_VERSION).is_some() => Language::Unknown,
             None => Language::Native,
         };
-        self.language.get_or_init(|| language)
+        self.language.get_or_init(|| language);
     }
 
     /// Whether [`Self::of_lead`] can work, as far as is known yet.

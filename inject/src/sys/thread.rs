@@ -13,9 +13,10 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
-use super::process;
+use super::{fork, loader, process};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
+const STACK_BYTES: usize = 2 << 20;
 
 /// Our threads so far. Each counts as started only once it runs, and as ended before it has, so that the difference is
 /// never more than there are.
@@ -25,8 +26,35 @@ static HAS_SPAWNED: AtomicBool = AtomicBool::new(false);
 static MAIN_HAS_ENDED: AtomicBool = AtomicBool::new(false);
 static HAS_WATCHER: AtomicBool = AtomicBool::new(false);
 static MUST_END: AtomicBool = AtomicBool::new(false);
-/// Only the main thread has a value for it, so its destructor runs when that thread calls `pthread_exit`.
-static MAIN_KEY: OnceLock<libc::pthread_key_t> = OnceLock::new();
+/// Only the main thread registers it, so it runs when that thread calls `pthread_exit`.
+static AT_END_OF_MAIN: EndHandler = EndHandler::new(at_end_of_main);
+
+/// A function that runs when a thread which has registered it ends, unless the whole process exits.
+///
+/// It is the destructor of a POSIX key. That of a `thread_local!` is registered under the loader's lock.
+pub struct EndHandler {
+    function: unsafe extern "C" fn(*mut c_void),
+    key: OnceLock<Option<libc::pthread_key_t>>,
+}
+
+impl EndHandler {
+    pub const fn new(function: extern "C" fn(*mut c_void)) -> Self {
+        Self { function, key: OnceLock::new() }
+    }
+
+    /// It does nothing if the process has no key left.
+    pub fn register(&self) {
+        let create = || {
+            let mut key = 0;
+            // SAFETY: the library is never unloaded, so the destructor stays callable.
+            (unsafe { libc::pthread_key_create(&raw mut key, Some(self.function)) } == 0).then_some(key)
+        };
+        if let Some(key) = fork::get_or_init(&self.key, create) {
+            // SAFETY: the key is ours, and its value is never read.
+            unsafe { libc::pthread_setspecific(*key, ptr::dangling()) };
+        }
+    }
+}
 
 /// A number for the calling thread, the program's or ours, which no other has had.
 #[inline]
@@ -51,17 +79,47 @@ pub fn is_runnable(thread: i32) -> bool {
     stat.rsplit(|byte| *byte == b')').next().is_some_and(|rest| rest.starts_with(b" R"))
 }
 
-/// Starts a thread of the library's. `work` must not panic, and should return soon after [`must_end`].
-pub fn spawn(work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
+/// Starts a thread of the library's, if it can. `work` must not panic, and should return soon after [`must_end`].
+pub fn spawn(work: impl FnOnce() + Send + 'static) {
     let counted = || {
         STARTED.fetch_add(1, SeqCst);
+        let _ = rustix::thread::set_name(c"warpmeter");
         work();
         ENDED.fetch_add(1, SeqCst);
     };
-    process::without_signals(|| std::thread::Builder::new().name("warpmeter".into()).spawn(counted))?;
-    HAS_SPAWNED.store(true, SeqCst);
-    watch_if_needed();
-    Ok(())
+    // glibc takes a thread's own variables out of its stack.
+    if start_detached(Some(STACK_BYTES + loader::thread_local_bytes()), counted) {
+        HAS_SPAWNED.store(true, SeqCst);
+        watch_if_needed();
+    }
+}
+
+/// Starts a thread that has all signals blocked. The standard library would wait for the loader's lock to do that.
+fn start_detached<F: FnOnce() + Send + 'static>(stack_bytes: Option<usize>, work: F) -> bool {
+    extern "C" fn run<F: FnOnce()>(work: *mut c_void) -> *mut c_void {
+        // SAFETY: the box was made for this thread.
+        let work = unsafe { Box::from_raw(work.cast::<F>()) };
+        work();
+        ptr::null_mut()
+    }
+
+    let (work, mut thread, mut attributes) =
+        (Box::into_raw(Box::new(work)), MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: the attributes are initialised before their use, and the box is the new thread's if there is one.
+    process::without_signals(|| unsafe {
+        let attributes = attributes.as_mut_ptr();
+        libc::pthread_attr_init(attributes);
+        libc::pthread_attr_setdetachstate(attributes, libc::PTHREAD_CREATE_DETACHED);
+        if let Some(bytes) = stack_bytes {
+            libc::pthread_attr_setstacksize(attributes, bytes);
+        }
+        let is_started = libc::pthread_create(thread.as_mut_ptr(), attributes, run::<F>, work.cast()) == 0;
+        libc::pthread_attr_destroy(attributes);
+        if !is_started {
+            drop(Box::from_raw(work));
+        }
+        is_started
+    })
 }
 
 /// Whether the main thread has ended and there is no way to watch the others, as without /proc.
@@ -71,24 +129,12 @@ pub fn must_end() -> bool {
 
 /// Call it on the main thread.
 pub(super) fn notice_end_of_main() {
-    extern "C" fn at_end(_: *mut c_void) {
-        MAIN_HAS_ENDED.store(true, SeqCst);
-        watch_if_needed();
-    }
-
-    let mut key = 0;
-    // SAFETY: the library is never unloaded, so the destructor stays callable.
-    if unsafe { libc::pthread_key_create(&raw mut key, Some(at_end)) } == 0 {
-        MAIN_KEY.get_or_init(|| key);
-        mark_as_main();
-    }
+    AT_END_OF_MAIN.register();
 }
 
-fn mark_as_main() {
-    if let Some(key) = MAIN_KEY.get() {
-        // SAFETY: the key is ours, and its value is never read.
-        unsafe { libc::pthread_setspecific(*key, ptr::dangling()) };
-    }
+extern "C" fn at_end_of_main(_: *mut c_void) {
+    MAIN_HAS_ENDED.store(true, SeqCst);
+    watch_if_needed();
 }
 
 /// A forked child has none of our threads, and its main thread is the one that forked.
@@ -99,40 +145,33 @@ pub(super) fn in_forked_child() {
     for flag in [&HAS_SPAWNED, &MAIN_HAS_ENDED, &HAS_WATCHER, &MUST_END] {
         flag.store(false, SeqCst);
     }
-    mark_as_main();
+    notice_end_of_main();
 }
 
-/// The watcher runs the exit handlers, so it has the stack of an ordinary thread and not the standard library's.
+/// The watcher runs the exit handlers, so it has the stack of an ordinary thread.
 fn watch_if_needed() {
     if !(MAIN_HAS_ENDED.load(SeqCst) && HAS_SPAWNED.load(SeqCst)) || HAS_WATCHER.swap(true, SeqCst) {
         return;
     }
-    let (mask, mut watcher) = (Box::into_raw(Box::new(process::signal_mask())), MaybeUninit::uninit());
-    // SAFETY: `watch` takes the box, and the handle is used only if it was filled.
-    let is_started = process::without_signals(|| unsafe {
-        libc::pthread_create(watcher.as_mut_ptr(), ptr::null(), watch, mask.cast()) == 0
-            && libc::pthread_detach(watcher.assume_init()) == 0
-    });
-    if !is_started {
+    let mask = process::signal_mask();
+    if !start_detached(None, move || watch(&mask)) {
         MUST_END.store(true, SeqCst);
     }
 }
 
-extern "C" fn watch(mask: *mut c_void) -> *mut c_void {
-    // SAFETY: the box was made for this thread.
-    let mask = unsafe { Box::from_raw(mask.cast::<libc::sigset_t>()) };
+fn watch(mask: &libc::sigset_t) {
     STARTED.fetch_add(1, SeqCst);
     loop {
         match are_only_ours_left() {
             Some(true) => {
-                process::set_signal_mask(&mask);
+                process::set_signal_mask(mask);
                 // SAFETY: none of the program's threads is left to be running, or to be exiting as well.
                 unsafe { libc::exit(0) }
             }
             Some(false) => std::thread::sleep(POLL_INTERVAL),
             None => {
                 MUST_END.store(true, SeqCst);
-                return ptr::null_mut();
+                return;
             }
         }
     }

@@ -80,6 +80,7 @@ fn compile_programs(folder: &Path) {
         ("libbroken-clock.so", "hosts/libraries/broken_clock.c", "-shared"),
         ("libslow-loader.so", "hosts/libraries/slow_loader.c", "-shared"),
         ("libforking-constructor.so", "hosts/libraries/forking_constructor.c", "-shared"),
+        ("libcalling-constructor.so", "hosts/libraries/calling_constructor.c", "-shared"),
         ("libpython-impostor.so", "hosts/libraries/python_impostor.c", "-shared"),
         ("libweak.so", "hosts/weak/library.c", "-shared -Wl,-z,now"),
         ("weak", "hosts/weak/program.c", "libweak.so -Wl,-z,now"),

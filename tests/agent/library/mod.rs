@@ -7,6 +7,7 @@ mod built_libraries;
 mod calls;
 mod chaos;
 pub mod commands;
+mod constructors;
 mod containers;
 mod contexts;
 mod counters;

@@ -119,6 +119,34 @@ pub fn is_defined(file: &[u8], name: &CStr) -> bool {
     is_found
 }
 
+/// The address of a symbol, if the object that holds `neighbour` exports it and no other does, except ours. Then every
+/// order of search finds that one. It does not wait for another thread's `dlopen` either.
+pub fn sole_definition(neighbour: usize, name: &CStr) -> Option<usize> {
+    let (_section, mut found) = (CriticalSection::enter(), None);
+    elf::for_each_loaded(|object| match object.definition(name) {
+        Some(address) if object.holds(neighbour) => {
+            found = Some(address);
+            ControlFlow::Continue(())
+        }
+        Some(_) if !object.is_own() => {
+            found = None;
+            ControlFlow::Break(())
+        }
+        _ => ControlFlow::Continue(()),
+    });
+    found
+}
+
+/// The size of all objects' thread-local variables.
+pub fn thread_local_bytes() -> usize {
+    let (_section, mut bytes) = (CriticalSection::enter(), 0);
+    elf::for_each_loaded(|object| {
+        bytes += object.segments(libc::PT_TLS).map(|(addresses, _)| addresses.len()).sum::<usize>();
+        ControlFlow::Continue(())
+    });
+    bytes
+}
+
 /// How many objects have been loaded so far, those that were unloaded again included. It makes no system call.
 pub fn load_count() -> u64 {
     let (_section, mut count) = (CriticalSection::enter(), 0);

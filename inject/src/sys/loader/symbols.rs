@@ -1,4 +1,7 @@
 //! Looks symbols up, without going through any hook on `dlsym`.
+//!
+//! Each look-up waits for any other thread's `dlopen`, whose constructors may use CUDA or wait for a thread that does. So
+//! hold no lock meanwhile, and on the program's threads look up only as CUDA starts.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ops::ControlFlow;
