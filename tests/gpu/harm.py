@@ -47,6 +47,11 @@ def reports_little_overhead(plain, run):
     return ([f"the overhead is {overhead:.1%}"] if overhead > 0.02 else []) + counted("_Z8busy_ford")(plain, run)
 
 
+def no_capture_fails(plain, run):
+    failed = plain.tagged("digest")["failed"]
+    return [] if failed == "0" else [f"a query of the legacy stream ended {failed} captures, even without warpmeter"]
+
+
 # For each case, what must hold besides equal digests.
 CHECKS = {
     "other_process": counted("request"),
@@ -58,6 +63,7 @@ CHECKS = {
     "green_contexts": leaves_no_more_memory,
     "run_ahead": reports_little_overhead,
     "autotuner": counted(),
+    "captures_beside_legacy": no_capture_fails,
 }
 
 

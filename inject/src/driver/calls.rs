@@ -25,6 +25,10 @@ pub fn expect_green_contexts() {
     HAS_GREEN_CONTEXTS.store(true, Ordering::Relaxed);
 }
 
+pub fn has_green_contexts() -> bool {
+    HAS_GREEN_CONTEXTS.load(Ordering::Relaxed)
+}
+
 /// Calls the driver. With `out =>`, gives what the call wrote through the pointer of that name.
 macro_rules! call {
     ($out:ident => $name:ident($($argument:expr),*)) => {{
@@ -176,7 +180,7 @@ impl Stream {
 
     /// Its ordinary context, and its green one or 0. The driver is asked only in a process that has green ones.
     fn contexts(self) -> Result<(Context, usize)> {
-        if !HAS_GREEN_CONTEXTS.load(Ordering::Relaxed) {
+        if !has_green_contexts() {
             return Err(Status::NOT_FOUND);
         }
         let mut green = 0;

@@ -12,13 +12,13 @@ mod table;
 
 use std::ffi::c_void;
 
-pub use calls::{Current, RelaxedCapture, expect_green_contexts};
+pub use calls::{Current, RelaxedCapture, expect_green_contexts, has_green_contexts};
 pub use compiler::compile;
 pub use event_pool::EventPool;
 pub use launch::Launch;
 pub use memory::{MemoryKind, memory_kind};
 pub use result_slot::ResultSlot;
-pub use table::{driver_symbol, fill_table, unambiguous_symbol};
+pub use table::{driver_symbol, fill_table, pinned_address};
 
 /// A `CUresult`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

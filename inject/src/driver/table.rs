@@ -16,10 +16,9 @@ pub fn driver_symbol(name: &CStr) -> Option<usize> {
 
 static TABLE: OnceLock<Table> = OnceLock::new();
 
-/// The same without a wait for the loader's lock. `None` before the table is filled, which keeps the driver loaded, and
-/// if another library has such a symbol too.
-pub fn unambiguous_symbol(name: &CStr) -> Option<usize> {
-    loader::sole_definition(TABLE.get()?.cuCtxGetCurrent? as usize, name)
+/// An address within the driver, once the table is filled and so keeps it loaded.
+pub fn pinned_address() -> Option<usize> {
+    Some(TABLE.get()?.cuCtxGetCurrent? as usize)
 }
 
 /// Fills the table now, if the program has loaded the driver.

@@ -5,8 +5,9 @@ use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use crate::driver;
+use super::call;
 use crate::sys::loader;
+use crate::{driver, runtime};
 
 /// The most functions that one hook can wrap.
 pub const WRAPPERS: usize = 16;
@@ -37,12 +38,20 @@ pub fn claim(slots: &[AtomicUsize], wanted: usize) -> Option<usize> {
 /// The function that an export of ours hides, remembered in `known`.
 pub fn hidden(known: &AtomicUsize, name: &CStr) -> Option<usize> {
     if known.load(Relaxed) == 0 {
-        // A library that was opened with RTLD_LOCAL has a driver that is not next in any order.
-        let ask_loader = || loader::next_symbol(name).or_else(|| driver::driver_symbol(name));
-        known.store(driver::unambiguous_symbol(name).or_else(ask_loader)?, Release);
+        known.store(find_hidden(name)?, Release);
     }
     // Another thread may have only just loaded the driver.
     Some(known.load(Acquire))
+}
+
+#[cold]
+fn find_hidden(name: &CStr) -> Option<usize> {
+    let certain = loader::certain_next_symbol(name, driver::pinned_address());
+    // A library that was opened with RTLD_LOCAL has a driver that is not next in any order.
+    let address = certain.or_else(|| loader::next_symbol(name)).or_else(|| driver::driver_symbol(name))?;
+    // This may be the process's first hooked call, and one whose hook starts nothing.
+    runtime::guard(|_| _ = call::start_runtime().inspect(|runtime| runtime.look_up_symbols()));
+    Some(address)
 }
 
 macro_rules! export {

@@ -182,7 +182,7 @@ fn note_wait(Runtime { quiesce, contexts, .. }: &Runtime, effect: Effect, stream
     }
     // By waiting for a captured event, a stream joins that capture.
     if effect == Effect::EventWait && quiesce.streams.is_capturing() {
-        runtime::guard(|_| contexts.active_streams.await_queries(stream));
+        runtime::guard(|_| contexts.active_streams.await_queries(stream, &quiesce.streams));
     }
     may_wait
 }

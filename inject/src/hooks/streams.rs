@@ -31,8 +31,9 @@ pub fn capture(call: &Call<'_>, stream: Stream) {
 }
 
 fn change_capture(call: &Call<'_>, stream: Stream) {
-    call.runtime.quiesce.streams.change_capture(stream, || {
-        call.runtime.contexts.active_streams.await_queries(stream);
+    let streams = &call.runtime.quiesce.streams;
+    streams.change_capture(stream, || {
+        call.runtime.contexts.active_streams.await_queries(stream, streams);
         call.forward();
     });
 }

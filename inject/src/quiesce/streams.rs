@@ -4,13 +4,13 @@
 //! the per-thread default streams, which no other thread can name. A destroyed stream is followed by an event.
 
 use std::cell::Cell;
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use super::{Activity, ClosedGate};
-use crate::driver::{Context, Event, Stream};
+use crate::driver::{self, Context, Event, Stream};
 use crate::sys::{lock, thread};
 
 /// Something that can be asked whether it has work.
@@ -26,6 +26,8 @@ struct Inventory {
     /// With their ids, which show when one has ended.
     contexts: HashMap<Context, u64>,
     created: HashMap<Stream, Context>,
+    /// Those of them that do not synchronise with the legacy stream.
+    non_blocking: HashSet<Stream>,
     destroyed: VecDeque<(Event, Context)>,
     /// The streams on which a capture began and has not ended, each with its thread.
     captures: Vec<(Stream, usize)>,
@@ -56,6 +58,7 @@ impl Streams {
     /// Lists a stream and its context. A default stream is that of the current context.
     pub fn add(&self, stream: Stream) {
         let Some((context, Ok(id))) = stream.context().map(|context| (context, context.id())) else { return };
+        let is_blocking = stream.is_blocking();
         let mut inventory = lock(&self.inventory);
         if inventory.contexts.get(&context).is_some_and(|known| *known != id) {
             inventory.forget(context);
@@ -64,6 +67,21 @@ impl Streams {
         if !stream.is_default() {
             inventory.created.insert(stream, context);
         }
+        if is_blocking {
+            inventory.non_blocking.remove(&stream);
+        } else {
+            inventory.non_blocking.insert(stream);
+        }
+    }
+
+    /// Whether a stream may synchronise with the legacy stream of a context. It does not ask the driver about the
+    /// stream, which could end a capture.
+    pub fn may_sync_with_legacy(&self, stream: Stream, of: Context) -> bool {
+        let current = if stream.is_default() { Context::current() } else { None };
+        let inventory = lock(&self.inventory);
+        let own = inventory.created.get(&stream).copied().or(current);
+        // A green context may share its primary one's legacy stream.
+        !inventory.non_blocking.contains(&stream) && (own.is_none_or(|own| own == of) || driver::has_green_contexts())
     }
 
     #[inline]
@@ -92,6 +110,7 @@ impl Streams {
             inventory.last_busy.take_if(|queue| matches!(queue, Queue::Stream(it, _) if *it == stream));
             let is_it = |queue: &mut Queue| matches!(queue, Queue::Stream(it, _) if *it == stream);
             inventory.is_any_other_waiting |= inventory.waiting.extract_if(.., is_it).count() > 0;
+            inventory.non_blocking.remove(&stream);
             inventory.created.remove(&stream)
         });
         let Some(context) = context else { return true };
@@ -248,6 +267,7 @@ impl Inventory {
         self.contexts.remove(&context);
         self.captures.retain(|(stream, _)| self.created.get(stream) != Some(&context));
         self.created.retain(|_, it| *it != context);
+        self.non_blocking.retain(|stream| self.created.contains_key(stream));
         self.destroyed.retain(|(_, it)| *it != context);
         self.waiting.retain(|queue| !matches!(queue, Queue::Stream(_, it) if *it == context));
         self.last_busy = None;

@@ -2,8 +2,8 @@
 //!
 //! A query would crash on a destroyed stream, and would end a capture. So each stream has a lock that the observer
 //! holds for a query. The program waits for it only to destroy or capture that very stream, to end a context on its GPU,
-//! or to begin a capture on the GPU whose legacy stream is being asked. A query can take long: the driver blocks it for as
-//! long as a launch waits for room in the stream.
+//! or to capture a stream that synchronises with the legacy one that is being asked. A query can take long: the driver
+//! blocks it for as long as a launch waits for room in the stream.
 
 use std::collections::HashMap;
 use std::sync::TryLockError::WouldBlock;
@@ -16,7 +16,7 @@ use warpmeter_proto::{DeviceId, ShapeId};
 
 use super::exit;
 use crate::driver::{self, RelaxedCapture, Stream};
-use crate::quiesce::{self, Activity, Gate, Quiesce};
+use crate::quiesce::{self, Activity, Gate, Quiesce, Streams};
 use crate::registry::Context;
 use crate::sys::hint::unlikely;
 use crate::sys::lock;
@@ -185,17 +185,11 @@ impl ActiveStreams {
     }
 
     /// Waits out the queries that a capture on this stream would meet. Later ones must already see that it begins.
-    ///
-    /// It makes no call of the driver, which could end a capture. So for a stream that has had no work, and whose context
-    /// is unknown, it waits for every legacy one.
-    pub fn await_queries(&self, handle: Stream) {
-        let streams = lock(&self.0);
-        let own = streams.get(&Key::Created(handle));
-        let is_affected = |it: &&Arc<ActiveStream>| {
-            it.handle.is_default() && own.is_none_or(|own| own.context.gpu.id == it.context.gpu.id)
+    pub fn await_queries(&self, handle: Stream, streams: &Streams) {
+        let is_met = |it: &&Arc<ActiveStream>| match it.handle.is_default() {
+            true => streams.may_sync_with_legacy(handle, it.context.handle),
+            false => it.handle == handle,
         };
-        let affected = Vec::from_iter(streams.values().filter(is_affected).chain(own).cloned());
-        drop(streams);
-        affected.iter().for_each(|stream| drop(lock(&stream.is_destroyed)));
+        self.all().iter().filter(is_met).for_each(|stream| drop(lock(&stream.is_destroyed)));
     }
 }

@@ -4,7 +4,7 @@ use super::rig::*;
 
 #[test]
 fn a_constructor_can_wait_for_a_thread_that_uses_the_gpu() {
-    for (variant, launches) in [("first", 3), ("later", 4)] {
+    for (variant, launches) in [("first", 3), ("later", 4), ("unloaded", 3)] {
         host(&format!("linked constructor_waits_for_a_thread {variant}")).launches(COUNTS, &[("add_too", launches)]);
     }
 }

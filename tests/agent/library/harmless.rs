@@ -43,6 +43,14 @@ fn no_call_waits_for_a_lock_that_a_blocked_thread_holds() {
 }
 
 #[test]
+fn a_capture_does_not_wait_for_a_legacy_stream_that_it_cannot_meet() {
+    for stream in ["non_blocking", "other_gpu"] {
+        let program = host(&format!("linked capture_beside_a_blocked_launch {stream}"));
+        unharmed(program.with("FAKE_CUDA_QUEUE", "8").with("FAKE_CUDA_GPUS", "90,90"));
+    }
+}
+
+#[test]
 fn a_query_passes_while_another_thread_frees_memory() {
     assert_counted(&unharmed(host("linked beside_a_free")), "add");
 }

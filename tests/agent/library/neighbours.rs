@@ -29,6 +29,14 @@ fn one_that_wraps_an_export() {
 }
 
 #[test]
+fn one_that_wraps_an_export_while_a_constructor_waits() {
+    for ours_first in [true, false] {
+        let regions = beside("liblaunch-interposer.so", ours_first, "linked constructor_waits_for_a_thread first");
+        assert_like(&regions, json!([{ "launches": 3 }]));
+    }
+}
+
+#[test]
 fn one_that_hooks_dlsym_after_ours() {
     for program in ["unlinked by_dlsym local", "unlinked by_dlsym default"] {
         assert_like(&beside("libdlsym-interposer.so", true, program), json!([counts(3)]));

@@ -292,13 +292,56 @@ void autotuner() {
   say("in_order", std::is_sorted(times.begin(), times.end()));
 }
 
+// Captures one request, and says whether that worked.
+bool captures(unsigned* data, cudaStream_t stream, cudaStreamCaptureMode mode) {
+  cudaGraph_t graph;
+  MUST(cudaStreamBeginCapture(stream, mode));
+  request<<<1, 64, 0, stream>>>(data);
+  return cudaStreamEndCapture(stream, &graph) == cudaSuccess;
+}
+
+// A non-blocking stream is captured while the legacy one is being queried, as the library does, and then while it is full.
+void captures_beside_legacy() {
+  unsigned* data = new_words(64);
+  const cudaStream_t stream = new_stream();
+  const Flag flag;
+  preload(await_flag);
+  slow_requests(data, cudaStreamLegacy, 0.1);
+
+  std::atomic<bool> is_over = false;
+  std::thread querying([&] {
+    cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+    MUST(cudaThreadExchangeStreamCaptureMode(&mode));
+    while (!is_over) cudaStreamQuery(cudaStreamLegacy);
+  });
+  int failed = 0;
+  for (const double start = now(); now() - start < 0.3;) {
+    request<<<1, 64, 0, cudaStreamLegacy>>>(data);
+    failed += !captures(data, stream, cudaStreamCaptureModeGlobal);
+  }
+  is_over = true;
+  querying.join();
+
+  std::thread filling([&] {
+    await_flag<<<1, 1, 0, cudaStreamLegacy>>>(flag.address, 1);
+    for (int launch = 0; launch < 5000; launch++) request<<<1, 64, 0, cudaStreamLegacy>>>(data);
+  });
+  usleep(300000);
+  failed += !captures(data, stream, cudaStreamCaptureModeThreadLocal);
+  flag.raise();
+  filling.join();
+  MUST(cudaDeviceSynchronize());
+  say("released", flag.was_seen());
+  say("failed", failed);
+}
+
 int main(int, char** arguments) {
   const std::map<std::string, void (*)()> cases = {
       {"other_process", other_process},     {"resident_in_a_thread", resident_in_a_thread},
       {"large_copies", large_copies},       {"constant_in_a_graph", constant_in_a_graph},
       {"blocks_on_an_sm", blocks_on_an_sm}, {"user_objects", user_objects},
       {"green_contexts", green_contexts},   {"run_ahead", run_ahead},
-      {"autotuner", autotuner},
+      {"autotuner", autotuner},             {"captures_beside_legacy", captures_beside_legacy},
   };
   cases.at(arguments[1])();
 }

@@ -11,8 +11,8 @@ static CUdeviceptr scratch;
 static void *block(void *stream) {
     CHECK(cuCtxSetCurrent(gpu.context));
     CHECK(cuStreamWaitValue32(stream, (CUdeviceptr)release, 1, CU_STREAM_WAIT_VALUE_GEQ));
-    if (variant_is("launch")) launch(gpu.add, gpu.sum, stream, 100);
     if (variant_is("copy")) CHECK(cuMemcpyDtoH(&(Sum){0}, scratch, sizeof(Sum)));
+    else launch(gpu.add, gpu.sum, stream, 100);
     return NULL;
 }
 
@@ -59,6 +59,22 @@ SCENARIO(beside_a_blocked_call) {
     *release = 1;
     CHECK(pthread_join(blocked, NULL));
     finish(sum);
+}
+
+/* The other thread fills the legacy stream. The captured stream is `non_blocking`, or a blocking one on an `other_gpu`. */
+SCENARIO(capture_beside_a_blocked_launch) {
+    prepare();
+    CUstream stream;
+    CUgraph graph;
+    pthread_t blocked;
+    if (variant_is("other_gpu")) enter_primary(1);
+    CHECK(cuStreamCreate(&stream, variant_is("other_gpu") ? CU_STREAM_DEFAULT : CU_STREAM_NON_BLOCKING));
+    CHECK(pthread_create(&blocked, NULL, block, NULL));
+    usleep(300000);
+    CHECK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL) || cuStreamEndCapture(stream, &graph));
+    *release = 1;
+    CHECK(pthread_join(blocked, NULL) || cuCtxSetCurrent(gpu.context));
+    finish(gpu.sum);
 }
 
 static void *free_scratch(void *) {

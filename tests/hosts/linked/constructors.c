@@ -18,12 +18,12 @@ static void in_a_constructor(void (*work)(void)) {
 /* The process has made none of these calls before, except perhaps the launch. */
 static void *use_the_gpu(void *) {
     CHECK(cuCtxSetCurrent(gpu.context));
+    if (!gpu.module) gpu = load();
     CUstream stream = new_stream();
     CUgraph graph;
     CUgraphExec executable;
-    launch(function_named(gpu.module, "add_too"), gpu.sum, stream, 2);
+    launch(function_named(gpu.module, "add_too"), gpu.sum, stream, 3);
     CHECK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
-    launch(function_named(gpu.module, "add_too"), gpu.sum, stream, 1);
     CHECK(cuStreamEndCapture(stream, &graph));
     CHECK(cuGraphInstantiateWithFlags(&executable, graph, 0));
     CHECK(cuGraphLaunch(executable, stream));
@@ -37,9 +37,10 @@ static void wait_for_a_new_thread(void) {
     CHECK(pthread_timedjoin_np(thread, NULL, &(struct timespec){.tv_sec = time(NULL) + 20}));
 }
 
-/* The thread's launch is the process's `first`, or a `later` one. */
+/* The thread's launch is the process's `first`, or a `later` one. If the kernels are `unloaded`, it loads them too. */
 SCENARIO(constructor_waits_for_a_thread) {
-    gpu = start();
+    gpu.context = enter_primary(0);
+    if (!variant_is("unloaded")) gpu = load();
     if (variant_is("later")) launch(function_named(gpu.module, "add_too"), gpu.sum, NULL, 1);
     in_a_constructor(wait_for_a_new_thread);
     finish(gpu.sum);

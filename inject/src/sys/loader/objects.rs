@@ -119,20 +119,29 @@ pub fn is_defined(file: &[u8], name: &CStr) -> bool {
     is_found
 }
 
-/// The address of a symbol, if the object that holds `neighbour` exports it and no other does, except ours. Then every
-/// order of search finds that one. It does not wait for another thread's `dlopen` either.
-pub fn sole_definition(neighbour: usize, name: &CStr) -> Option<usize> {
+/// The definition that one of our exports hides, where that is certain without asking `dlsym`. It is either in an object
+/// that the process started with, or the only one after ours and in the object that holds the address `pinned`.
+pub fn certain_next_symbol(name: &CStr, pinned: Option<usize>) -> Option<usize> {
+    if super::missing_import().is_some() {
+        return None;
+    }
     let (_section, mut found) = (CriticalSection::enter(), None);
-    elf::for_each_loaded(|object| match object.definition(name) {
-        Some(address) if object.holds(neighbour) => {
-            found = Some(address);
-            ControlFlow::Continue(())
-        }
-        Some(_) if !object.is_own() => {
+    // Objects come in the order of their loading. Those before libc are all in the global scope, and searched in that order.
+    let (mut is_after_ours, mut is_after_libc) = (false, false);
+    elf::for_each_loaded(|object| {
+        let definition = if is_after_ours { object.definition(name) } else { None };
+        if definition.is_some() && !is_after_libc {
+            found = definition;
+            return ControlFlow::Break(());
+        } else if definition.is_some() && pinned.is_some_and(|address| object.holds(address)) {
+            found = definition;
+        } else if definition.is_some() {
             found = None;
-            ControlFlow::Break(())
+            return ControlFlow::Break(());
         }
-        _ => ControlFlow::Continue(()),
+        is_after_ours |= object.is_own();
+        is_after_libc = is_after_libc || object.definition(c"__libc_start_main").is_some();
+        ControlFlow::Continue(())
     });
     found
 }
