@@ -122,6 +122,12 @@ impl Gaps {
         }
     }
 
+    /// A kernel has had its first launch. So the gaps until now may be those of a first step, which loads and compiles
+    /// before many of its kernels.
+    pub fn forget_earlier(&mut self) {
+        self.reached = Default::default();
+    }
+
     /// A sample found a long gap, `elapsed` after the one before. Says whether such gaps recur.
     pub fn extend(&mut self, elapsed: Duration) -> bool {
         let length = self.present.map_or(Duration::ZERO, |length| length + elapsed);

@@ -205,6 +205,7 @@ impl Observer<'_> {
         let kernels = self.region.counter.kernel_count();
         if kernels != history.kernels.0 {
             history.kernels = (kernels, started);
+            history.gaps.values_mut().for_each(Gaps::forget_earlier);
         }
         let is_starting = history.kernels.1.elapsed() < STARTING_FOR || self.quiesce.hazards.is_program_loading();
         Evidence { is_starting, is_other_gpu_busy: is_any_busy, is_host_running, ..of_calls }

@@ -55,11 +55,13 @@ fn a_python_loop_gets_the_line_at_which_it_keeps_the_gpu_waiting() {
 
 #[test]
 fn a_slow_start_and_copies_beside_kernels_are_no_faults() {
-    let outcome = host("linked loop slow-start").measure(SAMPLING);
-    let process = outcome.process();
-    assert_eq!((idle_findings(&outcome), process.verdict.bound_by.clone()), (vec![], Some(Bound::Compute)));
-    let (time, states) = (process.time.unwrap(), process.state_seconds().unwrap());
-    assert!(states.pause + states.no_work > 1.0 && time.compute > 1.5 && time.copies < 0.3, "{time:?} {states:?}");
+    for start in ["slow-start", "slow-first-step"] {
+        let outcome = host(&format!("linked loop {start}")).measure(SAMPLING);
+        let process = outcome.process();
+        assert_eq!((idle_findings(&outcome), process.verdict.bound_by.clone()), (vec![], Some(Bound::Compute)));
+        let (time, states) = (process.time.unwrap(), process.state_seconds().unwrap());
+        assert!(states.pause + states.no_work > 1.0 && time.compute > 1.5 && time.copies < 0.3, "{time:?} {states:?}");
+    }
 }
 
 #[test]

@@ -29,6 +29,16 @@ static void *pinned(size_t bytes) {
     return address;
 }
 
+/* As when libraries are read from a cold disk: many like gaps, with new kernels all through them. */
+static void take_a_slow_first_step(CUstream stream) {
+    const char *names[] = {"add", "add_too", "chain", "stateful", "bump", "nothing"};
+    for (int gap = 0; gap < 12; gap++) {
+        FOR_SECONDS(0.25) {}
+        if (gap % 2) launch(function_named(gpu.module, names[gap / 2]), gpu.sum, stream, 1);
+        else WORK(stream, 1);
+    }
+}
+
 SCENARIO(loop) {
     begin();
     CUstream stream = new_stream(), copying = new_stream();
@@ -36,6 +46,7 @@ SCENARIO(loop) {
     void *input = variant_is("pageable") ? malloc(8 * MIB) : pinned(8 * MIB);
     WORK(stream, 1);
     if (variant_is("slow-start")) FOR_SECONDS(1.5) {}
+    if (variant_is("slow-first-step")) take_a_slow_first_step(stream);
     FOR_SECONDS(2) {
         if (variant_is("host")) {
             FOR_SECONDS(0.03) {}
