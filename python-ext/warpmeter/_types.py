@@ -32,6 +32,7 @@ class Totals:
     launches: int
     gpu_time_seconds: float | None
     gpu_time_seconds_error: float | None
+    gpu_time_seconds_bias: float | None
     # Generated from proto/src/counters.rs: WARPMETER_TEST_UPDATE=1 tests/run
     warp_instructions: int | None
     warp_instructions_error: float | None

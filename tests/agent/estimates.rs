@@ -170,10 +170,27 @@ fn launches_for_which_no_sample_stands_are_in_doubt() {
         let mut observed = ShapeSamples { launches: 10_016, ..shape(1, 1) };
         (0..16).for_each(|_| observed.samples.add_time(1_000_000, None));
         observed.samples.time_weighting = Some(Weighting { represented, recent: time_means(1e6, 0.0, 0.0) });
-        Estimate::of(&[observed]).totals().gpu_time_seconds_error.unwrap()
+        Estimate::of(&[observed]).totals().time_sampling_error().unwrap()
     };
     assert_eq!(error(9000.0), 0.0);
     assert!(is_near(error(1000.0), 4.0));
+}
+
+#[test]
+fn the_timers_bias_is_in_the_error_and_does_not_average_out() {
+    let timed = |occupancy| {
+        let mut observed = ShapeSamples { launches: 1_000_000, ..shape(1, 1) };
+        (0..100).for_each(|_| observed.samples.add_time(2000, occupancy));
+        Estimate::of(&[observed])
+    };
+    let (by_twin, by_events) = (timed(Some(0.5)), timed(None));
+    let (parts, both) = ([by_twin.totals(), by_events.totals()], by_twin.plus(by_events).totals());
+    let (sum, half) = (warpmeter::model::totals::Totals::sum(parts.iter()), both.part(1_000_000));
+    for (totals, bias) in [(&parts[0], 0.3), (&parts[1], 0.6), (&both, 0.9), (&sum, 0.9), (&half, 0.45)] {
+        let errors = [totals.gpu_time_seconds_error, totals.gpu_time_seconds_bias];
+        assert!(errors.iter().all(|error| is_near(error.unwrap(), bias)), "{totals:?}");
+        assert_eq!(totals.time_sampling_error(), Some(0.0));
+    }
 }
 
 #[test]

@@ -33,7 +33,10 @@ fn totals_are_those_worked_by_hand() {
         "warp_instructions": null, "sectors": null, "occupancy": null, "theoretical_occupancy": 0.75,
         "not_counted": "NVIDIA's own code, which is never rewritten",
     });
-    let odd = json!({"name": "odd", "gpu_time_seconds_error": 0.0, "not_counted": "unknown-instruction"});
+    // Its one launch was timed, by events.
+    let odd = json!({
+        "name": "odd", "gpu_time_seconds_error": 0.6e-6, "gpu_time_seconds_bias": 0.6e-6, "not_counted": "unknown-instruction",
+    });
     let wall = report["processes"][0]["wall_seconds"].as_f64().unwrap();
     let process = json!({
         "name": "trainer", "running": false, "launches": 14, "gpu_time_seconds": 100e-6, "warp_instructions": 2000,

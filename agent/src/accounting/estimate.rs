@@ -15,6 +15,10 @@ use crate::model::totals::{SECTOR_BYTES, Totals};
 const WEIGHT_TOLERANCE: f64 = 4.0;
 /// The relative error that is assumed for launches beyond that tolerance.
 const UNREPRESENTED_ERROR: f64 = 0.5;
+/// The typical systematic error of one launch's time. A twin misses the start of its first warp and the end of its last,
+/// and events include the launch's latency. See docs/measurements.md.
+const TWIN_BIAS_NANOS: f64 = 300.0;
+const EVENT_BIAS_NANOS: f64 = 600.0;
 
 /// A shape's launches and samples, as last read.
 #[derive(Clone, Debug)]
@@ -82,6 +86,14 @@ impl ShapeSamples {
         // Neither a true sum of squares nor a stated variance exceeds the square of the sum.
         let most = (sampled.sum as f64).powi(2);
         SampleSum { squares: sampled.squares.min(most), own_variance: sampled.own_variance.min(most), ..sampled }
+    }
+
+    /// The systematic error of a `total` time of all its launches.
+    fn bias_nanos(&self, total: u64) -> f64 {
+        // Only a twin gives an occupancy.
+        let by_twin = share(self.samples.occupancy_nanos as f64, self.samples.nanos as f64).unwrap_or(0.0);
+        let each = by_twin * TWIN_BIAS_NANOS + (1.0 - by_twin) * EVENT_BIAS_NANOS;
+        (self.launches as f64 * each).min(total as f64)
     }
 
     /// The achieved occupancy of its timed launches.
@@ -202,6 +214,7 @@ pub struct Estimate {
     /// That of [`Counter::PRIMARY`].
     count_variance: Option<f64>,
     nanos: Option<Total>,
+    bias_nanos: f64,
     occupancy: WeightedMean,
 }
 
@@ -225,6 +238,7 @@ impl Estimate {
                 counts: counts.map(|total| total.map(|total| total.sum)),
                 count_variance: counts[Counter::PRIMARY].map(|total| total.variance),
                 nanos,
+                bias_nanos: nanos.map_or(0.0, |time| shape.bias_nanos(time.sum)),
                 occupancy: WeightedMean::of([(shape.occupancy(), nanos.map(|time| time.sum as f64))]),
             }
         })
@@ -239,6 +253,7 @@ impl Estimate {
             counts: PerCounter::from_fn(|it| combine(self.counts[it], other.counts[it], u64::saturating_add)),
             count_variance: combine(self.count_variance, other.count_variance, |a, b| a + b),
             nanos: combine(self.nanos, other.nanos, Total::plus),
+            bias_nanos: self.bias_nanos + other.bias_nanos,
             occupancy: self.occupancy.plus(other.occupancy),
         }
     }
@@ -269,14 +284,14 @@ impl Estimate {
         let totals = Totals {
             launches: self.launches,
             gpu_time_seconds: self.gpu_seconds(),
-            gpu_time_seconds_error: self.nanos.map(|total| seconds(total.variance.sqrt())),
             counts: self.counts,
             warp_instructions_error: self.count_variance.map(f64::sqrt),
             occupancy: self.occupancy.value(),
             requested_bytes: self.requested_bytes(),
             ..Totals::default()
         };
-        totals.with_ratios()
+        let sampling_error = self.nanos.map(|total| seconds(total.variance.sqrt()));
+        totals.with_time_errors(sampling_error, self.nanos.map(|_| seconds(self.bias_nanos))).with_ratios()
     }
 }
 

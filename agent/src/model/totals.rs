@@ -19,6 +19,8 @@ pub struct Totals {
     pub launches: u64,
     pub gpu_time_seconds: Option<f64>,
     pub gpu_time_seconds_error: Option<f64>,
+    /// The part of that error which is the timers' systematic one. The rest, in quadrature, comes from sampling.
+    pub gpu_time_seconds_bias: Option<f64>,
     #[serde(flatten, deserialize_with = "counts_by_name")]
     pub counts: PerCounter<Option<u64>>,
     pub warp_instructions_error: Option<f64>,
@@ -60,6 +62,29 @@ impl Totals {
         }
     }
 
+    /// The error of the GPU time without its bias, which cancels when two runs or ranks are compared.
+    pub fn time_sampling_error(&self) -> Option<f64> {
+        let (error, bias) = (self.gpu_time_seconds_error?, self.gpu_time_seconds_bias.unwrap_or(0.0));
+        Some(((error - bias) * (error + bias)).max(0.0).sqrt())
+    }
+
+    #[must_use]
+    pub fn with_time_errors(self, sampling: Option<f64>, bias: Option<f64>) -> Self {
+        let error = sampling.map(|sampling| sampling.hypot(bias.unwrap_or(0.0)));
+        Self { gpu_time_seconds_error: error, gpu_time_seconds_bias: bias, ..self }
+    }
+
+    /// Multiplies the GPU time and its errors.
+    pub fn scale_time(&mut self, factor: f64) {
+        for seconds in [&mut self.gpu_time_seconds, &mut self.gpu_time_seconds_error, &mut self.gpu_time_seconds_bias] {
+            *seconds = seconds.map(|seconds| seconds * factor);
+        }
+    }
+
+    pub fn forget_time(&mut self) {
+        (self.gpu_time_seconds, self.gpu_time_seconds_error, self.gpu_time_seconds_bias) = (None, None, None);
+    }
+
     pub fn has_counts(&self) -> bool {
         self.counts[Counter::PRIMARY].is_some()
     }
@@ -68,26 +93,26 @@ impl Totals {
     pub fn part(&self, launches: u64) -> Self {
         let factor = share(launches as f64, self.launches as f64).unwrap_or(0.0);
         let scale = |amount: Option<f64>| amount.map(|amount| amount * factor);
-        Self {
+        let mut part = Self {
             launches,
-            gpu_time_seconds: scale(self.gpu_time_seconds),
-            gpu_time_seconds_error: scale(self.gpu_time_seconds_error),
             counts: PerCounter::from_fn(|counter| scale(self.count(counter)).map(|count| count.round() as u64)),
             warp_instructions_error: scale(self.warp_instructions_error),
             flops: self.flops.map(|flops| flops * factor),
             requested_bytes: scale(self.requested_bytes),
             ..*self
-        }
+        };
+        part.scale_time(factor);
+        part
     }
 
-    /// Adds up each field over the parts that have it. Errors add in quadrature, as those of independent estimates do.
+    /// Adds up each field over the parts that have it. Sampling errors add in quadrature, as those of independent
+    /// estimates do, and biases add plainly.
     pub fn sum<'a>(parts: impl Iterator<Item = &'a Self> + Clone) -> Self {
         let count = |counter| parts.clone().filter_map(|it| it.counts[counter]).reduce(u64::saturating_add);
         let error = |field: fn(&Self) -> Option<f64>| parts.clone().filter_map(field).reduce(f64::hypot);
         let sum = Self {
             launches: parts.clone().map(|it| it.launches).fold(0, u64::saturating_add),
             gpu_time_seconds: parts.clone().filter_map(|it| it.gpu_time_seconds).reduce(|a, b| a + b),
-            gpu_time_seconds_error: error(|it| it.gpu_time_seconds_error),
             counts: PerCounter::from_fn(count),
             warp_instructions_error: error(|it| it.warp_instructions_error),
             occupancy: WeightedMean::of(parts.clone().map(|it| (it.occupancy, it.gpu_time_seconds))).value(),
@@ -95,7 +120,8 @@ impl Totals {
             requested_bytes: parts.clone().filter_map(|it| it.requested_bytes).reduce(|a, b| a + b),
             ..Self::default()
         };
-        sum.with_ratios()
+        let bias = parts.clone().filter_map(|it| it.gpu_time_seconds_bias).reduce(|a, b| a + b);
+        sum.with_time_errors(error(Self::time_sampling_error), bias).with_ratios()
     }
 }
 
@@ -106,6 +132,7 @@ impl Serialize for Totals {
             launches,
             gpu_time_seconds,
             gpu_time_seconds_error,
+            gpu_time_seconds_bias,
             counts,
             warp_instructions_error,
             occupancy,
@@ -118,6 +145,7 @@ impl Serialize for Totals {
         map.serialize_entry("launches", launches)?;
         map.serialize_entry("gpu_time_seconds", gpu_time_seconds)?;
         map.serialize_entry("gpu_time_seconds_error", gpu_time_seconds_error)?;
+        map.serialize_entry("gpu_time_seconds_bias", gpu_time_seconds_bias)?;
         for counter in Counter::ALL {
             map.serialize_entry(counter.info().name, &counts[counter])?;
             if counter == Counter::WarpInstructions {

@@ -301,6 +301,7 @@ bool captures(unsigned* data, cudaStream_t stream, cudaStreamCaptureMode mode) {
 }
 
 // A non-blocking stream is captured while the legacy one is being queried, as the library does, and then while it is full.
+// Driver 580 itself holds that last capture up until the waiting kernel gives up.
 void captures_beside_legacy() {
   unsigned* data = new_words(64);
   const cudaStream_t stream = new_stream();

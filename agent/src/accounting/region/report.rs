@@ -33,7 +33,7 @@ impl Region {
         totals.launches = totals.launches.saturating_add(self.unlisted_launches);
         let by_instructions = self.time_is_unknown();
         if by_instructions {
-            (totals.gpu_time_seconds, totals.gpu_time_seconds_error) = (None, None);
+            totals.forget_time();
         }
         let coverage_is_known =
             !by_instructions && self.opaque_graph_launches == 0 && self.process.exact != Some(Exact::Timing);

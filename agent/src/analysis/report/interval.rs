@@ -210,7 +210,7 @@ fn process_since(before: &Process, now: &Process) -> Process {
     let opaque_graph_launches = now.opaque_graph_launches.saturating_sub(before.opaque_graph_launches);
     totals.launches = totals.launches.saturating_add(unlisted_launches);
     if !has_time {
-        (totals.gpu_time_seconds, totals.gpu_time_seconds_error) = (None, None);
+        totals.forget_time();
     } else if totals.launches == 0 && opaque_graph_launches == 0 {
         (totals.gpu_time_seconds, totals.counts[Counter::WarpInstructions]) =
             (Some(0.0), now.totals.counts[Counter::WarpInstructions].map(|_| 0));

@@ -72,7 +72,7 @@ impl<'a> Rank<'a> {
             let time = if communicates { &mut communication } else { &mut compute };
             time.launches += kernel.totals.launches as f64;
             time.seconds += kernel.totals.gpu_time_seconds.unwrap_or(0.0);
-            time.variance += kernel.totals.gpu_time_seconds_error.unwrap_or(0.0).powi(2);
+            time.variance += kernel.totals.time_sampling_error().unwrap_or(0.0).powi(2);
         }
         // Unknown is not zero: it would pass for the rank that waits least.
         if communication.launches > 0.0 && communication.seconds == 0.0 {

@@ -26,7 +26,7 @@ impl Measure {
     /// `None` without launches, or if they were not measured so.
     pub fn of(self, totals: &Totals) -> Option<Amount> {
         let (value, error) = match self {
-            Self::GpuTime => (totals.gpu_time_seconds, totals.gpu_time_seconds_error),
+            Self::GpuTime => (totals.gpu_time_seconds, totals.time_sampling_error()),
             Self::Instructions => (totals.count(Counter::WarpInstructions), totals.warp_instructions_error),
             Self::WallTime => (None, None),
         };

@@ -159,8 +159,7 @@ fn merged(parts: &[&Totals]) -> Totals {
         ratio(sum.launches as f64, known.sum()).unwrap_or(1.0)
     };
     let (time, instructions) = (factor(Measure::GpuTime), factor(Measure::Instructions));
-    sum.gpu_time_seconds = sum.gpu_time_seconds.map(|seconds| seconds * time);
-    sum.gpu_time_seconds_error = sum.gpu_time_seconds_error.map(|seconds| seconds * time);
+    sum.scale_time(time);
     sum.warp_instructions_error = sum.warp_instructions_error.map(|error| error * instructions);
     sum.counts[Counter::WarpInstructions] = sum.count(Counter::WarpInstructions).map(|it| (it * instructions) as u64);
     sum
