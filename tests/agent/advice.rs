@@ -29,8 +29,7 @@ fn advise(changes: Value) -> Vec<Finding> {
         all.pointer_mut(parent).unwrap()[key] = value.clone();
     }
     let time = all["k"]["gpu_time_seconds"].clone();
-    all["p"]["kernels"] =
-        json!([{"name": "k", "device": "A", "timed_launches": 9, "gpu_time_seconds": time, "shapes": [all["k"]]}]);
+    all["p"]["kernels"] = json!([{"name": all.get("name").unwrap_or(&json!("k")), "device": "A", "timed_launches": 9, "gpu_time_seconds": time, "shapes": [all["k"]]}]);
     all["processes"] = json!([all["p"]]);
     advice::find(&from_value(all).unwrap(), 10.0)
 }
@@ -53,6 +52,11 @@ fn check(changes: Value, kind: Kind, seconds: Option<f64>, words: &str, mends: V
 fn scattered_access_matters_if_memory_sets_the_pace() {
     let mends = json!({"/k/coalescence": 0.6, "/k/sectors": 1e9 as u64, "/k/gpu_time_seconds": 1.0, "/k/warp_instructions": null});
     check(json!({"/k/coalescence": 0.25}), Kind::ScatteredAccess, Some(6.0), "touches 4.0 times", mends);
+    for (name, words) in
+        [("k", "shared memory"), ("at::native::copy", ".contiguous()"), ("loop_add_fusion", "last axis")]
+    {
+        check(json!({"/k/coalescence": 0.25, "/name": name}), Kind::ScatteredAccess, Some(6.0), words, json!({}));
+    }
 }
 
 #[test]
@@ -99,6 +103,13 @@ fn a_loop_is_launch_bound_if_the_gpu_waits_between_many_launches() {
     let tiny = json!({"/p/launches": 1_000_000, "/p/gpu_time_seconds": 2.0, "/k/gpu_time_seconds": 2.0});
     let mends = json!({"/p/gpu_time_seconds": 9.0, "/p/launches": 10_000, "/p/exact": "timing", "/p/launches_without_time": 500_000});
     check(tiny, Kind::LaunchBound, Some(8.0), "100 k kernels a second of 2.00 us", mends);
+}
+
+#[test]
+fn a_loop_whose_gpu_was_seen_to_be_busy_is_not_launch_bound() {
+    let slow = json!({"/p/launches": 1_000_000, "/p/gpu_time_seconds": 2.0, "/k/gpu_time_seconds": 2.0});
+    let seen = json!({"/p/devices/0/observed": {"samples": 9, "seconds": {"busy": 9.0}}});
+    check(slow, Kind::LaunchBound, Some(8.0), "100 k kernels a second", seen);
 }
 
 #[test]

@@ -70,6 +70,13 @@ def wrong_finding(case, kind, advice):
     return [] if any((kind, line) in found for line in lines) else [f"it got {found}, not {kind} at {lines}"]
 
 
+def wrong_terms(case, advice):
+    """Only a PyTorch program may be advised in PyTorch's terms."""
+    is_other = case.startswith(("jax_", "cupy_", "native_"))
+    words = "torch.", "DataLoader", "pin_memory", ".cpu()"
+    return [it["suggestion"] for it in advice if is_other and any(word in it["suggestion"] for word in words)]
+
+
 def wrong_split(run):
     """Compares with the trace of the same run, since tracing slows the host and two runs differ by several points.
 
@@ -89,7 +96,8 @@ def wrong_split(run):
 def check_case(verdicts, runs, case, kind):
     problems, _, advice = outcome(runs[case, "slow"])
     if kind:
-        verdicts.check(SUBJECT, f"{case} gets {kind}", problems + wrong_finding(case, kind, advice))
+        problems += wrong_finding(case, kind, advice) + wrong_terms(case, advice)
+        verdicts.check(SUBJECT, f"{case} gets {kind}", problems)
         problems, _, advice = outcome(runs[case, "mended"])
     unwanted = [finding["kind"] for finding in advice if finding["kind"] in ([kind] if kind else FAULTS)]
     verdicts.check(SUBJECT, f"{case} is quiet when healthy", problems + unwanted)

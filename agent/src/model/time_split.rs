@@ -193,6 +193,22 @@ impl Process {
         self.copies = observed().next().map(|_| Copies::from_fn(add));
     }
 
+    /// Corrects its coverage where kernels that have no time, as a resident one, have evidently taken nearly all of it.
+    /// Call it after [`Self::split_time`], and only if the process has such kernels.
+    pub fn allow_for_untimed_kernels(&mut self) {
+        /// With a smaller excess, the process may only have waited for its turns on a shared GPU.
+        const MAX_EXPLAINED_SHARE: f64 = 0.2;
+        let busy = self.time.map(|time| time.compute + time.communication);
+        let explained = self.totals.gpu_time_seconds.zip(busy).and_then(|(known, busy)| share(known, busy));
+        if let Some(explained) = explained.filter(|it| *it < MAX_EXPLAINED_SHARE) {
+            for coverage in [&mut self.coverage, &mut self.flop_rates.flops_coverage] {
+                *coverage = coverage.map(|coverage| coverage * explained);
+            }
+            let occupancy_seconds = explained * self.totals.gpu_time_seconds.unwrap_or(0.0);
+            self.totals = self.totals.clone().without_slivers(self.coverage, occupancy_seconds);
+        }
+    }
+
     /// The seconds of its busiest GPU in each state, over its whole wall time. The latency of launches is idle, as in its split.
     pub fn state_seconds(&self) -> Option<StateSeconds> {
         let usage = self.busiest_device()?;

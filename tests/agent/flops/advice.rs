@@ -94,6 +94,21 @@ fn fp64_matters_by_the_time_that_its_units_need() {
 }
 
 #[test]
+fn advice_on_arithmetic_is_in_the_terms_of_the_programs_framework() {
+    let sgemm = calls("k", "gemm,fp32,fp32,4096x4096x4096", 5e12, 7e9);
+    for (kernel, for_fp32, for_fp64) in [
+        ("triton_poi_fused_add_0", "torch.autocast", ".float()"),
+        ("loop_add_fusion", "jnp.bfloat16", "jax_enable_x64"),
+        ("cupy_add", "CUPY_TF32=1", "dtype=cupy.float32"),
+        ("my_fusion", "CUBLAS_TF32_TENSOR_OP_MATH", "without its f"),
+    ] {
+        let advice = advise(&format!("{CARD} {sgemm} {}", open(kernel, 4096, "fp64:26.8e9", 1000)));
+        assert_has(advice[0]["suggestion"].as_str().unwrap(), for_fp32);
+        assert_has(advice[1]["suggestion"].as_str().unwrap(), for_fp64);
+    }
+}
+
+#[test]
 fn streaming_kernels_of_one_grid_could_be_fused() {
     const STREAMS: u64 = 120_000_000;
     let chain = |card: &str, kernels: &[(u32, &str, u64)]| {

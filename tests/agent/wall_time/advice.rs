@@ -68,10 +68,36 @@ fn advice_is_in_the_terms_of_the_programs_framework() {
         (Allocation, CUPY, "free_all_blocks()"),
         (Allocation, OTHER, "cudaMallocAsync"),
         (Launches, TORCH, "torch.compile"),
+        (Launches, JAX, "jax.lax.scan"),
+        (Launches, CUPY, "cupy.fuse"),
+        (Launches, OTHER, "CUDA graph"),
+        (Copying, "/opt/conda/envs/torch/lib/python3.12/site-packages/cupy/_core/core.py", "cupyx.empty_pinned()"),
     ];
     for (state, package, words) in cases {
         assert_has(&advise(&[(Busy, 4.0), (state, 6.0)], package)[0].suggestion, words);
     }
+}
+
+#[test]
+fn the_framework_is_that_of_the_kernels_and_not_that_of_the_data_loader() {
+    let mut mixed = process(&[(Busy, 4.0), (Synchronization, 6.0)], LOADER);
+    mixed.kernels[0].name = "loop_add_fusion".into();
+    assert_has(&report_on(vec![mixed]).advice[0].suggestion, "block_until_ready()");
+}
+
+#[test]
+fn a_kernel_that_is_still_running_is_not_covered() {
+    let report = |resident: &str| {
+        let sandbox = Sandbox::new();
+        let requests = "kernel=request shape=1 launch=10000 count=100,3200,40,10 time=100000000 time=100000000";
+        succeed(
+            &mut sandbox.run_job("", &format!("age=100000 device=1 {requests} {resident} state=Busy,100000 offer")),
+        );
+        sandbox.report()["processes"][0].take()
+    };
+    assert_like(&report(""), json!({"coverage": 1.0, "coalescence": 0.25}));
+    let beside = report("kernel=resident shape=1 launch=1");
+    assert!(beside["coverage"].as_f64().unwrap() < 0.011 && beside["coalescence"].is_null(), "{beside}");
 }
 
 #[test]

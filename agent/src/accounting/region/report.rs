@@ -86,6 +86,9 @@ impl Region {
             ..Process::default()
         };
         process.split_time(|device| kernel_times(self.launched().filter(|kernel| device_of(kernel) == Some(device))));
+        if process.launches_without_time > 0 {
+            process.allow_for_untimed_kernels();
+        }
         process.verdict = verdict::of_work(&process, works());
         if detail == Detail::Kernels {
             process.kernels = self.report_kernels(&sites, &process.devices, by_instructions);

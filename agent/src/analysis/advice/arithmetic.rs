@@ -8,6 +8,7 @@
 use warpmeter_proto::{Element, FlopType, Flops, OperationKind};
 
 use super::{Finding, Kind, Subject, min_seconds_at_stake};
+use crate::analysis::profile::Framework;
 use crate::format::numbers::{counted, duration, grouped, metric, whole_percent};
 use crate::model::peaks::Peaks;
 use crate::model::ratios::{ratio, share};
@@ -129,20 +130,30 @@ pub fn no_tensor_cores(snapshot: &Snapshot, process: &Process) -> Option<Finding
     })?;
     let worst = &faults.worst;
     let lacks_bf16 = worst.peaks.is_some() && worst.peak(FlopType::TensorBf16).is_none();
-    let (half, suggestion) = if lacks_bf16 {
-        (FlopType::TensorFp16, "Compute in fp16, as torch.autocast does. This GPU has neither TF32 nor bf16.")
-    } else {
-        let suggestion = "Compute in bf16, as torch.autocast does, or allow TF32: \
-            torch.set_float32_matmul_precision(\"high\") and torch.backends.cudnn.allow_tf32 = True, or \
-            CUBLAS_TF32_TENSOR_OP_MATH in cuBLAS. Both round the inputs, so check the results.";
-        (FlopType::TensorBf16, suggestion)
+    let half = if lacks_bf16 { FlopType::TensorFp16 } else { FlopType::TensorBf16 };
+    let how = match (Framework::of(process), lacks_bf16) {
+        (Framework::PyTorch, true) => "Compute in fp16, as torch.autocast does. This GPU has neither TF32 nor bf16.",
+        (_, true) => "Compute in fp16. This GPU has neither TF32 nor bf16.",
+        (Framework::PyTorch, false) => {
+            "Compute in bf16, as torch.autocast does, or allow TF32: torch.set_float32_matmul_precision(\"high\") and \
+            torch.backends.cudnn.allow_tf32 = True."
+        }
+        (Framework::Jax, false) => {
+            "Use jnp.bfloat16, or allow TF32: leave precision= and jax_default_matmul_precision at their defaults."
+        }
+        (Framework::CuPy, false) => "Use float16 arrays, or allow TF32 with CUPY_TF32=1 in the environment.",
+        (Framework::Cuda, false) => {
+            "Compute in bf16, or allow TF32: CUBLAS_TF32_TENSOR_OP_MATH or CUBLAS_COMPUTE_32F_FAST_TF32 in cuBLAS, and \
+            no CUDNN_FMA_MATH in cuDNN."
+        }
     };
+    let suggestion = format!("{how} That rounds the inputs, so check the results.");
     let evidence = format!(
         "Large fp32 products or convolutions take {}, outside the tensor cores: {}.",
         faults.extent(),
         faults.comparison(half)
     );
-    Some(faults.finding(process, Kind::NoTensorCores, "Tensor cores unused", evidence, suggestion.to_owned()))
+    Some(faults.finding(process, Kind::NoTensorCores, "Tensor cores unused", evidence, suggestion))
 }
 
 /// The tensor type that these calls could run in, whichever they did.
@@ -203,7 +214,12 @@ pub fn double_precision(process: &Process) -> Option<Finding> {
         whole_percent(of_flops),
         worst.peak(FlopType::Fp32)? / worst.peak(FlopType::Fp64)?
     );
-    let suggestion = "Use float32 where its precision will do. NumPy and CuPy make float64 arrays unless told \
-        otherwise, and in CUDA C++ a literal such as 0.5, without its f, makes the whole expression double.";
-    Some(faults.finding(process, Kind::DoublePrecision, "Time in double precision", evidence, suggestion.to_owned()))
+    let source = match Framework::of(process) {
+        Framework::PyTorch => "torch.from_numpy() keeps NumPy's float64, so call .float() on its result.",
+        Framework::Jax => "Leave jax_enable_x64 off, or make the arrays with dtype=jnp.float32.",
+        Framework::CuPy => "NumPy and CuPy make float64 arrays unless they are given dtype=cupy.float32.",
+        Framework::Cuda => "A literal such as 0.5, without its f, makes the whole expression double.",
+    };
+    let suggestion = format!("Use float32 where its precision will do. {source}");
+    Some(faults.finding(process, Kind::DoublePrecision, "Time in double precision", evidence, suggestion))
 }

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use warpmeter_proto::FlopType;
 
 use super::{Finding, Kind, Subject, min_seconds_at_stake};
+use crate::analysis::profile::Framework;
 use crate::format::names::short;
 use crate::format::numbers::{duration, metric, whole_percent};
 use crate::model::ratios::{CounterRatios, ratio, share};
@@ -86,6 +87,12 @@ pub fn memory_bound(process: &Process) -> Option<Finding> {
     let worst = chains.iter().max_by(|a, b| a.seconds_at_stake().total_cmp(&b.seconds_at_stake()))?;
     let (first, rate) = (&worst.0[0], ratio(worst.0.iter().map(|pass| pass.bytes).sum(), worst.seconds())?);
     let names = Vec::from_iter(worst.0.iter().take(MIN_KERNELS).map(|pass| short(&pass.kernel.name, NAME_WIDTH)));
+    let how = match Framework::of(process) {
+        Framework::PyTorch => "use torch.compile, and an optimizer with fused=True",
+        Framework::Jax => "put one jax.jit around all of them",
+        Framework::CuPy => "use cupy.fuse, or one cupy.ElementwiseKernel",
+        Framework::Cuda => "do their work in one kernel",
+    };
     Some(Finding {
         kind: Kind::MemoryBound,
         title: "Memory-bound kernels that could be fused".to_owned(),
@@ -102,8 +109,8 @@ pub fn memory_bound(process: &Process) -> Option<Finding> {
             whole_percent(share(rate, first.bandwidth)?),
             names.join(", ")
         ),
-        suggestion: "Fuse them, so that the data is read and written once: use torch.compile, jax.jit or cupy.fuse, \
-            an optimizer with fused=True, or one kernel of your own. A narrower type also moves fewer bytes."
-            .to_owned(),
+        suggestion: format!(
+            "Fuse them, so that the data is read and written once: {how}. A narrower type also moves fewer bytes."
+        ),
     })
 }

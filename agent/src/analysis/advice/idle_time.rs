@@ -28,7 +28,7 @@ pub fn examine(process: &Process) -> Vec<Finding> {
     if states.mostly_waits_for_requests() {
         return Vec::new();
     }
-    let (samples, framework) = (profile::samples(process), profile::framework(process));
+    let (samples, framework) = (profile::samples(process), Framework::of(process));
     let case = Case { process, observed, states, samples, framework };
     [host_bound, synchronization, pageable_copies, allocation].into_iter().filter_map(|rule| rule(&case)).collect()
 }

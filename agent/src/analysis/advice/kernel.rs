@@ -15,6 +15,7 @@
 use warpmeter_proto::Counter;
 
 use super::{Finding, Kind, Subject, min_seconds_at_stake};
+use crate::analysis::profile::Framework;
 use crate::format::numbers::{counted, duration, metric, whole_percent};
 use crate::model::ratios::{CounterRatios, ratio, share};
 use crate::model::snapshot::{Device, Kernel, KernelOrigin, KernelShape, OccupancyLimiter, Process, Snapshot};
@@ -83,7 +84,29 @@ pub fn examine(snapshot: &Snapshot, process: &Process, kernel: &Kernel) -> Optio
         seconds_at_stake: Some(seconds),
         share_at_stake: share(seconds, whole),
         evidence: fault.evidence,
-        suggestion: fault.suggestion.to_owned(),
+        suggestion: for_frameworks_kernel(kernel, fault.kind).unwrap_or(fault.suggestion).to_owned(),
+    })
+}
+
+/// What to try in place of changing a kernel's code, if that is a framework's.
+fn for_frameworks_kernel(kernel: &Kernel, kind: Kind) -> Option<&'static str> {
+    Some(match (kind, Framework::that_made(kernel)?) {
+        (Kind::ScatteredAccess, Framework::PyTorch) => {
+            "Work along the last dimension: call .contiguous() once on a transposed or strided tensor that is used \
+            often, and sort the indices of a gather or scatter."
+        }
+        (Kind::ScatteredAccess, _) => {
+            "Work along the last axis: store arrays in the order in which they are read, avoid strided slices, and sort \
+            the indices of a gather or scatter."
+        }
+        (Kind::LowOccupancy, _) => {
+            "The kernel is the framework's own. Try a narrower type, other sizes, or another operator for this line."
+        }
+        (Kind::Divergence, _) => {
+            "The kernel is the framework's own. Sort its input so that neighbouring elements need alike work, or pad its \
+            last dimension to a multiple of 32."
+        }
+        _ => return None,
     })
 }
 

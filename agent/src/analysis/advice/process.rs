@@ -7,7 +7,7 @@
 //! - `idle_memory` puts no time at stake, and so comes last.
 
 use super::{Finding, Kind, Subject, idle_time};
-use crate::analysis::profile;
+use crate::analysis::profile::{self, Framework};
 use crate::format::numbers::{bytes, duration, metric, whole_percent};
 use crate::model::ratios::{ratio, share};
 use crate::model::snapshot::{DeviceUse, KernelOrigin, Process, Snapshot, Unmeasured};
@@ -32,11 +32,22 @@ pub fn launch_bound(process: &Process) -> Option<Finding> {
             let lost = states.launches;
             (lost, lost >= 0.4 * states.active() && lost >= 0.25 && !states.mostly_waits_for_requests())
         }
-        None => (wall - busy, busy < 0.5 * wall && rate >= 20_000.0),
+        None => {
+            // A stream that is full holds the queries up. They are then too few for a split, but do show a busy GPU.
+            let observed = process.devices.iter().filter_map(|usage| Some(usage.observed.as_ref()?.seconds.busy));
+            let busy = observed.fold(busy, f64::max);
+            (wall - busy, busy < 0.5 * wall && rate >= 20_000.0)
+        }
     };
     if !(applies && is_timed) {
         return None;
     }
+    let how = match Framework::of(process) {
+        Framework::PyTorch => "Use torch.compile(mode=\"reduce-overhead\"), capture the step with torch.cuda.graph",
+        Framework::Jax => "Put one jax.jit around the whole step, run the loop in jax.lax.scan",
+        Framework::CuPy => "Fuse the kernels with cupy.fuse, capture the step with Stream.begin_capture()",
+        Framework::Cuda => "Capture the loop in a CUDA graph, fuse its kernels",
+    };
     Some(Finding {
         kind: Kind::LaunchBound,
         title: "Launch-bound loop".to_owned(),
@@ -50,9 +61,7 @@ pub fn launch_bound(process: &Process) -> Option<Finding> {
             duration(each),
             whole_percent(busy / wall)
         ),
-        suggestion:
-            "Capture the loop in a CUDA graph, fuse its kernels, as torch.compile does, or give each more work."
-                .to_owned(),
+        suggestion: format!("{how}, or give each kernel more work."),
     })
 }
 

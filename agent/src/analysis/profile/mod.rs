@@ -3,6 +3,7 @@
 //! The library only samples stacks. Each thing's estimated time, be it a shape's or a cause of idling, is shared out
 //! among its stacks by their weights.
 
+mod framework;
 mod kinds;
 mod own_code;
 pub mod symbols;
@@ -11,8 +12,9 @@ use std::collections::HashMap;
 
 use warpmeter_proto::GpuState;
 
+pub use self::framework::Framework;
 pub use self::kinds::{KernelKind, time_by_kind};
-pub use self::own_code::{Framework, framework, is_own, location};
+pub use self::own_code::{is_own, location};
 use crate::model::snapshot::{Kernel, KernelShape, Location, Process, StackId, Weighted};
 
 /// What a stack spent time on.

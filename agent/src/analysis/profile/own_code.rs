@@ -1,7 +1,7 @@
 //! Tells the user's own code from that of installed packages, toolkits and code generators, by its path.
 
 use crate::format::names::file_name;
-use crate::model::snapshot::{CallTree, Frame, Location, Process, StackId};
+use crate::model::snapshot::{CallTree, Frame, Location, StackId};
 
 /// Parts of the paths of Python's packages and standard library, and of files that compilers generate.
 const INSTALLED_PYTHON: [&str; 6] = [
@@ -78,27 +78,4 @@ pub fn location(tree: &CallTree, stack: Option<StackId>) -> Option<Location> {
         &frames[frames.iter().rposition(|frame| is_stub(frame)).map_or(0, |stub| frames.len().min(stub + 2))..];
     let frame = callers.iter().find(|frame| is_own(frame))?;
     Some(Location { file: frame.path()?.clone(), line: frame.line, function: frame.function.clone() })
-}
-
-/// In whose terms advice is given.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Framework {
-    PyTorch,
-    Jax,
-    CuPy,
-    /// CUDA's own calls, from any language.
-    Cuda,
-}
-
-/// By the packages in its stacks or, without stacks, by its kernels' names.
-pub fn framework(process: &Process) -> Framework {
-    let files = || process.call_tree.iter().flat_map(|tree| &tree.frames).filter_map(|frame| frame.file.as_deref());
-    let signs = [
-        (Framework::PyTorch, "/torch/", "at::native"),
-        (Framework::Jax, "/jax/", "_fusion"),
-        (Framework::CuPy, "/cupy/", "cupy_"),
-    ];
-    let by_file = signs.iter().find(|(_, folder, _)| files().any(|file| file.contains(folder)));
-    let by_kernel = || signs.iter().find(|(.., part)| process.kernels.iter().any(|kernel| kernel.name.contains(part)));
-    by_file.or_else(by_kernel).map_or(Framework::Cuda, |(framework, ..)| *framework)
 }

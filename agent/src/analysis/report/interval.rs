@@ -265,6 +265,10 @@ fn process_since(before: &Process, now: &Process) -> Process {
         ..*now
     };
     process.split_time(|device| kernel_times(&kernels, device));
+    // A resident kernel may have been launched before the interval.
+    if now.launches_without_time > 0 {
+        process.allow_for_untimed_kernels();
+    }
     process.verdict = verdict::of(&process, &kernels);
     Process { kernels, ..process }
 }
