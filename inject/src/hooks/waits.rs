@@ -20,7 +20,7 @@ pub enum Awaited {
 }
 
 impl Awaited {
-    /// Whether it is known to include a sampled launch of this thread's.
+    /// Whether it is known to include a sampled launch.
     #[inline]
     fn covers_a_sample(self) -> bool {
         match self {

@@ -87,9 +87,11 @@ pub fn is_captured(quiesce: &Quiesce, stream: Stream) -> bool {
     unlikely(quiesce.streams.is_capturing()) && stream.is_capturing()
 }
 
-/// Whether this thread knows of pending samples in a stream or, without one, in that of its latest launch.
+/// Whether this thread knows of pending samples in a stream or, without one, in the context of its latest launch.
 #[inline]
 pub fn has_pending_samples(stream: Option<Stream>) -> bool {
-    let look = |thread: &mut ThreadState| thread.streams.peek(stream).is_some_and(StreamState::has_pending_samples);
+    let has_any =
+        if stream.is_some() { StreamState::has_pending_samples } else { StreamState::context_has_pending_samples };
+    let look = |thread: &mut ThreadState| thread.streams.peek(stream).is_some_and(has_any);
     ThreadState::if_present(look) == Some(true)
 }

@@ -1,6 +1,7 @@
 //! What sampling keeps for each context, and the tables of contexts and streams.
 
 use std::collections::HashMap;
+use std::sync::atomic::AtomicU32;
 use std::sync::{Arc, Mutex};
 
 use super::fetch::Fetches;
@@ -23,6 +24,8 @@ pub struct ContextState {
     pub(super) twins: Arc<ContextTwins>,
     pub(super) events: Arc<EventPool>,
     pub(super) pending: Mutex<PendingSamples>,
+    /// The sum of its streams' counts of pending samples, which can be read without a lock.
+    pub(super) pending_count: AtomicU32,
     /// These two are used only in a context that is its own [`ContextState::owner`].
     pub(super) fetches: Mutex<Fetches>,
     pub(super) fence_times: Mutex<FenceTimes>,
@@ -124,8 +127,18 @@ impl Contexts {
                 Some(primary) => Arc::clone(&primary.twins),
                 None => queues.add(Arc::clone(&context)),
             };
-            let (events, pending, fetches, fence_times, kernels) = Default::default();
-            Arc::new(ContextState { context, primary, twins, events, pending, fetches, fence_times, kernels })
+            let (events, pending, pending_count, fetches, fence_times, kernels) = Default::default();
+            Arc::new(ContextState {
+                context,
+                primary,
+                twins,
+                events,
+                pending,
+                pending_count,
+                fetches,
+                fence_times,
+                kernels,
+            })
         };
         Arc::clone(lock(&self.contexts).entry(handle).or_insert_with(new))
     }

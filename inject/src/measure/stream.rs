@@ -37,13 +37,20 @@ impl StreamState {
         self.pending.load(Relaxed) != 0
     }
 
+    #[inline]
+    pub fn context_has_pending_samples(&self) -> bool {
+        self.context.pending_count.load(Relaxed) != 0
+    }
+
     pub(super) fn note_sample_begun(&self) {
         UNREAD.fetch_add(1, Relaxed);
         self.pending.fetch_add(1, Relaxed);
+        self.context.pending_count.fetch_add(1, Relaxed);
     }
 
     pub(super) fn note_sample_ended(&self) {
         UNREAD.fetch_sub(1, Relaxed);
         self.pending.fetch_sub(1, Relaxed);
+        self.context.pending_count.fetch_sub(1, Relaxed);
     }
 }

@@ -51,6 +51,12 @@ fn a_capture_does_not_wait_for_a_legacy_stream_that_it_cannot_meet() {
 }
 
 #[test]
+fn a_resident_kernel_that_ends_with_the_program_gets_its_time() {
+    let outcome = unharmed(host("linked resident_until_the_end").with("FAKE_CUDA_EVENT_QUERY_MICROS", "100"));
+    assert!(outcome.kernel("await_sum")["gpu_time_seconds"].is_f64(), "{}", outcome.stderr);
+}
+
+#[test]
 fn a_query_passes_while_another_thread_frees_memory() {
     assert_counted(&unharmed(host("linked beside_a_free")), "add");
 }

@@ -85,6 +85,8 @@ WITH_STREAM(cuStreamWaitEvent, _ptsz, (CUstream handle, CUevent event, unsigned)
 
 CUresult cuEventQuery(CUevent event) {
     ENTER;
+    const uint64_t begins = now() + 1000 * atoll(getenv("FAKE_CUDA_EVENT_QUERY_MICROS") ?: "0");
+    WAIT_UNTIL(now() >= begins);
     forbid_during_capture();
     return state_of(event);
 }

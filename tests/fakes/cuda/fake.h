@@ -11,6 +11,7 @@
  *   FAKE_CUDA_LAZY   a function is loaded at its first use, which waits for the GPU as a module's load does
  *   FAKE_CUDA_NARROW_QUERY  a query of the legacy stream ignores the work of blocking streams
  *   FAKE_CUDA_QUERY_MICROS  a query of a stream first waits this long, while other threads' calls go on
+ *   FAKE_CUDA_EVENT_QUERY_MICROS  the same for a query of an event
  *   FAKE_CUDA_QUEUE  a stream holds this much work. A launch then waits for room, and queries of the stream wait for it
  *   FAKE_CUDA_LOG    a file that gets a line for each launch: see launches.c
  *   FAKE_CUDA_ASSERTS  a kernel that crashes fails an assertion instead

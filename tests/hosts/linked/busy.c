@@ -83,6 +83,21 @@ static void *query_until_stopped(void *stop) {
     return NULL;
 }
 
+/* The resident kernel ends with the program, whose last wait is short and follows many that found it running. */
+SCENARIO(resident_until_the_end) {
+    const Gpu gpu = start();
+    CUstream resident = new_stream(), serving = new_stream();
+    Sum *stop = new_sum();
+    launch(function_named(gpu.module, "await_sum"), stop, resident, 1);
+    for (int request = 0; request < 1000; request++, usleep(500)) {
+        launch(gpu.add, gpu.sum, serving, 1);
+        CHECK(cuStreamSynchronize(serving));
+    }
+    *stop = 1;
+    usleep(3000);
+    CHECK(cuCtxSynchronize());
+}
+
 /* A resident kernel, a watchdog that queries without pause, and requests. Some more come once the kernel has ended. */
 SCENARIO(serve_beside_a_resident_kernel) {
     start_with_late_module();
