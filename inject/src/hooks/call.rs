@@ -11,6 +11,7 @@ use super::stream_calls::is_unknown_call_linked;
 use crate::driver::{Launch, Status};
 use crate::launch::{self, other_calls};
 use crate::runtime::{self, Runtime};
+use crate::sys::errno;
 use crate::wall_time::StackRequest;
 
 /// A call whose handler runs under [`runtime::guard`].
@@ -117,14 +118,21 @@ pub fn intercept(
     if !is_outermost {
         return original();
     }
-    let status = Cell::new(None);
+    let (status, errno_of_failure) = (Cell::new(None), Cell::new(None));
     runtime::guard(|standard| {
         if let Some(runtime) = start_runtime() {
             runtime.look_up_symbols();
-            let original = &|| standard.in_programs_state(original);
+            let original = &|| {
+                let status = standard.in_programs_state(original);
+                errno_of_failure.set((status != Status::SUCCESS).then(errno::get));
+                status
+            };
             handler(&Call { runtime, target, per_thread, original, status: &status });
         }
     });
+    if let Some(value) = errno_of_failure.get() {
+        errno::set(value);
+    }
     let status = match status.get() {
         Some(status) => status,
         None => original(),

@@ -102,7 +102,7 @@ impl<V> ShapeCache<V> {
 
     pub fn get_or_look_up(&mut self, key: LaunchKey, look_up: impl FnOnce() -> Option<V>) -> Option<&mut V> {
         if !self.is_current() {
-            *self = Self::new();
+            self.clear();
         }
         if self.slot(key)?.is_none() && !self.unlisted.contains_key(&key) {
             let shape = look_up()?;
@@ -113,6 +113,18 @@ impl<V> ShapeCache<V> {
             *self.slot(key)? = Some(Entry { key, shape, successor: 0 });
         }
         Some(&mut self.slot(key)?.as_mut()?.shape)
+    }
+
+    /// It keeps a table that was well used. glibc seldom reuses a freed block for another one of this alignment, so a
+    /// new table at each unloading of a module would fragment the heap.
+    fn clear(&mut self) {
+        self.generation = registry::generation(Handles::Functions);
+        if self.slots.len() <= MIN_SLOTS.max(8 * self.used) {
+            self.slots.fill_with(|| Slot(None));
+        } else {
+            self.slots = empty_slots(MIN_SLOTS);
+        }
+        (self.latest, self.used, self.unlisted) = (0, 0, WordMap::default());
     }
 
     pub fn note_unlisted(&mut self, key: LaunchKey) {

@@ -14,8 +14,10 @@ use crate::quiesce::{self, Activity, GRACE, Quiesce};
 use crate::sys::lock;
 use crate::twins::Faults;
 
-/// How long the end of a context or of the process waits for copies of results.
+/// How long the end of the process waits for copies of results, which can be queued behind the program's.
 const LAST_RESULTS_TIMEOUT: Duration = Duration::from_millis(10);
+/// The same for a call that may end a context. A server may release a reference to one with each request.
+const CONTEXT_RESULTS_TIMEOUT: Duration = Duration::from_millis(2);
 /// How long `--exact` waits for another thread that is collecting in the same context.
 const EXACT_LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -125,7 +127,7 @@ impl Collector<'_> {
         self.await_arrivals(Duration::ZERO, false);
     }
 
-    /// The same, with a short wait for those that are on their way. It is for the end of a context or of the process.
+    /// The same, with a short wait for those that are on their way. It is for the end of the process.
     pub fn record_last_results(&self) {
         self.await_arrivals(LAST_RESULTS_TIMEOUT, false);
     }
@@ -155,7 +157,7 @@ impl Collector<'_> {
         if self.config.is_exact() {
             self.collect_until(|| lock(&context.pending).len() == 0);
         }
-        self.record_last_results();
+        self.await_arrivals(if self.config.is_exact() { LAST_RESULTS_TIMEOUT } else { CONTEXT_RESULTS_TIMEOUT }, false);
         context.destroy_events_if_green(self.quiesce);
     }
 

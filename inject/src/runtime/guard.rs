@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::Runtime;
 use crate::sys::hint::unlikely;
-use crate::sys::{arithmetic, cancellation, stack};
+use crate::sys::{arithmetic, cancellation, errno, stack};
 
 thread_local! {
     /// Set while a hook runs. Another interposer may lead a call back to us, and it must count only once.
@@ -41,8 +41,8 @@ pub fn if_active<T>(hook: impl FnOnce(&'static Runtime) -> Option<T>) -> Option<
     result
 }
 
-/// Runs `work` with enough stack, the standard floating-point state and cancellation deferred. A panic turns the
-/// library off.
+/// Runs `work` with enough stack, the standard floating-point state and cancellation deferred. It keeps `errno`,
+/// and a panic turns the library off.
 #[inline(always)]
 pub fn guard(work: impl FnOnce(&arithmetic::Standard)) {
     let mut work = Some(work);
@@ -57,9 +57,10 @@ pub fn guard(work: impl FnOnce(&arithmetic::Standard)) {
 #[inline(never)]
 fn guard_any(work: &mut dyn FnMut(&arithmetic::Standard)) {
     let (_deferred, standard) = (cancellation::Deferred::new(), arithmetic::Standard::new());
-    let mut has_finished = false;
+    let (mut has_finished, programs_errno) = (false, errno::get());
     stack::with_room(&mut || has_finished = catch_unwind(AssertUnwindSafe(|| work(&standard))).is_ok());
     if !has_finished && let Some(runtime) = Runtime::active() {
         runtime.switch.turn_off();
     }
+    errno::set(programs_errno);
 }

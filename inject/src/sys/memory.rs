@@ -33,10 +33,9 @@ impl Memory {
         let mut copy = vec![0_u8; addresses.len() * bytes];
         let to = iovec { iov_base: copy.as_mut_ptr().cast(), iov_len: copy.len() };
         let from = Vec::from_iter(addresses.iter().map(|it| iovec { iov_base: *it as *mut c_void, iov_len: bytes }));
-        // SAFETY: the kernel writes only to `copy`, and checks the other addresses itself. The program's errno is kept.
+        // SAFETY: the kernel writes only to `copy`, and checks the other addresses itself.
         let copied = unsafe {
-            let errno = libc::__errno_location().read();
-            let copied = libc::syscall(
+            libc::syscall(
                 libc::SYS_process_vm_readv,
                 self.0,
                 &raw const to,
@@ -44,9 +43,7 @@ impl Memory {
                 from.as_ptr(),
                 from.len(),
                 0_usize,
-            );
-            libc::__errno_location().write(errno);
-            copied
+            )
         };
         if usize::try_from(copied) == Ok(copy.len()) { Some(copy) } else { None }
     }

@@ -8,6 +8,7 @@ pub mod clock;
 mod constructor;
 pub mod cpython;
 pub mod descriptor;
+pub mod errno;
 pub mod exit;
 pub mod fork;
 pub mod hash;

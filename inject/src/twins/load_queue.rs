@@ -132,7 +132,10 @@ impl ContextTwins {
     /// The original of these twins is gone. They are unloaded when others are loaded.
     pub fn retire(&self, twins: &KernelTwins) {
         let modules = twins.take_modules();
-        lock(&self.queue).retired.extend(modules);
+        let mut queue = lock(&self.queue);
+        queue.retired.extend(modules);
+        // A process may never be idle, and a queued twin keeps its module's image.
+        queue.twins.retain(|queued| !std::ptr::eq(&*queued.twins, twins));
     }
 
     fn has_work(&self) -> bool {

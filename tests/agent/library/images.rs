@@ -99,3 +99,9 @@ fn kernels_of_nvidias_libraries_are_timed_and_never_rewritten() {
         }
     }
 }
+
+#[test]
+fn a_process_that_is_never_idle_keeps_no_image_of_an_unloaded_module() {
+    let program = host("linked unload_while_never_idle").with("FAKE_CUDA_GPUS", "90,90");
+    assert!(program.with("FAKE_CUDA_MICROS", "500").measure(SAMPLING).status.success());
+}

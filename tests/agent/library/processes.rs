@@ -104,6 +104,11 @@ fn floating_point_traps_stay_the_programs() {
 }
 
 #[test]
+fn errno_stays_the_programs() {
+    host("linked keep_errno").launches(SAMPLING, &[("add", 100)]);
+}
+
+#[test]
 fn static_and_sanitized_programs() {
     host("static start_a_job").is_measured(&[("add", 3)]);
     host("sanitized launch_calls").is_measured(&[("add", 6)]);

@@ -1,4 +1,5 @@
 /* The calls that launch kernels, and the log of what they launched. */
+#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -10,6 +11,7 @@ static void log_launch(const Stream *stream, const Launch *it) {
     static const char *const ROLES[] = {"original", "counting", "timing", "partial", "combined"};
     static const char *const STREAMS[] = {"created", "legacy", "per-thread"};
     const char *path = getenv("FAKE_CUDA_LOG");
+    const int programs_errno = errno;
     /* Opened each time, since programs close descriptors that are not theirs. */
     int file = path ? open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600) : -1;
     if (file < 0) return;
@@ -26,6 +28,7 @@ static void log_launch(const Stream *stream, const Launch *it) {
         attributes[CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED], it->cooperative, it->function->cache);
     if (bytes >= (int)sizeof line || write(file, line, bytes) != bytes) misuse("a launch could not be logged");
     close(file);
+    errno = programs_errno;
 }
 
 CUresult take_arguments(Launch *launch, void **parameters, void **extra) {

@@ -47,6 +47,34 @@ SCENARIO(load_by) {
     finish(sum);
 }
 
+static long resident_mebibytes(void) {
+    long pages;
+    FILE *file = fopen("/proc/self/statm", "r");
+    EXPECT(file && fscanf(file, "%*d %ld", &pages) == 1 && !fclose(file));
+    return pages * getpagesize() >> 20;
+}
+
+/* No twin can be loaded, since a stream of the second GPU waits throughout. The modules come to 120 MiB. */
+SCENARIO(unload_while_never_idle) {
+    FILE *padded = fopen("padded.cubin", "wb");
+    EXPECT(padded && fwrite(read_image("kernels.cubin"), MAX_IMAGE_BYTES, 1, padded) && !fclose(padded));
+    CHECK(truncate("padded.cubin", 3 << 20));
+    enter_primary(1);
+    Sum *release = new_sum(), *sum = new_sum();
+    CHECK(cuStreamWaitValue32(new_stream(), (CUdeviceptr)release, 1, CU_STREAM_WAIT_VALUE_GEQ));
+    enter_primary(0);
+    const long before = resident_mebibytes();
+    for (int round = 0; round < 40; round++) {
+        CUmodule module;
+        CHECK(cuModuleLoad(&module, "padded.cubin"));
+        CUfunction add = function_named(module, "add");
+        for (int i = 0; i < 100; i++) launch(add, sum, NULL, 1), CHECK(cuCtxSynchronize());
+        CHECK(cuModuleUnload(module));
+    }
+    EXPECT(resident_mebibytes() - before < 60);
+    *release = 1;
+}
+
 SCENARIO(load_rejected) {
     Gpu gpu = start();
     CUmodule module;

@@ -1,5 +1,6 @@
 /* Programs that notice a library which takes their descriptors, signals or error state. */
 #include <dlfcn.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/resource.h>
@@ -35,6 +36,18 @@ SCENARIO(low_descriptors) {
     CHECK(close(STDIN_FILENO));
     launch(gpu.add, gpu.sum, NULL, 3);
     for (int i = 0; i < 3; i++) printf("%d\n", open("/dev/null", O_RDONLY));
+    finish(gpu.sum);
+}
+
+SCENARIO(keep_errno) {
+    Gpu gpu = start();
+    for (int round = 0; round < 100; round++) {
+        errno = EDOM;
+        launch(function_named(gpu.module, "add"), gpu.sum, NULL, 1);
+        CHECK(cuCtxSynchronize());
+        EXPECT(errno == EDOM);
+    }
+    EXPECT(cuModuleLoad(&(CUmodule){0}, "no such file") && errno == ENOENT);
     finish(gpu.sum);
 }
 

@@ -82,13 +82,11 @@ extern "C" fn on_signal(_: c_int, _: *mut libc::siginfo_t, context: &libc::ucont
         return;
     }
     IS_SUSPENDED.store(true, SeqCst);
-    // SAFETY: the address is that of this thread's own errno.
-    let errno = unsafe { libc::__errno_location().read() };
+    let interrupted_errno = crate::sys::errno::get();
     // The thread may hold a mutex of the library's own, which its exit handlers then wait for. It goes on for as long
     // as they do, from one signal to the next.
     process::wait_until(Duration::MAX, || exit_waits_for(thread));
-    // SAFETY: as above.
-    unsafe { libc::__errno_location().write(errno) };
+    crate::sys::errno::set(interrupted_errno);
 }
 
 fn is_safe_point(context: &libc::ucontext_t) -> bool {
