@@ -25,6 +25,8 @@ const HELPERS: &[&str] = &[
     "reduce_head",
     "dot_do_o",
     "convert_dq",
+    "fft2d_r2c",
+    "fft2d_c2r",
 ];
 const PLAIN_CORES: &[&str] = &[
     "gemv",
@@ -36,6 +38,7 @@ const PLAIN_CORES: &[&str] = &[
     "cgemm",
     "zgemm",
     "hgemm",
+    "igemm_int8",
     "scudnn",
     "gemmSN",
     "gemmk1",
@@ -49,6 +52,7 @@ const PLAIN_CORES: &[&str] = &[
     "dgrad2d",
     "wgrad2d",
     "fft",
+    "mult_and_sum_complex",
     "magma",
 ];
 /// These count before [`PLAIN_CORES`], since a name may have both.
@@ -116,6 +120,12 @@ impl KernelRole {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_product_of_an_fft_convolution_is_its_main_kernel_and_dp4a_is_no_tensor_work() {
+        assert!(KernelRole::of("fft2d_r2c_32x32") < KernelRole::of("volta_cgemm_32x32_tn"));
+        assert_eq!(KernelRole::of("ampere_igemm_int8_128x128_ldg4_nn"), KernelRole::PlainCores);
+    }
 
     #[test]
     fn names_that_an_h100_has_run_have_their_roles() {

@@ -48,7 +48,11 @@ fn launches_that_no_known_call_made_are_not_extrapolated() {
 
 #[test]
 fn calls_take_the_place_of_a_twins_count_and_no_share_exceeds_1() {
-    let process = run("", &format!("{CARD} {NORM} operation=attention,bf16,tensor_bf16,1x2,bound calls=999,1e30,5"));
+    let more_samples = "time=500000,70 ".repeat(8);
+    let process = run(
+        "",
+        &format!("{CARD} {NORM} {more_samples} operation=attention,bf16,tensor_bf16,1x2,bound calls=999,1e30,5"),
+    );
     let flops = json!({"tensor_bf16": 1e30, "fp32": 0.0});
     let kernel = json!({"flops": flops, "flops_source": "call_upper_bound", "peak_share": 1.0, "requested_bytes": 5.0});
     let wanted = json!({"flops": flops, "flops_coverage": 1.0, "tensor_utilization": 1.0,
@@ -63,6 +67,13 @@ fn a_kernel_gets_no_rate_over_the_peak_from_the_error_of_its_time() {
     let process = run("", &format!("{CARD} {gemm} calls=100,{},1e10", 0.11 * BF16_PEAK));
     let kernel = json!({"flops_source": "call", "flops_per_second": null, "peak_share": null});
     assert_like(&process, json!({"flops_per_second": 0.11 * BF16_PEAK / wall(&process), "kernels": [kernel]}));
+}
+
+#[test]
+fn a_launch_whose_time_events_have_misjudged_gets_no_rate() {
+    let gemm = "nvidia=nvjet shape=132 launch=1 time=900 operation=gemm,bf16,tensor_bf16,2048x4096x512";
+    let process = run("", &format!("{CARD} {gemm} calls=1,8.6e9,2e7"));
+    assert_like(&process, json!({"kernels": [{"flops_source": "call", "flops_per_second": null, "peak_share": null}]}));
 }
 
 #[test]

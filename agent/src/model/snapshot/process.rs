@@ -145,16 +145,19 @@ impl Kernel {
 
     /// Fills in the fields that follow from its FLOPs and its time. `devices` are its process's.
     ///
-    /// They are left out if the error of its time has put them over the card's peak.
+    /// A rate over the card's peak is left out, unless the time is well known. 4-bit types and Winograd's method do reach
+    /// such rates.
     #[must_use]
     pub fn with_flop_rates(self, devices: &[DeviceUse]) -> Self {
+        /// Events can misjudge a single launch by tens of microseconds, which its error does not show.
+        const MIN_TIMED_LAUNCHES: u64 = 10;
         let (work, peaks) = (self.work(), DeviceUse::peaks_of(devices, &self.device));
         // One of a library's kernels serves calls of many sizes. A few samples of its time may all be of small ones.
         let at_peak = peaks.zip(work.flops).and_then(|(peaks, flops)| peaks.seconds(&flops));
         if let (Some(at_peak), Some(time), Some(error)) =
             (at_peak, work.gpu_seconds, self.totals.gpu_time_seconds_error)
             && time < at_peak
-            && at_peak < time + 3.0 * error
+            && (at_peak < time + 3.0 * error || self.timed_launches < MIN_TIMED_LAUNCHES)
         {
             return Self { flops_per_second: None, peak_share: None, ..self };
         }
