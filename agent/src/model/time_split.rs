@@ -194,7 +194,8 @@ impl Process {
     }
 
     /// Corrects its coverage where kernels that have no time, as a resident one, have evidently taken nearly all of it.
-    /// Call it after [`Self::split_time`], and only if the process has such kernels.
+    /// Call it after [`Self::split_time`], and only if some kernel has neither a time nor counts. One that has counts
+    /// has ended.
     pub fn allow_for_untimed_kernels(&mut self) {
         /// With a smaller excess, the process may only have waited for its turns on a shared GPU.
         const MAX_EXPLAINED_SHARE: f64 = 0.2;

@@ -96,6 +96,7 @@ fn a_kernel_that_is_still_running_is_not_covered() {
         sandbox.report()["processes"][0].take()
     };
     assert_like(&report(""), json!({"coverage": 1.0, "coalescence": 0.25}));
+    assert_like(&report("kernel=once shape=1 launch=1 count=100,3200,40,10"), json!({"coverage": 1.0}));
     let beside = report("kernel=resident shape=1 launch=1");
     assert!(beside["coverage"].as_f64().unwrap() < 0.011 && beside["coalescence"].is_null(), "{beside}");
 }

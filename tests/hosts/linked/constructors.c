@@ -68,7 +68,7 @@ SCENARIO(constructor_and_thread_load_the_first_modules) {
     CUmodule module;
     gpu.context = enter_primary(0);
     gpu.sum = new_sum();
-    /* The hook has then found the driver's function, and has yet to call any of its own. */
+    /* A call that fails gives the library nothing to ask the driver about. */
     if (variant_is("after_a_failure")) EXPECT(cuModuleLoad(&module, "no such file"));
     in_a_constructor(start_a_thread_and_launch);
     CHECK(pthread_join(thread, NULL));

@@ -65,11 +65,7 @@ static void *use_cuda_soon(void *) {
 
 SCENARIO(fork_in_a_constructor) {
     pthread_t thread;
-    /* This makes warpmeter look up the driver's functions now, so that its next wait for the loader's lock is in a
-     * `dlopen`. */
-    enter_primary(0);
-    CUmodule module;
-    EXPECT(cuModuleLoad(&module, "no such file"));
+    /* Its call is the process's first, in which warpmeter waits for the loader's lock in a `dlopen`. */
     CHECK(pthread_create(&thread, NULL, use_cuda_soon, NULL));
     EXPECT(dlopen(built("libforking-constructor.so"), RTLD_NOW));
     CHECK(pthread_join(thread, NULL));

@@ -266,7 +266,7 @@ fn process_since(before: &Process, now: &Process) -> Process {
     };
     process.split_time(|device| kernel_times(&kernels, device));
     // A resident kernel may have been launched before the interval.
-    if now.launches_without_time > 0 {
+    if now.kernels.iter().any(|it| it.totals.gpu_time_seconds.is_none() && !it.totals.has_counts()) {
         process.allow_for_untimed_kernels();
     }
     process.verdict = verdict::of(&process, &kernels);
