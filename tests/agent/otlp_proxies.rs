@@ -117,7 +117,9 @@ fn a_large_request_that_is_cut_off_is_split() {
         if status == 200 {
             std::io::copy(&mut std::io::Read::take(&mut client, length), &mut std::io::sink()).unwrap();
         }
-        let _ = write!(client.get_mut(), "HTTP/1.1 {status} So\r\nconnection: close\r\ncontent-length: 0\r\n\r\n");
+        // In one write, as nginx does. Closing with the body unread discards any piece that has yet to be sent.
+        let answer = format!("HTTP/1.1 {status} So\r\nconnection: close\r\ncontent-length: 0\r\n\r\n");
+        let _ = client.get_mut().write_all(answer.as_bytes());
     });
     let kernels: String =
         (0..10).map(|n| format!("kernel=k{n} shape=1 launch=1 count=1,1,1,1,1,1 time=9,50 ")).collect();
