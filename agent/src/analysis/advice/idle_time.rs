@@ -19,7 +19,6 @@ struct Case<'a> {
     observed: &'a Observed,
     states: StateSeconds,
     samples: Vec<Sample<'a>>,
-    framework: Framework,
 }
 
 pub fn examine(process: &Process) -> Vec<Finding> {
@@ -28,8 +27,7 @@ pub fn examine(process: &Process) -> Vec<Finding> {
     if states.mostly_waits_for_requests() {
         return Vec::new();
     }
-    let (samples, framework) = (profile::samples(process), Framework::of(process));
-    let case = Case { process, observed, states, samples, framework };
+    let case = Case { process, observed, states, samples: profile::samples(process) };
     [host_bound, synchronization, pageable_copies, allocation].into_iter().filter_map(|rule| rule(&case)).collect()
 }
 
@@ -84,7 +82,7 @@ fn host_bound(case: &Case<'_>) -> Option<Finding> {
     let finding = case.finding(Kind::HostBound, "GPU waits for the host", starved, is_starved)?;
     let (is_blocked, is_loading) =
         (case.states.host_wait > case.states.host_work, case.starved_in("/torch/utils/data/") > starved / 2.0);
-    let suggestion = match (is_loading, is_blocked, case.framework) {
+    let suggestion = match (is_loading, is_blocked, Framework::of(case.process)) {
         (true, false, _) => "Load batches in other processes: DataLoader(..., num_workers=8, pin_memory=True).",
         (true, true, _) => {
             "Give the DataLoader more num_workers and persistent_workers=True, or make each sample cheaper: decode, \
@@ -119,7 +117,7 @@ fn synchronization(case: &Case<'_>) -> Option<Finding> {
     let (seconds, is_at_fault) =
         (case.states.synchronization, |leaf: &Leaf<'_>| matches!(leaf, Leaf::Idle(GpuState::Synchronization)));
     let finding = case.finding(Kind::Synchronization, "Frequent waits drain the GPU", seconds, is_at_fault)?;
-    let suggestion = match case.framework {
+    let suggestion = match Framework::of(case.process) {
         Framework::PyTorch => {
             "Keep values on the GPU, and read them once in many steps. .item(), .cpu(), .tolist(), print(tensor), \
             `if tensor` and boolean masks all wait."
@@ -145,7 +143,7 @@ fn pageable_copies(case: &Case<'_>) -> Option<Finding> {
     let finding = case.finding(Kind::PageableCopies, "Copies of pageable memory", seconds, is_at_fault)?;
     let [to, from] =
         [CopyKind::PageableToDevice, CopyKind::PageableFromDevice].map(|it| case.observed.copies[it].bytes);
-    let suggestion = match (case.framework, to >= from) {
+    let suggestion = match (Framework::of(case.process), to >= from) {
         (Framework::PyTorch, true) => {
             "Use DataLoader(..., pin_memory=True), or tensor.pin_memory() once before the loop, with \
             .to(device, non_blocking=True)."
@@ -180,7 +178,7 @@ fn allocation(case: &Case<'_>) -> Option<Finding> {
     if let Some(location) = profile::heaviest_location(case.process, emptying.copied()) {
         finding.subject.location = Some(location);
     }
-    let suggestion = match case.framework {
+    let suggestion = match Framework::of(case.process) {
         Framework::PyTorch => {
             "Remove torch.cuda.empty_cache() from the loop. If memory is nearly full, PyTorch frees its cache itself: set \
             PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, or use a smaller batch."

@@ -22,14 +22,17 @@ impl Framework {
     /// The one whose own kernels it launches most, or else one whose package is in its stacks. Kernels come first, since a
     /// JAX program may well load its data with PyTorch.
     pub fn of(process: &Process) -> Self {
-        let launches = |framework: &Self| {
-            let own = process.kernels.iter().filter(|kernel| Self::that_made(kernel) == Some(*framework));
-            own.map(|kernel| kernel.totals.launches).fold(0, u64::saturating_add)
-        };
-        let by_kernels = PACKAGES.into_iter().map(|(it, _)| it).max_by_key(launches).filter(|it| launches(it) > 0);
+        let mut launches = PACKAGES.map(|(framework, _)| (framework, 0_u64));
+        for kernel in &process.kernels {
+            let maker = Self::that_made(kernel);
+            if let Some((_, count)) = launches.iter_mut().find(|(framework, _)| Some(*framework) == maker) {
+                *count = count.saturating_add(kernel.totals.launches);
+            }
+        }
+        let by_kernels = launches.into_iter().filter(|(_, count)| *count > 0).max_by_key(|(_, count)| *count);
         let files = || process.call_tree.iter().flat_map(|tree| &tree.frames).filter_map(|frame| frame.file.as_deref());
         let by_files = || PACKAGES.into_iter().find(|(_, folder)| files().any(|file| file.contains(folder)));
-        by_kernels.or_else(|| Some(by_files()?.0)).unwrap_or(Self::Cuda)
+        by_kernels.map(|(framework, _)| framework).or_else(|| Some(by_files()?.0)).unwrap_or(Self::Cuda)
     }
 
     /// The one that has written or generated a kernel, whose code the user then cannot change.

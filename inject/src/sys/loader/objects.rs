@@ -129,15 +129,13 @@ pub fn certain_next_symbol(name: &CStr, pinned: Option<usize>) -> Option<usize> 
     // Objects come in the order of their loading. Those before libc are all in the global scope, and searched in that order.
     let (mut is_after_ours, mut is_after_libc) = (false, false);
     elf::for_each_loaded(|object| {
-        let definition = if is_after_ours { object.definition(name) } else { None };
-        if definition.is_some() && !is_after_libc {
-            found = definition;
-            return ControlFlow::Break(());
-        } else if definition.is_some() && pinned.is_some_and(|address| object.holds(address)) {
-            found = definition;
-        } else if definition.is_some() {
-            found = None;
-            return ControlFlow::Break(());
+        if is_after_ours && let Some(address) = object.definition(name) {
+            let is_pinned = pinned.is_some_and(|pinned| object.holds(pinned));
+            found = if !is_after_libc || is_pinned { Some(address) } else { None };
+            // After libc, the pinned object's is certain only if no later one has another.
+            if !(is_after_libc && is_pinned) {
+                return ControlFlow::Break(());
+            }
         }
         is_after_ours |= object.is_own();
         is_after_libc = is_after_libc || object.definition(c"__libc_start_main").is_some();
