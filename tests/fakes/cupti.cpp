@@ -6,7 +6,7 @@
 // Built WITH_DRIVER, it counts what the fake driver runs instead.
 //   FAKE_CUPTI_LOCK       a file, whose lock stands for the GPU's counters
 //   FAKE_CUPTI_FORBIDDEN  the user may not read them
-//   FAKE_CUPTI_SURPLUS    this many windows, from the first, count three times what was launched
+//   FAKE_CUPTI_SURPLUS    a digit for each window: how many times the launched work it counts. The last one repeats
 #include <cupti_activity.h>
 #include <cupti_profiler_host.h>
 #include <cupti_range_profiler.h>
@@ -16,6 +16,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cassert>
 #include <cmath>
 #include <cstdlib>
@@ -55,8 +56,9 @@ double value_of(const char* metric, const uint8_t*) {
       {"__inst", 100}, {"thread", 3200}, {"op_ld", 8}, {"op_st", 4}, {"warps", 16000}, {"cycles", 1000},
       {"ctas", 0.5}};
   const char* surplus = getenv("FAKE_CUPTI_SURPLUS");
+  const int factor = surplus ? surplus[std::min<size_t>(windows, strlen(surplus)) - 1] - '0' : 1;
   for (const auto& rate : RATES) {
-    if (strstr(metric, rate.part)) return rate.each * warps * (surplus && windows <= strtoul(surplus, 0, 10) ? 3 : 1);
+    if (strstr(metric, rate.part)) return rate.each * warps * factor;
   }
   abort();
 }

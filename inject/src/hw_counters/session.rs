@@ -1,11 +1,5 @@
 //! The state machine of a process's windows: which is open, what each has counted, and what follows a failure.
 //!
-//! The driver switches the counters with the context, so another process's work normally stays out of a window. On an
-//! H100 it leaked into about one window in fifteen while eight processes contended for the counters and one kept
-//! resetting its context. So each window also counts the blocks that the GPU started, and is dropped if those are over
-//! an eighth more than the process launched. It is kept if the previous window had such a surplus too, as every window
-//! has in a program with conditional graphs or device-side launches. Such a program loses only its first window.
-//!
 //! A process that finds the counters taken tries again later, and from then on keeps to times of its own. A process
 //! with several GPUs gives them windows in turn.
 
@@ -22,7 +16,7 @@ use crate::budget::now;
 use crate::config::log;
 use crate::driver::cupti::{self, Reason};
 use crate::measure::{ContextState, Contexts, Recorder};
-use crate::policy::{CounterRng, Draw, HwEstimator, HwReading, HwSchedule, REPLAN_INTERVAL};
+use crate::policy::{CounterRng, Draw, HwEstimator, HwReading, HwSchedule, LeakFilter, REPLAN_INTERVAL};
 use crate::registry::Context;
 use crate::shm::Region;
 use crate::sys::exit;
@@ -68,8 +62,7 @@ pub struct Session {
     open: Option<OpenWindow>,
     began: f64,
     estimators: HashMap<DeviceId, HwEstimator>,
-    /// Whether each device's latest window counted more blocks than the host launched.
-    had_surplus: HashMap<DeviceId, bool>,
+    leak_filters: HashMap<DeviceId, LeakFilter>,
     /// When the estimates were last written to the region.
     published: f64,
     /// The reasons that have been given on stderr.
@@ -87,7 +80,7 @@ impl Session {
             open: None,
             began: now,
             estimators: HashMap::new(),
-            had_surplus: HashMap::new(),
+            leak_filters: HashMap::new(),
             published: now,
             reported: Vec::new(),
         }
@@ -216,10 +209,7 @@ impl Session {
     }
 
     fn add_reading(&mut self, region: &Region, device: DeviceId, reading: &HwReading, now: f64) -> cupti::Result<()> {
-        // Another process's blocks seldom get into a window. Blocks that the host does not launch, as a conditional
-        // graph's, are in one window after another.
-        let had_surplus = self.had_surplus.insert(device, reading.has_surplus) == Some(true);
-        if reading.has_surplus && !had_surplus {
+        if !self.leak_filters.entry(device).or_default().accepts(reading.started_blocks, reading.launched_blocks) {
             return Err(Reason::Leak);
         }
         if !reading.launches.is_empty() {
@@ -257,6 +247,7 @@ impl Session {
         parts.permits.resume();
         self.has_stopped = !reason.may_pass();
         if reason == Reason::HeldByAnother {
+            self.leak_filters.values_mut().for_each(LeakFilter::note_contention);
             self.schedule.desynchronize(CounterRng::keyed(RandomState::new().hash_one(())));
         }
         self.schedule.note_failure(now(), self.share, cost);

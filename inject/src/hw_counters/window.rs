@@ -37,8 +37,6 @@ pub const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
 /// CUPTI takes the loader's lock, which a thread at the gate holds if it launches from a library's constructor. The
 /// gate then opens after this long, which no edge takes otherwise.
 const EDGE_TIMEOUT: Duration = Duration::from_secs(30);
-/// A launch has fewer than this many times the blocks of its shape.
-const MAX_ROUNDING: f64 = 1.125;
 
 /// The program's time that an edge has taken. A wait that ends well is free, since the GPU was at work.
 #[derive(Default)]
@@ -165,7 +163,8 @@ impl Window {
                 sectors: loaded + stored,
                 warps,
                 warp_slots: cycles * f64::from(context.gpu.warps_per_sm),
-                has_surplus: blocks > own * MAX_ROUNDING,
+                started_blocks: blocks,
+                launched_blocks: own,
             })
         };
         while_quiescent(collector.quiesce, context, timeout, cost, || true, close)?

@@ -27,8 +27,9 @@ pub struct HwReading {
     /// Summed over the cycles in which an SM was active: the warps that it held, and that it could have held.
     pub warps: f64,
     pub warp_slots: f64,
-    /// The GPU started more blocks than those launches have.
-    pub has_surplus: bool,
+    /// The blocks that the GPU started, and about how many those launches have.
+    pub started_blocks: f64,
+    pub launched_blocks: f64,
 }
 
 /// A quantity, summed over all windows.

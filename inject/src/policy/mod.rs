@@ -9,6 +9,7 @@
 mod graph;
 mod history;
 mod hw_estimator;
+mod hw_leaks;
 mod hw_schedule;
 mod kernel_history;
 mod plan;
@@ -25,6 +26,7 @@ mod weighting;
 pub use graph::{GraphDraw, NodeDemand, select_whole_graph};
 pub use history::{Conditions, CountingCost, Grid, History, MAX_SAMPLE_COST, REPLAN_INTERVAL};
 pub use hw_estimator::{HwEstimator, HwReading};
+pub use hw_leaks::LeakFilter;
 pub use hw_schedule::{HW_BUDGET_SHARE, HwSchedule};
 pub use kernel_history::KernelHistory;
 pub use plan::Plan;

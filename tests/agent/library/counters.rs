@@ -76,12 +76,12 @@ fn windows_give_the_totals_of_all_launches_and_leave_the_twins_figures_alone() {
 }
 
 #[test]
-fn a_window_with_blocks_that_were_not_launched_is_dropped_unless_the_one_before_had_them_too() {
-    for (windows_with_surplus, each) in [("1", 100), ("1000", 300)] {
+fn a_window_with_blocks_that_were_not_launched_is_dropped_unless_the_one_before_had_as_many() {
+    for (surpluses, each) in [("31", 100), ("381", 100), ("3", 300)] {
         let sandbox = Sandbox::new();
         let _agent = sandbox.agent(&mut sandbox.warpmeter("agent"));
         let host = with_counters("linked steps plain 4").with("FAKE_CUDA_MICROS", "500");
-        let job = start(&sandbox, host.with("FAKE_CUPTI_SURPLUS", windows_with_surplus));
+        let job = start(&sandbox, host.with("FAKE_CUPTI_SURPLUS", surpluses));
         let process = await_windows(&sandbox, 1, 1);
         let expected = process["launches"].as_u64().unwrap() * WARPS * each;
         let ratio = process["hardware_counters"]["warp_instructions"].as_f64().unwrap() / expected as f64;
