@@ -16,7 +16,7 @@ Each program runs in these modes, which are the columns of the summary:
   ncu          under Nsight Compute
 
 --out receives:
-  summary.txt       the summary, with every failure in full
+  summary.txt       the summary, with every failure in full; it is rewritten after each stage
   kernels.txt       each kernel's figures beside ncu's
   train-report.txt  warpmeter's report on examples/train.py
   demo.sample       a report on `train.py --fresh-text`, which can replace the one that `demo` carries
@@ -33,7 +33,9 @@ import signal
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 
 import accuracy
 import bottlenecks
@@ -113,7 +115,14 @@ def parse_options():
     return options
 
 
-def run_everything(verdicts, stages):
+def check(verdicts: Verdicts, stages: Stages, module: ModuleType, *arguments: object) -> None:
+    if module.SUBJECT in stages.options.only:
+        with verdicts.guarded(module.SUBJECT):
+            module.check(verdicts, stages, *arguments)
+
+
+def run_programs(verdicts: Verdicts, stages: Stages) -> None:
+    """Builds everything, and runs the programs in all modes, with the checks that can go on beside them."""
     only, busy = stages.options.only, stages.wanted(BUSY_MODES)
     tools = [catalogue.COMPETITOR] * bool(busy) + [catalogue.ONE_KERNEL] * bool(
         only & {short_job.SUBJECT, host_agent.SUBJECT}
@@ -124,15 +133,10 @@ def run_everything(verdicts, stages):
     tools += [static_library.PROGRAM] * (static_library.SUBJECT in only and not static_library.missing_archives())
     stages.build(stages.programs + tools)
 
-    def check(module, *arguments):
-        if module.SUBJECT in only:
-            with verdicts.guarded(module.SUBJECT):
-                module.check(verdicts, stages, *arguments)
-
     # It needs no build, and leaves the processors to nvcc.
     with stages.timed(health.SUBJECT):
-        check(health)
-    small = [stages.pool.submit(check, module) for module in (hangs, ranks, short_job, static_library)]
+        check(verdicts, stages, health)
+    small = [stages.pool.submit(check, verdicts, stages, it) for it in (hangs, ranks, short_job, static_library)]
     with verdicts.guarded("runs together"):
         stages.run_together()
     finish(small)
@@ -140,15 +144,19 @@ def run_everything(verdicts, stages):
         with verdicts.guarded("competitors"):
             verdicts.check("competitors", "ran throughout", stages.run_busy())
     with verdicts.guarded("runs alone"):
-        stages.run_alone(first=lambda: check(delivery))
+        stages.run_alone(first=lambda: check(verdicts, stages, delivery))
+
+
+def run_last_checks(verdicts: Verdicts, stages: Stages, after_each: Callable[[], None]) -> None:
     for module in LAST_CHECKS:
         with stages.timed(module.SUBJECT):
-            check(module)
+            check(verdicts, stages, module)
+        after_each()
     with stages.timed(f"{flops.SUBJECT} and {bottlenecks.SUBJECT}"):
-        if bottlenecks.SUBJECT in only:
-            check(bottlenecks, lambda: check(flops))
+        if bottlenecks.SUBJECT in stages.options.only:
+            check(verdicts, stages, bottlenecks, lambda: check(verdicts, stages, flops))
         else:
-            check(flops)
+            check(verdicts, stages, flops)
 
 
 def judge(verdicts, stages):
@@ -175,6 +183,14 @@ def judge(verdicts, stages):
     return full_table, figures
 
 
+def summary(verdicts: Verdicts, stages: Stages, figures: list[str], max_characters: int | None = None) -> str:
+    names = [program.name for program in stages.programs]
+    checks = [verdicts.grid(names), verdicts.listing(except_for=names), verdicts.explanations(max_characters)]
+    times = ", ".join(f"{stage} {seconds} s" for stage, seconds in stages.seconds.items())
+    totals = verdicts.totals() if "all" in stages.seconds else f"unfinished: {verdicts.totals()}"
+    return "\n\n".join(filter(None, [*figures, *checks, f"{times}; results in {stages.options.out}\n{totals}"]))
+
+
 def main():
     options, verdicts = parse_options(), Verdicts()
     programs = [program for program in catalogue.PROGRAMS if program.name in options.only]
@@ -184,21 +200,20 @@ def main():
         for interruption in (signal.SIGINT, signal.SIGTERM):
             signal.signal(interruption, lambda *_: runner.expire())
         stages = Stages(options, runner, programs)
-        run_everything(verdicts, stages)
+        run_programs(verdicts, stages)
+        full_table, figures = judge(verdicts, stages)
+        (options.out / "kernels.txt").write_text(full_table + "\n")
+
+        def save() -> None:
+            times = {"stages": stages.seconds, "runs": runner.times}
+            (options.out / "times.json").write_text(json.dumps(times, indent=1))
+            (options.out / "summary.txt").write_text(summary(verdicts, stages, figures) + "\n")
+
+        save()
+        run_last_checks(verdicts, stages, save)
     stages.seconds["all"] = round(time.monotonic() - runner.started, 1)
-    (options.out / "times.json").write_text(json.dumps({"stages": stages.seconds, "runs": runner.times}, indent=1))
-
-    full_table, figures = judge(verdicts, stages)
-    names = [program.name for program in programs]
-    times = ", ".join(f"{stage} {seconds} s" for stage, seconds in stages.seconds.items())
-
-    def summary(max_characters=None):
-        checks = [verdicts.grid(names), verdicts.listing(except_for=names), verdicts.explanations(max_characters)]
-        return "\n\n".join(filter(None, [*figures, *checks, f"{times}; results in {options.out}\n{verdicts.totals()}"]))
-
-    (options.out / "kernels.txt").write_text(full_table + "\n")
-    (options.out / "summary.txt").write_text(summary() + "\n")
-    print(full_table, "== Summary", summary(MAX_FAILURE_CHARACTERS), sep="\n\n")
+    save()
+    print(full_table, "== Summary", summary(verdicts, stages, figures, MAX_FAILURE_CHARACTERS), sep="\n\n")
     return 1 if verdicts.count("FAIL") else 0
 
 

@@ -23,6 +23,8 @@ class Verdicts:
         """Passes if the list of problems is empty."""
         count = f"({len(problems)}) " if len(problems) > 1 else ""
         self.outcomes[subject, name] = ("FAIL", count + "; ".join(problems)) if problems else ("ok", "")
+        if problems:
+            print(f"FAIL {subject} {name}: {shorten(problems[0], 200)}", flush=True)
 
     def skip(self, subject, name, reason):
         self.outcomes[subject, name] = ("skip", reason)
