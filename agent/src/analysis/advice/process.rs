@@ -24,7 +24,9 @@ pub fn launch_bound(process: &Process) -> Option<Finding> {
         return None;
     }
     let busy = process.totals.gpu_time_seconds?;
-    let (each, rate) = (ratio(busy, launches)?, launches / wall);
+    // As in the verdict, start-up and pauses are no part of the loop.
+    let in_loop = process.state_seconds().map_or(wall, |states| states.active());
+    let (each, rate) = (ratio(busy, launches)?, ratio(launches, in_loop)?);
     let is_timed = process.launches_without_time as f64 <= 0.05 * launches;
     // Where the gaps were sampled, only those between launches count. The others have findings of their own.
     let (lost, applies) = match process.state_seconds() {
@@ -56,10 +58,10 @@ pub fn launch_bound(process: &Process) -> Option<Finding> {
         seconds_at_stake: Some(lost),
         share_at_stake: share(lost, wall),
         evidence: format!(
-            "It launches {} kernels a second of {} each, which keep the GPU busy for {} of the time.",
+            "It launches {} kernels a second of {} each, which keep the GPU busy for {} of the loop's time.",
             metric(rate),
             duration(each),
-            whole_percent(busy / wall)
+            whole_percent(busy.min(in_loop) / in_loop)
         ),
         suggestion: format!("{how}, or give each kernel more work."),
     })
