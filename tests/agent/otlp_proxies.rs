@@ -130,6 +130,29 @@ fn a_large_request_that_is_cut_off_is_split() {
 }
 
 #[test]
+fn a_run_gets_through_to_a_receiver_that_resets_every_large_request() {
+    let (sandbox, (keep, lengths)) = (Sandbox::new(), mpsc::channel());
+    let (url, _heads) = server(move |head, mut client| {
+        let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok()).unwrap();
+        client.read_exact(&mut vec![0; length]).unwrap();
+        keep.send(length).unwrap();
+        if length > 100 << 10 {
+            rustix::net::sockopt::set_socket_linger(client.get_ref(), Some(Duration::ZERO)).unwrap();
+        } else {
+            write!(client.get_mut(), "HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: 0\r\n\r\n").unwrap();
+        }
+    });
+    let kernels: String =
+        (0..10).map(|n| format!("kernel=k{n} shape=1 launch=1 count=1,1,1,1,1,1 time=9,50 ")).collect();
+    let script = format!("for job in $(seq 16); do $FAKE_JOB device=1 {kernels} offer; done");
+    let stderr = stderr_of(&mut sandbox.run_script(&format!("--otlp {url}"), &script));
+    assert!(!stderr.contains("did not reach"), "{}", stderr.lines().last().unwrap());
+    let lengths = Vec::from_iter(lengths.try_iter());
+    let accepted: usize = lengths.iter().filter(|length| **length <= 100 << 10).sum();
+    assert!(lengths[0] > 200 << 10 && accepted >= lengths[0], "{lengths:?}");
+}
+
+#[test]
 fn a_large_request_that_is_reset_after_its_last_byte_is_repeated_whole() {
     let (sandbox, (keep, bodies), is_first) = (Sandbox::new(), mpsc::channel(), AtomicBool::new(true));
     let (url, _heads) = server(move |head, mut client| {

@@ -202,6 +202,13 @@ impl<Q: Queue> Outbox<Q> {
         }
     }
 
+    /// Whether the latest failure has had its request halved. If so, no later request is larger, until the next failure.
+    pub fn keep_to_halved_size(&mut self, failed_items: usize) -> bool {
+        let size = self.requests.front().map(|request| request.items.len());
+        self.limit = size.filter(|size| *size < failed_items);
+        self.limit.is_some()
+    }
+
     /// Splits the first request, unless it is small.
     fn halve(&mut self) -> bool {
         let Some(first) = self.requests.front_mut().filter(|first| first.items.len() > MIN_REQUEST) else {

@@ -225,7 +225,13 @@ impl<Q: Queue> Worker<Q> {
             is_unavailable = matches!(answer, Err(Failure::Unavailable(..) | Failure::Unanswered { .. }));
             self.has_progressed |= !is_unavailable;
             self.may_have_arrived |= matches!(answer, Ok(_) | Err(Failure::Unanswered { .. }));
-            outcome = self.settle(answer, items.len(), began).or(outcome);
+            let problem = self.settle(answer, items.len(), began);
+            // No later round would send the halves.
+            if is_last && is_unavailable && lock(&self.shared).outbox.keep_to_halved_size(items.len()) {
+                is_unavailable = false;
+            } else {
+                outcome = problem.or(outcome);
+            }
         }
         self.save_progress();
         if is_unavailable {
