@@ -151,6 +151,7 @@ pub mod shape {
     pub const THREADS: usize = 2;
     pub const THEORETICAL_OCCUPANCY: usize = 3;
     pub const LIMITER: usize = 4;
+    pub const IS_OUTSIDE_CALLS: usize = 5;
     /// The sequence number of the copies.
     pub const GENERATION: usize = 7;
     pub const WORDS: usize = 8;

@@ -188,6 +188,7 @@ impl Reader {
             threads: self.field(record, shape::THREADS).try_into().ok()?,
             theoretical_occupancy: (occupancy > 0.0 && occupancy <= 1.0).then_some(occupancy),
             limiter: Limiter::from_word(self.field(record, shape::LIMITER)),
+            is_outside_calls: self.field(record, shape::IS_OUTSIDE_CALLS) != 0,
         })
     }
 

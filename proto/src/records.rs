@@ -102,7 +102,7 @@ impl Limiter {
 }
 
 /// The launches of one kernel that are alike in size.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Shape {
     /// The index of its kernel.
     pub kernel: usize,
@@ -113,4 +113,6 @@ pub struct Shape {
     /// From 0 to 1.
     pub theoretical_occupancy: Option<f64>,
     pub limiter: Option<Limiter>,
+    /// No known call of a library makes these launches, so its kernel's [`crate::CallTotals`] leave them out.
+    pub is_outside_calls: bool,
 }

@@ -105,6 +105,7 @@ impl Writer {
         self.store(at + shape::THREADS, record.threads.into());
         self.store(at + shape::THEORETICAL_OCCUPANCY, record.theoretical_occupancy.map_or(0, f64::to_bits));
         self.store(at + shape::LIMITER, record.limiter.map_or(0, |limiter| limiter as u64));
+        self.store(at + shape::IS_OUTSIDE_CALLS, record.is_outside_calls.into());
         self.publish(header::SHAPES, id as u64 + 1);
         Some(id)
     }

@@ -170,7 +170,7 @@ fn a_newer_librarys_region_is_read_as_far_as_this_build_knows_it() {
 fn this_build_writes_what_its_header_says() {
     let process = Process { name: "training".into(), started_unix_nanos: 1234, exact: None };
     let (mut writer, file) = Writer::create(&process).unwrap();
-    writer.add_shape(&Shape { kernel: 0, blocks: 1, threads: 1, theoretical_occupancy: None, limiter: None }).unwrap();
+    writer.add_shape(&Shape { kernel: 0, blocks: 1, threads: 1, ..Shape::default() }).unwrap();
     // Two updates make the first copy current, as in the first shape that is laid out by hand.
     (0..2).for_each(|_| writer.update_samples(0, |it| *it = samples(0, Counter::COUNT)));
 

@@ -19,6 +19,7 @@ const SHAPE: Shape = Shape {
     threads: 96,
     theoretical_occupancy: Some(0.375),
     limiter: Some(Limiter::Blocks),
+    is_outside_calls: true,
 };
 
 fn process() -> Process {

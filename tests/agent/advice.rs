@@ -184,6 +184,7 @@ fn a_training_run_on_an_h200_gets_none() {
                 totals: kernel.totals.clone(),
                 theoretical_occupancy,
                 occupancy_limiter,
+                outside_calls: false,
             }];
         }
         assert_eq!(advice::find(&snapshot, 9.0), []);

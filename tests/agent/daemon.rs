@@ -117,8 +117,7 @@ fn damaged_region(random: &mut fastrand::Rng) -> OwnedFd {
     writer.add_device(&warpmeter_proto::Device { uuid: [1; 16], name: "d".into(), capability: 90, sms: 132 });
     for index in 0..20 {
         let kernel = writer.add_kernel(0, "_Z1kv", Default::default()).unwrap();
-        let shape =
-            warpmeter_proto::Shape { kernel, blocks: 1, threads: 1, theoretical_occupancy: None, limiter: None };
+        let shape = warpmeter_proto::Shape { kernel, blocks: 1, threads: 1, ..warpmeter_proto::Shape::default() };
         writer.add_shape(&shape);
         writer.counter().add(index, 5);
         writer.update_samples(index, |samples| {

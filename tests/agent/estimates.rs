@@ -10,7 +10,7 @@ use warpmeter_proto::{Counter, Counts, PerCounter, Samples, Shape, TimeMeans, We
 use crate::support::is_near;
 
 fn shape(blocks: u64, threads: u32) -> ShapeSamples {
-    let shape = Shape { kernel: 0, blocks, threads, theoretical_occupancy: None, limiter: None };
+    let shape = Shape { kernel: 0, blocks, threads, ..Shape::default() };
     ShapeSamples::new(shape)
 }
 

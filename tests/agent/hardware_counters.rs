@@ -32,7 +32,7 @@ impl Job {
             let device =
                 writer.add_device(&Device { uuid: [number; 16], name: "Fake".into(), capability: 90, sms: 132 });
             let kernel = writer.add_kernel(device.unwrap(), "gemm", Origin::Nvidia).unwrap();
-            let shape = Shape { kernel, blocks: 1, threads: 128, theoretical_occupancy: None, limiter: None };
+            let shape = Shape { kernel, blocks: 1, threads: 128, ..Shape::default() };
             let shape = writer.add_shape(&shape).unwrap();
             writer.update_samples(shape, |samples| samples.add_time(1_000_000_000, None));
         }

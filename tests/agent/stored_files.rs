@@ -85,7 +85,7 @@ fn a_handover_keeps_its_launches_from_being_exported_again_while_its_process_sta
     let device = writer.add_device(&Device { uuid: [1; 16], name: "d".into(), capability: 90, sms: 132 }).unwrap();
     for (number, shapes) in checkpoint["kernels"].as_array().unwrap().iter().enumerate() {
         let kernel = writer.add_kernel(device, &format!("k{number}"), Origin::Program).unwrap();
-        let shape = Shape { kernel, blocks: 1, threads: 1, theoretical_occupancy: None, limiter: None };
+        let shape = Shape { kernel, blocks: 1, threads: 1, ..Shape::default() };
         let shape = writer.add_shape(&shape).unwrap();
         writer.counter().add(shape, shapes[0][0].as_u64().unwrap() + NEW_LAUNCHES);
     }

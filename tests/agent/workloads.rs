@@ -208,7 +208,7 @@ fn series_are_capped_and_no_launch_is_left_out() {
         let device = writer.add_device(&Device { uuid: [1; 16], name: "d".into(), capability: 90, sms: 132 }).unwrap();
         for number in 0..KERNELS {
             let kernel = writer.add_kernel(device, &format!("k{number}"), Origin::Program).unwrap();
-            let shape = Shape { kernel, blocks: 1, threads: 1, theoretical_occupancy: None, limiter: None };
+            let shape = Shape { kernel, blocks: 1, threads: 1, ..Shape::default() };
             let shape = writer.add_shape(&shape).unwrap();
             writer.counter().add(shape, 1);
         }

@@ -78,10 +78,16 @@ impl Job {
             "nvidia" => self.kernel = self.writer.add_kernel(self.device, text, Origin::Nvidia).unwrap(),
             "nccl" => self.kernel = self.writer.add_kernel(self.device, text, Origin::Communication).unwrap(),
             "reason" => self.writer.set_reason(self.kernel, text),
-            "shape" => {
+            "shape" | "shape_outside_calls" => {
                 let (theoretical_occupancy, limiter) = (Some(0.75), Some(Limiter::Registers));
-                let shape =
-                    Shape { kernel: self.kernel, blocks: first(), threads: 128, theoretical_occupancy, limiter };
+                let shape = Shape {
+                    kernel: self.kernel,
+                    blocks: first(),
+                    threads: 128,
+                    theoretical_occupancy,
+                    limiter,
+                    is_outside_calls: verb != "shape",
+                };
                 self.shape = self.writer.add_shape(&shape).unwrap();
             }
             // Later steps apply to an earlier shape, by its place among all.

@@ -10,6 +10,7 @@ use warpmeter_proto::{Counter, Flops, PerCounter};
 use super::estimate::{Measure, Pool, SampleSum, ShapeSamples};
 use super::flops::{self, CallCursor, Calls, FlopPool};
 use crate::model::cumulative::{Sum, Sums};
+use crate::model::flops::CallShare;
 use crate::model::peaks::Peaks;
 use crate::model::ratios::share;
 use crate::model::snapshot::seconds;
@@ -147,7 +148,7 @@ impl Accumulator {
     pub fn advance(&mut self, shapes: &[ShapeSamples], calls: Option<&Calls>, peaks: Option<&Peaks>) -> Sums {
         let had_counts = self.shapes.iter().any(|cursors| cursors.counts[Counter::PRIMARY].launches > 0);
         let twin_pool = FlopPool::of(shapes);
-        let (mut sums, mut flops) = self.advance_shapes(shapes, if calls.is_some() { None } else { twin_pool });
+        let (mut sums, mut flops, timed) = self.advance_shapes(shapes, if calls.is_some() { None } else { twin_pool });
         if let Some(calls) = calls {
             let launched = sums[Sum::Launches].unwrap_or(0.0);
             // The first totals of calls reach back to the start, and the twin may have given some of that already.
@@ -156,7 +157,7 @@ impl Accumulator {
                 None if had_counts && twin_pool.is_some() => (CallCursor::before_last(calls, launched as u64), 1.0),
                 None => (CallCursor::default(), share(launched, calls.totals.launches as f64).unwrap_or(0.0)),
             };
-            flops.add(self.calls.insert(first).advance(calls, &mut sums), timely);
+            flops.add(self.calls.insert(first).advance(calls, timed, &mut sums), timely);
         }
         if calls.is_some() || twin_pool.is_some() {
             flops.add_to(&mut sums, peaks);
@@ -164,12 +165,12 @@ impl Accumulator {
         sums
     }
 
-    fn advance_shapes(&mut self, shapes: &[ShapeSamples], flop_pool: Option<FlopPool>) -> (Sums, NewFlops) {
+    fn advance_shapes(&mut self, shapes: &[ShapeSamples], flop_pool: Option<FlopPool>) -> (Sums, NewFlops, CallShare) {
         self.shapes.reserve_exact(shapes.len().saturating_sub(self.shapes.len()));
         self.shapes.resize(shapes.len(), ShapeCursors::default());
         let count_pools = PerCounter::from_fn(|counter| Pool::of(shapes, Measure::Count(counter)));
         let time_pool = Pool::of(shapes, Measure::Time);
-        let (mut sums, mut flops) = (Sums::default(), NewFlops::default());
+        let (mut sums, mut flops, mut timed) = (Sums::default(), NewFlops::default(), CallShare::default());
         for (cursors, shape) in self.shapes.iter_mut().zip(shapes) {
             let launched = shape.launches.saturating_sub(cursors.launches);
             cursors.launches += launched;
@@ -193,6 +194,7 @@ impl Accumulator {
                 let time = seconds(step.amount);
                 sums.add(Sum::LaunchesWithTime, step.launches);
                 sums.add(Sum::Time, time);
+                timed = timed.plus(step.launches, Some(time), shape.shape.is_outside_calls);
                 sums.add(Sum::CoveredTime, if count_pools[Counter::PRIMARY].is_some() { time } else { 0.0 });
                 sums.add(Sum::FlopsCoveredTime, if flop_pool.is_some() { time } else { 0.0 });
                 if let Some(occupancy) = shape.recent_occupancy() {
@@ -205,6 +207,6 @@ impl Accumulator {
                 }
             }
         }
-        (sums, flops)
+        (sums, flops, timed)
     }
 }

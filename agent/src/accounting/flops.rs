@@ -6,8 +6,9 @@
 use serde::{Deserialize, Serialize};
 use warpmeter_proto::{CallTotals, FlopType, Flops, Operation};
 
-use super::estimate::{LaunchSize, ShapeSamples};
+use super::estimate::{Estimate, LaunchSize, ShapeSamples};
 use crate::model::cumulative::{Sum, Sums};
+use crate::model::flops::CallShare;
 use crate::model::ratios::share;
 
 impl ShapeSamples {
@@ -83,6 +84,15 @@ impl Calls {
     pub fn flops(&self) -> Flops {
         Flops::of(self.operation.flop_type, self.totals.flops)
     }
+
+    /// Their share of the GPU time of their kernel, which has these `shapes`.
+    pub fn share_of(&self, shapes: &[ShapeSamples]) -> f64 {
+        let add = |sum: CallShare, (it, estimate): (&ShapeSamples, Estimate)| {
+            sum.plus(it.launches as f64, estimate.gpu_seconds(), it.shape.is_outside_calls)
+        };
+        let all = shapes.iter().zip(Estimate::of_each(shapes)).fold(CallShare::default(), add);
+        all.of(self.totals.launches).unwrap_or(0.0)
+    }
 }
 
 /// How far a kernel's [`Calls`] have been accumulated.
@@ -102,14 +112,15 @@ impl CallCursor {
     }
 
     /// Adds the new FLOPs to `sums`, which has the kernel's new GPU time, and the part of that time that they cover.
-    pub(super) fn advance(&mut self, calls: &Calls, sums: &mut Sums) -> Flops {
+    /// `timed` has the launches behind that time.
+    pub(super) fn advance(&mut self, calls: &Calls, timed: CallShare, sums: &mut Sums) -> Flops {
         let new_flops = (calls.totals.flops - self.flops).max(0.0);
         self.flops = self.flops.max(calls.totals.flops);
         if calls.operation.is_upper_bound {
             sums.add(Sum::UpperBoundFlops, new_flops);
         }
         let new_launches = calls.totals.launches.saturating_sub(self.launches);
-        if let Some(known) = sums[Sum::LaunchesWithTime].and_then(|timed| share(new_launches as f64, timed)) {
+        if let Some(known) = timed.of(new_launches) {
             sums.add(Sum::FlopsCoveredTime, known * sums[Sum::Time].unwrap_or(0.0));
             self.launches += new_launches;
         }

@@ -74,6 +74,41 @@ impl FlopPeriod {
     }
 }
 
+/// Adds up a kernel's shapes, to find how much of its GPU time the known calls of libraries account for. Calls that are
+/// unknown may launch the same kernel, and for much longer or shorter.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CallShare {
+    launches: f64,
+    seconds: f64,
+    /// The same, of the shapes that known calls may have launched.
+    eligible_launches: f64,
+    eligible_seconds: f64,
+}
+
+impl CallShare {
+    #[must_use]
+    pub fn plus(mut self, launches: f64, seconds: Option<f64>, is_outside_calls: bool) -> Self {
+        self.launches += launches;
+        self.seconds += seconds.unwrap_or(0.0);
+        if !is_outside_calls {
+            self.eligible_launches += launches;
+            self.eligible_seconds += seconds.unwrap_or(0.0);
+        }
+        self
+    }
+
+    /// For calls that made so many of the launches. Without times, it is their share of the launches.
+    pub fn of(self, call_launches: u64) -> Option<f64> {
+        let calls = call_launches as f64;
+        let by_launches = share(calls, self.launches)?;
+        let Some(eligible) = share(self.eligible_seconds, self.seconds) else { return Some(by_launches) };
+        // An updated graph can put a call's launches into a shape that is not eligible.
+        let of_the_rest = share((calls - self.eligible_launches).max(0.0), self.launches - self.eligible_launches);
+        let of_eligible = share(calls, self.eligible_launches);
+        Some(eligible * of_eligible.unwrap_or(0.0) + (1.0 - eligible) * of_the_rest.unwrap_or(0.0))
+    }
+}
+
 /// One kernel's part in its process's FLOPs.
 #[derive(Clone, Debug)]
 pub struct KernelWork<'a> {
@@ -84,22 +119,17 @@ pub struct KernelWork<'a> {
     pub flops: Option<Flops>,
     pub requested_bytes: Option<f64>,
     pub warp_instructions: Option<u64>,
-    /// The launches that `flops` are of, if library calls made them. A twin's FLOPs are of all launches.
-    pub call_launches: Option<u64>,
+    /// The share of its GPU time that `flops` are of, if library calls gave them. A twin's FLOPs are of all launches.
+    pub call_share: Option<f64>,
     pub is_upper_bound: bool,
 }
 
 impl KernelWork<'_> {
-    /// The share of its launches whose FLOPs are known.
+    /// The share of its GPU time in which FLOPs are known.
     pub fn coverage(&self) -> f64 {
-        match (self.flops, self.call_launches) {
-            (None, _) => 0.0,
-            (_, None) => 1.0,
-            (_, Some(launches)) => share(launches as f64, self.launches as f64).unwrap_or(0.0),
-        }
+        self.flops.map_or(0.0, |_| self.call_share.unwrap_or(1.0))
     }
 
-    /// The GPU time of those launches, which are taken to last as long as the others.
     pub fn covered_seconds(&self) -> Option<f64> {
         Some(self.gpu_seconds? * self.coverage())
     }

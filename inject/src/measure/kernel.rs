@@ -126,6 +126,7 @@ impl KernelState {
                 Some(blocks) if warps > 0 => Some(occupancy::limiter(gpu, kernel.registers, blocks, warps)),
                 _ => None,
             },
+            is_outside_calls: size_class == SizeClass::default(),
         };
         let grid = Grid { blocks: size.blocks(), resident: u64::from(resident.unwrap_or(1)) * u64::from(gpu.sms) };
         let add = |key: ShapeKey| {

@@ -16,7 +16,7 @@ use crate::support::is_near;
 const BF16: FlopType = FlopType::TensorBf16;
 
 fn shape(blocks: u64, threads: u32) -> ShapeSamples {
-    let shape = Shape { kernel: 0, blocks, threads, theoretical_occupancy: None, limiter: None };
+    let shape = Shape { kernel: 0, blocks, threads, ..Shape::default() };
     ShapeSamples::new(shape)
 }
 
@@ -83,6 +83,16 @@ fn a_sample_of_launches_gives_an_unbiased_total() {
     });
     let mean = ratios.sum::<f64>() / 400.0;
     assert!((mean - 1.0).abs() < 0.01, "{mean}");
+}
+
+#[test]
+fn the_counter_of_covered_time_leaves_out_the_shapes_of_unknown_calls() {
+    let mut shapes = [95, 5].map(|launches| ShapeSamples { launches, ..shape(1, 1) });
+    shapes[1].shape.is_outside_calls = true;
+    shapes[0].samples.add_time(1000, None);
+    shapes[1].samples.add_time(171_000, None);
+    let sums = Accumulator::default().advance(&shapes, Some(&calls(95, 1e9)), None);
+    assert!(is_near(sums.flops_coverage(0).unwrap(), 0.1), "{sums:?}");
 }
 
 #[test]

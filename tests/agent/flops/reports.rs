@@ -40,6 +40,16 @@ fn both_sources_add_up_and_communication_is_left_out_of_coverage() {
 }
 
 #[test]
+fn coverage_goes_by_time_where_unknown_calls_launch_the_same_kernel_for_longer() {
+    // The known calls take 0.1 s, and the others 0.9.
+    let steps = format!("{GEMM} shape_outside_calls=1 launch=5 time=180000000");
+    let kernel = json!({"peak_share": 0.5, "shapes": [{}, {"outside_calls": true}]});
+    assert_like(&run("", &format!("{CARD} {steps}")), json!({"flops_coverage": 0.1, "kernels": [kernel]}));
+    let later = interval(&steps, "launch=1 again=0 launch=20 calls=20,1e12,1");
+    assert_like(&later, json!({"flops_coverage": 0.1}));
+}
+
+#[test]
 fn launches_that_no_known_call_made_are_not_extrapolated() {
     let process = run("", &format!("{CARD} {GEMM} launch=300"));
     let kernel = json!({"flops": {"tensor_bf16": GEMM_FLOPS}, "peak_share": 0.5, "calls": {"launches": 100}});

@@ -56,7 +56,16 @@ fn each_kind_of_product_has_the_formulas_count_however_the_program_is_linked() {
 fn calls_that_are_unknown_or_fail_lower_the_coverage() {
     let outcome = run("now partly_known", TIMING);
     assert_flops(outcome.kernel(FP32), "fp32", 2 * 10 * 20 * 30);
-    assert_like(&outcome.processes()[0], json!({"launches": 4, "flops_coverage": 0.25}));
+    assert_like(outcome.kernel(FP32), json!({"launches": 4, "calls": {"launches": 1}}));
+    let shapes = outcome.kernel(FP32)["shapes"].as_array().unwrap();
+    let sum = |field: &str, is_outside: bool| -> f64 {
+        let chosen = shapes.iter().filter(|shape| (shape["outside_calls"] == true) == is_outside);
+        chosen.map(|shape| shape[field].as_f64().unwrap()).sum()
+    };
+    // Two launches are of unknown calls. One of the other two is of a call that then failed.
+    assert_eq!([sum("launches", true), sum("launches", false)], [2.0; 2]);
+    let (outside, inside) = (sum("gpu_time_seconds", true), sum("gpu_time_seconds", false));
+    assert_like(&outcome.processes()[0], json!({"launches": 4, "flops_coverage": 0.5 * inside / (inside + outside)}));
 }
 
 #[test]

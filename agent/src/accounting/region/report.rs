@@ -143,7 +143,7 @@ impl KernelCopy {
             flops: calls.map(Calls::flops).or_else(|| flops::estimate(&self.shapes)),
             requested_bytes: calls.map(|calls| calls.totals.bytes).or(self.estimate.requested_bytes()),
             warp_instructions: self.estimate.counts[Counter::WarpInstructions],
-            call_launches: calls.map(|calls| calls.totals.launches),
+            call_share: calls.map(|calls| calls.share_of(&self.shapes)),
             is_upper_bound: calls.is_some_and(|calls| calls.operation.is_upper_bound),
         }
     }
@@ -190,7 +190,9 @@ impl KernelCopy {
             flops_source,
             operation: self.calls.as_ref().map(|calls| calls.operation.to_string()),
             calls: self.calls.as_deref().map(library_calls),
-            shapes: shapes.map(|(observed, estimate)| shape(observed, estimate, twin_pool)).collect(),
+            shapes: shapes
+                .map(|(observed, estimate)| shape(observed, estimate, twin_pool, self.calls.is_some()))
+                .collect(),
             captured_stacks: Vec::new(),
         }
     }
@@ -205,13 +207,14 @@ fn library_calls(Calls { operation, totals }: &Calls) -> LibraryCalls {
     }
 }
 
-fn shape(observed: &ShapeSamples, estimate: Estimate, twin_pool: Option<FlopPool>) -> KernelShape {
+fn shape(observed: &ShapeSamples, estimate: Estimate, twin_pool: Option<FlopPool>, has_calls: bool) -> KernelShape {
     KernelShape {
         blocks: observed.shape.blocks,
         threads: observed.shape.threads,
         totals: Totals { flops: twin_pool.map(|pool| pool.total(observed)), ..estimate.totals() },
         theoretical_occupancy: observed.shape.theoretical_occupancy,
         occupancy_limiter: observed.shape.limiter.map(Into::into),
+        outside_calls: has_calls && observed.shape.is_outside_calls,
         stacks: Vec::new(),
     }
 }

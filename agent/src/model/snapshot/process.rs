@@ -7,7 +7,7 @@ use super::{
     CallTree, Copies, DeviceWindows, ExactMode, FlopsSource, HardwareCounters, IdleCauses, KernelOrigin, Observed,
     OccupancyLimiter, ProcessVerdict, Quiet, Text, TimeSplit, Weighted,
 };
-use crate::model::flops::{FlopRates, KernelWork};
+use crate::model::flops::{CallShare, FlopRates, KernelWork};
 use crate::model::job_labels::JobLabels;
 use crate::model::peaks::Peaks;
 use crate::model::ratios::share;
@@ -126,6 +126,13 @@ pub struct Kernel {
 
 impl Kernel {
     pub fn work(&self) -> KernelWork<'_> {
+        let add = |sum: CallShare, it: &KernelShape| {
+            sum.plus(it.totals.launches as f64, it.totals.gpu_time_seconds, it.outside_calls)
+        };
+        let call_share = |calls: &LibraryCalls| {
+            let by_shapes = self.shapes.iter().fold(CallShare::default(), add).of(calls.launches);
+            by_shapes.or(share(calls.launches as f64, self.totals.launches as f64)).unwrap_or(0.0)
+        };
         KernelWork {
             device: &self.device,
             origin: self.origin.clone(),
@@ -134,7 +141,7 @@ impl Kernel {
             flops: self.totals.flops,
             requested_bytes: self.totals.requested_bytes,
             warp_instructions: self.totals.counts[Counter::WarpInstructions],
-            call_launches: self.calls.as_ref().map(|calls| calls.launches),
+            call_share: self.calls.as_ref().map(call_share),
             is_upper_bound: self.flops_are_upper_bound(),
         }
     }
@@ -201,6 +208,9 @@ pub struct KernelShape {
     pub totals: Totals,
     pub theoretical_occupancy: Option<f64>,
     pub occupancy_limiter: Option<OccupancyLimiter>,
+    /// Its kernel's FLOPs are those of library calls, and none of those made these launches.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub outside_calls: bool,
     /// Where its sampled launches came from.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub stacks: Vec<Weighted>,

@@ -36,8 +36,7 @@ pub fn hidden_shape(region: &Region, gpu: &Gpu, stats: &GraphStats) -> Option<Sh
     *stats.hidden_shape.get_or_init(|| {
         let kernel = region.kernel(gpu.id, HIDDEN, Origin::Graph)?;
         region.set_reason(kernel, WHY_HIDDEN);
-        let shape =
-            warpmeter_proto::Shape { kernel, blocks: 0, threads: 0, theoretical_occupancy: None, limiter: None };
+        let shape = warpmeter_proto::Shape { kernel, blocks: 0, threads: 0, ..warpmeter_proto::Shape::default() };
         region.shape(0, &shape)
     })
 }
