@@ -36,6 +36,8 @@ impl Calls {
 pub struct Evidence {
     pub waits: Calls,
     pub allocations: Calls,
+    /// There have been several of those since a kernel was last launched for the first time.
+    pub allocations_recur: bool,
     pub is_copying: bool,
     /// Results have lately been copied back very often. JAX then waits for them in a way that no hook sees.
     pub reads_back_often: bool,
@@ -77,7 +79,8 @@ impl Evidence {
         } else if self.is_starting || self.purpose == Purpose::StartUp {
             GpuState::Pause
         } else if allocations.is_inside || allocations.has_ended && allocations.are_frequent {
-            GpuState::Allocation
+            // A first step fills its framework's pool.
+            if self.allocations_recur { GpuState::Allocation } else { GpuState::Pause }
         } else if waits.is_inside
             || self.gap_has_ended && (waits.has_ended || waits.are_frequent || self.reads_back_often)
         {
@@ -178,7 +181,11 @@ mod tests {
             (short, GpuState::Launches),
             (Evidence { waits: frequent, ..short }, GpuState::Synchronization),
             (Evidence { reads_back_often: true, ..short }, GpuState::Synchronization),
-            (Evidence { waits: frequent, allocations: frequent, ..short }, GpuState::Allocation),
+            (
+                Evidence { waits: frequent, allocations: frequent, allocations_recur: true, ..short },
+                GpuState::Allocation,
+            ),
+            (Evidence { allocations: frequent, ..short }, GpuState::Pause),
             (Evidence { waits: frequent, is_host_running: true, ..long }, GpuState::HostWork),
             (Evidence { is_starting: true, ..long }, GpuState::Pause),
             (Evidence { purpose: Purpose::Serving, ..long }, GpuState::NoWork),

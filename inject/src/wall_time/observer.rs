@@ -33,6 +33,8 @@ const MAX_QUERY_COST: Duration = Duration::from_micros(40);
 const LOOK: Duration = Duration::from_micros(250);
 /// A process is starting for this long after it has launched a kernel for the first time.
 const STARTING_FOR: Duration = Duration::from_millis(100);
+/// Allocations and frees are a loop's once there have been so many since then.
+const MIN_LOOP_ALLOCATIONS: u64 = 8;
 /// A process that has been quiet for this long shows its present stack.
 const SHOW_STACK_AFTER: Duration = Duration::from_millis(500);
 /// An observer that is in the driver this long after its last sample is blocked there.
@@ -54,7 +56,7 @@ type Gpus = BTreeMap<DeviceId, Vec<Arc<ActiveStream>>>;
 
 /// What a GPU's streams have to do.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Found {
+enum Backlog {
     Work,
     /// Only streams that never had a kernel have work.
     Copies,
@@ -71,6 +73,8 @@ struct History {
     calls: CallHistory,
     /// The region's count of kernels, and when that last grew.
     kernels: (u64, Instant),
+    /// The allocations and frees until then.
+    early_allocations: u64,
     loaded_objects: u64,
     /// The moving average of a sample's queries, in seconds.
     query_seconds: f64,
@@ -93,6 +97,7 @@ impl Observer<'_> {
             gaps: BTreeMap::new(),
             calls: CallHistory::new(),
             kernels: (0, started),
+            early_allocations: 0,
             loaded_objects: loader::load_count(),
             query_seconds: 0.0,
             thinning: Default::default(),
@@ -155,10 +160,10 @@ impl Observer<'_> {
         (history.last_sample, history.sampled) = (Instant::now(), history.sampled + elapsed);
         for ((device, streams), found) in gpus.iter().zip(found) {
             let (state, stack) = match found {
-                Found::Unknown => continue,
-                Found::Work => (GpuState::Busy, None),
-                Found::Copies => (GpuState::Copying, None),
-                Found::Nothing => self.explain(evidence, streams, history.gaps.entry(*device).or_default(), elapsed),
+                Backlog::Unknown => continue,
+                Backlog::Work => (GpuState::Busy, None),
+                Backlog::Copies => (GpuState::Copying, None),
+                Backlog::Nothing => self.explain(evidence, streams, history.gaps.entry(*device).or_default(), elapsed),
             };
             self.region.counter.add_state(*device, state, elapsed.as_nanos() as u64, is_in_pageable_copy);
             // A query takes the driver's lock. That costs the program time only if the GPU waits for its next call.
@@ -194,25 +199,27 @@ impl Observer<'_> {
         &self,
         history: &mut History,
         gpus: &Gpus,
-        found: &[Found],
+        found: &[Backlog],
         before: &AllCounts,
         started: Instant,
     ) -> Evidence {
-        let is_any_busy = found.contains(&Found::Work) || found.contains(&Found::Copies);
-        let is_host_running = found.contains(&Found::Nothing) && !is_any_busy && self.watch_lead_thread();
+        let is_any_busy = found.contains(&Backlog::Work) || found.contains(&Backlog::Copies);
+        let is_host_running = found.contains(&Backlog::Nothing) && !is_any_busy && self.watch_lead_thread();
         let read_backs = gpus.keys().map(|it| self.region.counter.copies(*it, CopyKind::PinnedFromDevice)).sum();
         let of_calls = history.calls.note(before, &self.calls.counts(), read_backs, is_any_busy);
         let kernels = self.region.counter.kernel_count();
+        let allocations = before[HostCall::Allocation as usize].ended;
         if kernels != history.kernels.0 {
-            history.kernels = (kernels, started);
+            (history.kernels, history.early_allocations) = ((kernels, started), allocations);
             history.gaps.values_mut().for_each(Gaps::forget_earlier);
         }
         let is_starting = history.kernels.1.elapsed() < STARTING_FOR || self.quiesce.hazards.is_program_loading();
-        Evidence { is_starting, is_other_gpu_busy: is_any_busy, is_host_running, ..of_calls }
+        let allocations_recur = allocations >= history.early_allocations + MIN_LOOP_ALLOCATIONS;
+        Evidence { is_starting, allocations_recur, is_other_gpu_busy: is_any_busy, is_host_running, ..of_calls }
     }
 
     /// What each GPU is doing. It counts the streams that it asks about in `queries`.
-    fn poll(&self, gpus: &Gpus, history: &mut History, queries: &mut u32) -> Vec<Found> {
+    fn poll(&self, gpus: &Gpus, history: &mut History, queries: &mut u32) -> Vec<Backlog> {
         // While code is loaded, the driver may hold a lock for as long as the GPU works.
         let may_ask = !self.quiesce.hazards.is_program_loading();
         let poll = |(device, streams): (&DeviceId, &Vec<Arc<ActiveStream>>)| {
@@ -229,17 +236,17 @@ impl Observer<'_> {
                 (stream, if may_ask { stream.poll(self.quiesce) } else { Activity::Unknown })
             });
             let found = match answers.find(|(_, activity)| *activity != Activity::Idle) {
-                None => Found::Nothing,
-                Some((stream, Activity::Busy)) if stream.only_copies() => Found::Copies,
+                None => Backlog::Nothing,
+                Some((stream, Activity::Busy)) if stream.only_copies() => Backlog::Copies,
                 Some((stream, Activity::Busy)) => {
                     lock(self.progress).note_busy(stream);
-                    Found::Work
+                    Backlog::Work
                 }
                 // Nothing can be asked during a capture. One that outlasts a sample has left the GPU idle.
-                Some(_) if !was_any_fed && self.quiesce.streams.is_capturing() => Found::Nothing,
-                Some(_) => Found::Unknown,
+                Some(_) if !was_any_fed && self.quiesce.streams.is_capturing() => Backlog::Nothing,
+                Some(_) => Backlog::Unknown,
             };
-            if was_any_fed || found != Found::Nothing {
+            if was_any_fed || found != Backlog::Nothing {
                 history.gaps.entry(*device).or_default().end();
             }
             found
@@ -260,11 +267,11 @@ impl Observer<'_> {
                 lock(self.progress).note_submission(&stream);
             }
         }
-        self.publish_progress(&[Found::Work], true, Evidence::default());
+        self.publish_progress(&[Backlog::Work], true, Evidence::default());
     }
 
     /// `is_blocked` says that a thread is in a wait, a copy or an allocation.
-    fn publish_progress(&self, found: &[Found], is_blocked: bool, evidence: Evidence) {
+    fn publish_progress(&self, found: &[Backlog], is_blocked: bool, evidence: Evidence) {
         let mut tracker = lock(self.progress);
         let stack = match tracker.quiet() > SHOW_STACK_AFTER && self.may_read_stacks() {
             true => self.stacks.of_lead(),
@@ -272,7 +279,7 @@ impl Observer<'_> {
         };
         let situation = Situation {
             // What keeps the observer from asking is a load, which waits for the GPU.
-            has_work: found.iter().any(|found| *found != Found::Nothing),
+            has_work: found.iter().any(|found| *found != Backlog::Nothing),
             // A launch blocks once the driver's queue is full.
             is_blocked: is_blocked || self.quiesce.gate.has_any_inside() || self.quiesce.hazards.is_program_loading(),
             communicates: self.calls.has_launched_collectives(),
