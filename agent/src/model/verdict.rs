@@ -85,7 +85,9 @@ impl Stretch {
         let on_gpu = (if self.is_mostly_memory { Bound::Memory } else { Bound::Compute }, working);
         let largest = others.into_iter().fold(on_gpu, |a, b| if b.1 > a.1 { b } else { a });
         // A GPU that waits for longer than it works is not what bounds the process, whichever way the waits divide.
-        if largest.1 <= working && for_host + states.launches > working { wait } else { largest }
+        // Nor is one that keeps running out of launches.
+        let is_kept_waiting = for_host + states.launches > working || states.is_launch_bound();
+        if largest.1 <= working && is_kept_waiting { wait } else { largest }
     }
 
     fn causes_in_host(&self) -> [(f64, &'static str); 4] {

@@ -1,6 +1,6 @@
 //! What is wrong between a process's kernels.
 //!
-//! - `launch_bound`: the gaps between launches take 40% of the time. Without a split of wall time, 20,000 launches a
+//! - `launch_bound`: the gaps between launches take 30% of the time. Without a split of wall time, 20,000 launches a
 //!   second keep the GPU busy for under half of a run of 0.5 s or more. At stake are the gaps.
 //! - `communication`: what cannot have overlapped other kernels takes a quarter of the GPU time, and 0.5 s. That is at
 //!   stake.
@@ -32,7 +32,7 @@ pub fn launch_bound(process: &Process) -> Option<Finding> {
     let (lost, applies) = match process.state_seconds() {
         Some(states) => {
             let lost = states.launches;
-            (lost, lost >= 0.4 * states.active() && lost >= 0.25 && !states.mostly_waits_for_requests())
+            (lost, states.is_launch_bound() && lost >= 0.25 && !states.mostly_waits_for_requests())
         }
         None => {
             // A stream that is full holds the queries up. They are then too few for a split, but do show a busy GPU.

@@ -127,6 +127,11 @@ impl StateSeconds {
         self.no_work > self.active()
     }
 
+    /// Whether the GPU runs out of work between launches so often that faster kernels would only lengthen the gaps.
+    pub fn is_launch_bound(&self) -> bool {
+        self.launches >= 0.3 * self.active()
+    }
+
     /// The long gaps in which a loop keeps the GPU waiting for the host.
     pub fn starved(&self) -> f64 {
         self.host_work + self.host_wait
