@@ -60,6 +60,27 @@ fn scattered_access_matters_if_memory_sets_the_pace() {
 }
 
 #[test]
+fn scattered_access_does_not_matter_if_the_needed_bytes_already_take_the_bandwidth() {
+    let changes = json!({"/k/coalescence": 0.25, "/k/ideal_sectors": 2.5e10 as u64,
+        "/p/devices/0/peaks": {"memory_bytes_per_second": 2e11}});
+    let mends = json!({"/p/devices/0/peaks": {"memory_bytes_per_second": 1.1e11}});
+    check(changes, Kind::ScatteredAccess, Some(4.0), "touches 4.0 times", mends);
+}
+
+#[test]
+fn one_slow_first_launch_makes_no_finding() {
+    let shape = |launches: u64, seconds: f64| json!({"blocks": 1, "threads": 32, "launches": launches, "gpu_time_seconds": seconds});
+    let advise = |later_seconds: f64| {
+        let kernel = json!({"device": "A", "timed_launches": 3, "gpu_time_seconds": 0.6 + later_seconds,
+            "shapes": [shape(7, later_seconds), shape(1, 0.6)]});
+        let process = json!({"wall_seconds": 9.0, "gpu_time_seconds": kernel["gpu_time_seconds"], "kernels": [kernel]});
+        let all = json!({"schema": 1, "devices": [{"uuid": "A", "multiprocessors": 132}], "processes": [process]});
+        Vec::from_iter(advice::find(&from_value(all).unwrap(), 9.0).iter().map(|it| it.kind))
+    };
+    assert_eq!([advise(17e-6), advise(4.0)], [vec![], vec![Kind::SmallGrid]]);
+}
+
+#[test]
 fn low_occupancy_matters_only_if_the_sm_waits() {
     let limits = [("registers", "by registers"), ("shared_memory", "by shared memory"), ("blocks", "by block size")];
     for (limiter, words) in limits {

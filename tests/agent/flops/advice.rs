@@ -76,15 +76,12 @@ fn open(name: &str, blocks: u32, flops: &str, sectors: u64) -> String {
 #[test]
 fn fp64_matters_by_the_time_that_its_units_need() {
     let job = |card: &str, flops: &str| format!("{card} {}", open("k", 4096, flops, 1000));
-    check(
-        &job(CARD, "fp64:26.8e9"),
-        "double_precision",
-        0.08 * (1.0 - 33.5 / 66.9),
-        &["100% of", "2 times", "float32"],
-    );
+    check(&job(CARD, "fp64:26.8e9"), "double_precision", 0.1 * (1.0 - 33.5 / 66.9), &["100% of", "2 times", "float32"]);
     // A few are enough on a card that is slow at them.
     let (geforce, few) = ("card=1,128,NVIDIA_GeForce_RTX_4090", "fp64:1.032e9,fp32:9e9");
-    check(&job(geforce, few), "double_precision", 0.08 * (1.0 - 1.29 / 82.6), &["10% of", "64 times"]);
+    check(&job(geforce, few), "double_precision", 0.1 * (1.0 - 1.29 / 82.6), &["10% of", "64 times"]);
+    // Units that are mostly idle put only their own time at stake.
+    check(&job(geforce, "fp64:0.3225e9,fp32:9e9"), "double_precision", 0.025 * (1.0 - 1.29 / 82.6), &["64 times"]);
     check_none(&[
         job(CARD, "fp32:26.8e9"),
         job(CARD, few),

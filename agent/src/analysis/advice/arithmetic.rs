@@ -20,6 +20,8 @@ const MIN_FLOPS_PER_BYTE: f64 = 32.0;
 const MIN_FLOPS_PER_CALL: f64 = 1e8;
 /// A product that reaches this share of the tensor cores' peak has found a fast kernel, aligned or not.
 const FAST_PEAK_SHARE: f64 = 0.4;
+/// A kernel that reaches this share of the fp64 peak spends all its time in fp64 work, such as division and `exp`.
+const BUSY_FP64_SHARE: f64 = 0.3;
 /// From this compute capability on, every GPU has tensor cores.
 const FIRST_WITH_TF32: u32 = 80;
 
@@ -204,7 +206,8 @@ pub fn double_precision(process: &Process) -> Option<Finding> {
         let (scalar, tensor) = (case.flops[FlopType::Fp64], case.flops[FlopType::TensorFp64]);
         let in_fp64 = scalar / fp64 + tensor / case.peak(FlopType::TensorFp64).unwrap_or(fp64);
         let saved = 1.0 - ratio((scalar + tensor) / fp32, in_fp64)?;
-        Some(in_fp64.min(case.seconds) * saved)
+        let is_bound_by_them = in_fp64 >= BUSY_FP64_SHARE * case.seconds;
+        Some(saved * if is_bound_by_them { case.seconds } else { in_fp64 })
     })?;
     let worst = &faults.worst;
     let of_flops = share(worst.flops[FlopType::Fp64] + worst.flops[FlopType::TensorFp64], worst.flops.total())?;

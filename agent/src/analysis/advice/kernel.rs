@@ -1,7 +1,7 @@
 //! What is wrong inside a kernel. Each size of launch is examined by itself, since one may be fine and another not.
 //!
 //! - `scattered_access`: coalescence is under 40%, with a sector for every two warp instructions or more. At stake is
-//!   the share of sectors that are not needed.
+//!   the share of sectors that are not needed, but not the time that the others take at the memory's bandwidth.
 //! - `low_occupancy`: registers or shared memory allow 34% or less, or the block size 50% or less, and the blocks do
 //!   not all fit at once. The kernel touches a sector for every ten instructions or more, yet its SMs are not busy. At
 //!   stake is the share of occupancy that is not allowed.
@@ -12,13 +12,17 @@
 //! The thresholds were chosen from reports of PyTorch, Triton, JAX and CuPy programs on an H200. A test checks that the
 //! transformer's training run among them gets no finding.
 
+use std::collections::HashMap;
+
 use warpmeter_proto::Counter;
 
 use super::{Finding, Kind, Subject, min_seconds_at_stake};
 use crate::analysis::profile::Framework;
 use crate::format::numbers::{counted, duration, metric, whole_percent};
 use crate::model::ratios::{CounterRatios, ratio, share};
-use crate::model::snapshot::{Device, Kernel, KernelOrigin, KernelShape, OccupancyLimiter, Process, Snapshot};
+use crate::model::snapshot::{
+    Device, DeviceUse, Kernel, KernelOrigin, KernelShape, OccupancyLimiter, Process, Snapshot,
+};
 use crate::model::totals::SECTOR_BYTES;
 
 const LANES: u32 = 32;
@@ -29,6 +33,7 @@ struct Case<'a> {
     seconds: f64,
     multiprocessors: Option<u32>,
     warps_per_multiprocessor: Option<u32>,
+    memory_bytes_per_second: Option<f64>,
     /// Its process runs kernels side by side.
     overlaps: bool,
 }
@@ -57,13 +62,16 @@ pub fn examine(snapshot: &Snapshot, process: &Process, kernel: &Kernel) -> Optio
     let multiprocessors = device.and_then(|device| device.multiprocessors).filter(|count| *count > 0);
     let overlaps = whole > 1.25 * process.wall_seconds * process.devices.len().max(1) as f64;
     let warps_per_multiprocessor = device.map(Device::warps_per_multiprocessor);
+    let peaks = DeviceUse::peaks_of(&process.devices, &kernel.device);
+    let repeated = HashMap::from_iter(kernel.shapes.iter().filter_map(size_and_mean_if_repeated));
     let case = |shape| {
         Some(Case {
             shape,
             multiprocessors,
             warps_per_multiprocessor,
             overlaps,
-            seconds: shape.totals.gpu_time_seconds?,
+            memory_bytes_per_second: peaks.and_then(|it| it.memory_bytes_per_second),
+            seconds: usual_seconds(shape, &repeated)?,
         })
     };
     let cases: Vec<_> = kernel.shapes.iter().filter_map(case).collect();
@@ -86,6 +94,21 @@ pub fn examine(snapshot: &Snapshot, process: &Process, kernel: &Kernel) -> Optio
         evidence: fault.evidence,
         suggestion: for_frameworks_kernel(kernel, fault.kind).unwrap_or(fault.suggestion).to_owned(),
     })
+}
+
+fn size_and_mean_if_repeated(shape: &KernelShape) -> Option<((u64, u32), f64)> {
+    let mean = ratio(shape.totals.gpu_time_seconds?, shape.totals.launches as f64)?;
+    (shape.totals.launches > 1).then_some(((shape.blocks, shape.threads), mean))
+}
+
+/// A first launch is a shape of its own, and may have waited for its code or for another process. So it counts for no
+/// more than the mean of the `repeated` launches of its size.
+fn usual_seconds(shape: &KernelShape, repeated: &HashMap<(u64, u32), f64>) -> Option<f64> {
+    let seconds = shape.totals.gpu_time_seconds?;
+    match repeated.get(&(shape.blocks, shape.threads)) {
+        Some(mean) if shape.totals.launches == 1 => Some(seconds.min(*mean)),
+        _ => Some(seconds),
+    }
 }
 
 /// What to try in place of changing a kernel's code, if that is a framework's.
@@ -128,10 +151,13 @@ fn scattered(case: &Case<'_>) -> Option<Fault> {
     if !applies {
         return None;
     }
+    // Caches may serve the surplus, as when each thread reads a few neighbouring elements one by one.
+    let needed_bytes = case.shape.totals.counts[Counter::IdealSectors].unwrap_or(0) as f64 * SECTOR_BYTES;
+    let needed_share = case.memory_bytes_per_second.and_then(|peak| share(needed_bytes / peak, case.seconds));
     Some(Fault {
         kind: Kind::ScatteredAccess,
         title: "Scattered memory access",
-        waste: 1.0 - coalescence,
+        waste: 1.0 - coalescence.max(needed_share.unwrap_or(0.0)),
         evidence: format!(
             "Coalescence is {}: it touches {:.1} times the memory sectors that its data would fill.",
             whole_percent(coalescence),
