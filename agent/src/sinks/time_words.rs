@@ -1,20 +1,22 @@
 //! Where a process's time goes, in words, for the text report, the HTML page and `top`.
 
-use warpmeter_proto::{CopyKind, FlopType};
+use warpmeter_proto::{CopyKind, FlopType, GpuState};
 
-use crate::analysis::profile::{self, Line};
+use crate::analysis::profile::{self, Leaf, Line};
 use crate::format::names::cut;
 use crate::format::numbers::{UNKNOWN, bytes, counted, duration, metric, whole_percent};
-use crate::model::ratios::share;
+use crate::model::ratios::{ratio, share};
 use crate::model::snapshot::{Location, Process};
 
 /// A smaller share would be printed as 0%.
 const MIN_SHARE: f64 = 0.005;
+/// With more start-up and pauses than this, the rate of FLOPs is also given without them.
+const MIN_PAUSE_SHARE: f64 = 0.1;
 
 /// A named part of some time.
 #[derive(Clone, Copy, Debug)]
 pub struct Part {
-    /// As in JSON.
+    /// As in JSON, if it is there.
     pub name: &'static str,
     pub seconds: f64,
     pub share: f64,
@@ -45,9 +47,13 @@ pub struct Split {
 
 impl Split {
     pub fn of(process: &Process) -> Option<Self> {
-        let (time, causes) = (process.time?, process.idle_causes.unwrap_or_default());
+        let (time, mut causes) = (process.time?, process.idle_causes.unwrap_or_default());
+        // JSON counts these under the host, but they are no fault of the loop's.
+        let pauses = process.state_seconds().map_or(0.0, |states| states.pause).min(causes.host);
+        causes.host -= pauses;
         let part = |named| Part::new(named, time.total());
-        let mut idle_causes = Vec::from_iter(causes.parts().into_iter().map(part).filter(Part::is_visible));
+        let named = causes.parts().into_iter().chain([("start-up and pauses", pauses)]);
+        let mut idle_causes = Vec::from_iter(named.map(part).filter(Part::is_visible));
         idle_causes.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
         Some(Self { parts: time.parts().map(part), idle_causes })
     }
@@ -78,15 +84,19 @@ fn list(parts: &[Part]) -> String {
     Vec::from_iter(parts.iter().map(Part::words)).join(", ")
 }
 
+fn per_second(flops: f64) -> String {
+    let number = metric(flops);
+    let gap = if number.contains(' ') { "" } else { " " };
+    format!("{number}{gap}FLOP/s")
+}
+
 /// Its FLOP/s against the peak, with their coverage.
 pub fn flop_rate(process: &Process) -> Option<String> {
     let (rates, flops) = (&process.flop_rates, process.totals.flops?);
     let main = FlopType::ALL.into_iter().filter(|kind| flops[*kind] > 0.0);
     let main = main.max_by(|a, b| flops[*a].total_cmp(&flops[*b]))?;
     let bound = if rates.flops_are_upper_bound { "At most " } else { "" };
-    let rate = metric(rates.flops_per_second?);
-    let gap = if rate.contains(' ') { "" } else { " " };
-    let mut words = format!("{bound}{rate}{gap}FLOP/s, mostly {}", main.name());
+    let mut words = format!("{bound}{}, mostly {}", per_second(rates.flops_per_second?), main.name());
     let mut shares = Vec::new();
     if let [usage] = &process.devices[..]
         && !main.is_tensor()
@@ -98,6 +108,11 @@ pub fn flop_rate(process: &Process) -> Option<String> {
     shares.extend(rates.tensor_utilization.map(|used| format!("{} of the tensor peak", whole_percent(used))));
     if !shares.is_empty() {
         words += &format!(": {}", shares.join(" and "));
+    }
+    if let Some(states) = process.state_seconds().filter(|it| it.pause > MIN_PAUSE_SHARE * it.total())
+        && let Some(in_loop) = ratio(flops.total(), states.total() - states.pause)
+    {
+        words += &format!("; {} in the loop", per_second(in_loop));
     }
     Some(format!("{words} (FLOP coverage {})", whole_percent(rates.flops_coverage?)))
 }
@@ -146,7 +161,7 @@ pub(super) fn host_calls(process: &Process) -> Option<String> {
 /// One of the heaviest lines of the user's code.
 pub struct HeavyLine {
     pub line: Line,
-    /// Of the process's GPU time and idle time together.
+    /// Of the process's GPU time and idle time together, apart from start-up and pauses.
     pub share: f64,
 }
 
@@ -163,7 +178,9 @@ pub fn heaviest_lines(process: &Process, count: usize) -> Vec<HeavyLine> {
     if process.call_tree.is_none() {
         return Vec::new();
     }
-    let samples = profile::samples(process);
+    let mut samples = profile::samples(process);
+    // A first step loads and compiles, which would pass for the idle time of every step.
+    samples.retain(|sample| !matches!(sample.leaf, Leaf::Idle(GpuState::Pause)));
     let whole = samples.iter().map(|sample| sample.seconds).sum();
     let with_share = |line: Line| Some(HeavyLine { share: share(line.seconds(), whole)?, line });
     let lines = profile::lines(process, &samples).into_iter().filter_map(with_share);

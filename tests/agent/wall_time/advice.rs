@@ -102,6 +102,21 @@ fn a_kernel_that_is_still_running_is_not_covered() {
 }
 
 #[test]
+fn a_launch_bound_loop_is_described_without_its_start_up() {
+    let found = advise(&[(Busy, 6.5), (Launches, 3.5), (Pause, 10.0)], TORCH);
+    assert_has(&found[0].evidence, "200 kernels a second");
+    assert_has(&found[0].evidence, "busy for 65% of the loop's time");
+}
+
+#[test]
+fn code_that_torch_compile_made_is_not_the_users_wherever_its_cache_is() {
+    let file = |folder: &str| format!("/scratch/cache/{folder}/cxi{}.py", "w".repeat(49));
+    let location = |file: String| advise(&[(Busy, 4.0), (HostWork, 6.0)], &file).remove(0).subject.location.unwrap();
+    assert_eq!(&*location(file("xi")).file, "/src/train.py");
+    assert_eq!(*location(file("models")).file, file("models"));
+}
+
+#[test]
 fn without_stacks_a_finding_has_no_location() {
     for (state, kind) in FAULTS {
         let mut bare = process(&[(Busy, 4.0), (state, 6.0)], TORCH);
@@ -150,6 +165,7 @@ fn the_verdict_names_the_largest_part_outside_pauses() {
     };
     assert_eq!(of([3.3, 2.5, 2.2, 2.0]), Some(Bound::Host), "the waits together outweigh the work");
     assert_eq!(of([1.0, 4.0, 3.0, 2.0]), Some(Bound::Copies));
+    assert_eq!([of([6.5, 0.0, 0.0, 3.5]), of([7.5, 0.0, 0.0, 2.5])], [Some(Bound::Launches), Some(Bound::Compute)]);
 
     let brief = process(&[(Busy, 0.5)], TORCH);
     assert_eq!((brief.time, verdict(brief.clone()).bound_by), (None, None));

@@ -3,7 +3,7 @@
 use std::fs;
 
 use warpmeter::model::snapshot::{CallTree, Frame, Weighted};
-use warpmeter::sinks::{html, text};
+use warpmeter::sinks::{html, text, time_words};
 use warpmeter_proto::GpuState::*;
 
 use super::*;
@@ -159,4 +159,27 @@ fn installed_frames_that_do_not_branch_take_one_box() {
     let labels = page.split("name=\"zoom\">").skip(1).map(|rest| rest.split_once('<').unwrap().0);
     assert_eq!(Vec::from_iter(labels), ["all", "a.py:1 main", "inner (_tensor.py)", "a.py:2 hook", "scan"]);
     assert_has(&page, "called through 2 installed frames");
+}
+
+#[test]
+fn start_up_is_shown_apart_from_the_loop() {
+    let mut job = process(&[(Busy, 5.0), (HostWork, 1.0), (Pause, 4.0)], TORCH);
+    job.totals.flops = Some(warpmeter_proto::Flops::of(warpmeter_proto::FlopType::Fp32, 60e12));
+    (job.flop_rates.flops_per_second, job.flop_rates.flops_coverage) = (Some(6e12), Some(1.0));
+    let legend = time_words::Split::of(&job).unwrap().legend();
+    assert_eq!(legend[3].as_deref(), Some("idle 50% (start-up and pauses 40%, host 10%)"));
+    assert_has(&time_words::flop_rate(&job).unwrap(), "6.00 TFLOP/s, mostly fp32; 10.0 TFLOP/s in the loop");
+    let lines = Vec::from_iter(time_words::heaviest_lines(&job, 9).iter().filter_map(|it| it.line.location.line));
+    assert_eq!(lines, [Busy, HostWork].map(line_of));
+}
+
+#[test]
+fn a_replayed_kernel_is_on_the_line_of_its_capture_and_not_on_that_of_its_warm_up() {
+    let line = |eager_launches: f64| {
+        let mut job = process(&[(Busy, 10.0)], TORCH);
+        job.kernels[0].shapes[0].stacks[0].1 = eager_launches;
+        job.kernels[0].captured_stacks = from_value(json!([[2 * Launches as usize, 1.0]])).unwrap();
+        time_words::heaviest_lines(&job, 1)[0].line.location.line
+    };
+    assert_eq!([line(1.0), line(900.0)], [Launches, Busy].map(|it| Some(line_of(it))));
 }

@@ -17,6 +17,9 @@ pub use self::kinds::{KernelKind, time_by_kind};
 pub use self::own_code::{is_own, location};
 use crate::model::snapshot::{Kernel, KernelShape, Location, Process, StackId, Weighted};
 
+/// A shape is taken to run in graphs if its stacks stand for less than this share of its launches.
+const MIN_EXPLAINED: f64 = 0.01;
+
 /// What a stack spent time on.
 #[derive(Clone, Copy, Debug)]
 pub enum Leaf<'a> {
@@ -76,7 +79,12 @@ pub fn of_kernel(kernel: &Kernel) -> Vec<Sample<'_>> {
     let repeated = kernel.shapes.iter().filter(|shape| shape.totals.launches > 1);
     let pooled = Vec::from_iter(repeated.flat_map(|shape| shape.stacks.iter().copied()));
     let of_shape = |shape: &KernelShape| {
-        let lists = [&shape.stacks, &kernel.captured_stacks, &pooled];
+        // A replayed graph's launches have no stacks of their own. Those that there are come from a warm-up.
+        let explained: f64 = shape.stacks.iter().map(|it| it.1).sum();
+        let lists = match explained < MIN_EXPLAINED * shape.totals.launches as f64 {
+            true => [&kernel.captured_stacks, &shape.stacks, &pooled],
+            false => [&shape.stacks, &kernel.captured_stacks, &pooled],
+        };
         let stacks = lists.into_iter().find(|it| !it.is_empty()).map_or(&[][..], Vec::as_slice);
         let seconds = shape.totals.gpu_time_seconds.unwrap_or(0.0);
         // The FLOPs of a library's calls are known only for the whole kernel.

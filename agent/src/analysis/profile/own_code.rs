@@ -56,8 +56,16 @@ fn is_own_python(file: &str) -> bool {
     if file.starts_with('<') {
         TYPED_PYTHON.iter().any(|start| file.starts_with(start))
     } else {
-        !INSTALLED_PYTHON.iter().any(|part| file.contains(part))
+        !INSTALLED_PYTHON.iter().any(|part| file.contains(part)) && !is_made_by_inductor(file)
     }
+}
+
+/// Wherever its cache is, `torch.compile` names a file `c` and a hash in base 32, in a folder of the hash's first letters.
+fn is_made_by_inductor(file: &str) -> bool {
+    let mut parts = file.rsplit('/');
+    let hash = parts.next().and_then(|name| name.strip_prefix('c')?.strip_suffix(".py"));
+    hash.zip(parts.next())
+        .is_some_and(|(hash, folder)| hash.len() == 51 && folder.len() == 2 && hash.starts_with(folder))
 }
 
 pub(super) fn is_installed_object(path: &str) -> bool {
