@@ -98,7 +98,7 @@ pub(super) fn gaps(process: &Process) -> Vec<String> {
         lines.push("  Counted kernels are not timed: --exact=timing gives GPU time and occupancy.".to_owned());
     } else if process.launches_without_time > 0 {
         let left_out = launches(process.launches_without_time);
-        lines.push(format!("  GPU time leaves out {left_out} of kernels that were never timed, as in CUDA graphs."));
+        lines.push(format!("  GPU time leaves out {left_out} of kernels that were never timed."));
     }
     if process.unlisted_launches > 0 {
         let unlisted = launches(process.unlisted_launches);

@@ -15,6 +15,9 @@ use crate::model::snapshot::{
 use crate::model::totals::Totals;
 use crate::model::verdict;
 
+/// A kernel with more launches has had its chances of a sample, if the budget allowed one.
+const FEW_LAUNCHES: u64 = 32;
+
 impl Region {
     /// The process's part of a report. `usage` says what it holds on a device.
     pub fn report(
@@ -100,7 +103,10 @@ impl Region {
     /// Those that were launched, the heaviest first.
     fn report_kernels(&self, sites: &Sites, devices: &[DeviceUse], by_instructions: bool) -> Vec<Kernel> {
         let report = |index, kernel: &KernelCopy| {
-            let device = self.device(kernel.record.device).filter(|_| kernel.estimate.launches > 0)?;
+            if kernel.estimate.launches == 0 {
+                return None;
+            }
+            let device = self.device(kernel.record.device)?;
             let report = kernel.report(&device.name, self.process.exact).with_flop_rates(devices);
             Some((
                 kernel.order(by_instructions),
@@ -155,6 +161,7 @@ impl KernelCopy {
             (Origin::Nvidia | Origin::Communication, _) => "NVIDIA's own code, which is never rewritten",
             (_, Some(Exact::Timing)) => "--exact=timing measures time and occupancy, not counts",
             (_, Some(Exact::Counts)) => "no launch of it ran the counting twin to its end",
+            (_, None) if self.estimate.launches > FEW_LAUNCHES => "not sampled within the budget; try --exact",
             (_, None) => "not sampled: too few launches; try --exact",
         };
         // Its theoretical occupancy also covers the shapes that have no achieved one.
