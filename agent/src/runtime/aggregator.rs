@@ -202,6 +202,8 @@ impl Aggregator {
         while self.clock.origin.elapsed() < age.max(self.age_for_sources()) {
             self.collect(WARM_UP_POLL_INTERVAL, &[], true);
         }
+        // The first search for hangs came before any process had connected.
+        self.next_stall_check = Instant::now();
     }
 
     /// Goes on reading while a GPU's verdict is open, for a command that looks only once. A GPU that is throttled at

@@ -24,7 +24,8 @@ pub(super) struct Opening<'a> {
 pub(super) struct Verdict<'a> {
     pub who: String,
     pub sentence: &'a str,
-    pub split: Split,
+    /// A process may be known to have hung after too few samples for one.
+    pub split: Option<Split>,
     pub flop_rate: Option<String>,
     /// The finding with the most at stake.
     pub first_fix: Option<String>,
@@ -32,19 +33,21 @@ pub(super) struct Verdict<'a> {
 
 impl<'a> Opening<'a> {
     pub fn of(report: &'a Report, outline: &Outline<'a>) -> Self {
-        let has_verdict = |process: &Process| process.time.is_some() && !process.verdict.sentence.is_empty();
+        let has_verdict = |process: &Process| {
+            (process.time.is_some() || process.is_stalled()) && !process.verdict.sentence.is_empty()
+        };
         let mut groups = Vec::from_iter(outline.groups.iter().filter(|group| has_verdict(group.shown)));
         let weight = |it: &Process| if it.verdict.bound_by == Some(Bound::Idle) { 0.0 } else { it.wall_seconds };
         groups.sort_by(|a, b| weight(b.shown).total_cmp(&weight(a.shown)));
-        let verdicts = groups.iter().take(MAX_VERDICTS).filter_map(|group| {
+        let verdicts = groups.iter().take(MAX_VERDICTS).map(|group| {
             let process = group.shown;
-            Some(Verdict {
+            Verdict {
                 who: who(process, &group.members),
                 sentence: &process.verdict.sentence,
-                split: Split::of(process)?,
+                split: Split::of(process),
                 flop_rate: time_words::flop_rate(process),
                 first_fix: report.advice.iter().find(|finding| finding.concerns(process.instance)).map(first_fix),
-            })
+            }
         });
         let note = match groups.iter().skip(MAX_VERDICTS).map(|group| group.members.len() as u64).sum() {
             0 => None,

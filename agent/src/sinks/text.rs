@@ -57,12 +57,14 @@ pub fn render(report: &Report) -> String {
 
 fn verdict(verdict: &Verdict<'_>) -> Vec<String> {
     let Verdict { who, sentence, split, flop_rate, first_fix } = verdict;
-    let bar = BAR_MARKS.iter().zip(split.cells(BAR_WIDTH)).map(|(mark, cells)| mark.repeat(cells));
-    let keys = BAR_MARKS.iter().zip(split.legend()).filter_map(|(mark, words)| Some(format!("{mark} {}", words?)));
     let mut lines = wrap(sentence, ADVICE_WIDTH);
     lines.push(format!("  {who}"));
-    lines.push(format!("  [{}]", String::from_iter(bar)));
-    lines.push(format!("  {}", Vec::from_iter(keys).join("   ")));
+    if let Some(split) = split {
+        let bar = BAR_MARKS.iter().zip(split.cells(BAR_WIDTH)).map(|(mark, cells)| mark.repeat(cells));
+        let keys = BAR_MARKS.iter().zip(split.legend()).filter_map(|(mark, words)| Some(format!("{mark} {}", words?)));
+        lines.push(format!("  [{}]", String::from_iter(bar)));
+        lines.push(format!("  {}", Vec::from_iter(keys).join("   ")));
+    }
     lines.extend(flop_rate.as_ref().map(|words| format!("  {words}")));
     lines.extend(first_fix.as_ref().map(|words| format!("  Fix first: {words}")));
     lines

@@ -63,6 +63,21 @@ fn of_eight_ranks_the_one_that_hangs_on_its_host_is_named_with_its_line() {
 }
 
 #[test]
+fn a_short_report_opens_with_the_hang_also_without_an_agent() {
+    let sandbox = Sandbox::new();
+    let socket = sandbox.path("user.sock");
+    let program = |variant| rank(variant).with("WARPMETER_USER_SOCKET", &socket);
+    let _ranks = start_ranks(&sandbox, "train", ["collective", "host"].map(program));
+    // Only an agent's file can shorten the 20 s that make a hang.
+    std::thread::sleep(std::time::Duration::from_secs(21));
+    eventually("a report that opens with the hang", || {
+        let mut report = sandbox.warpmeter("report --duration 100ms");
+        let text = stdout_of(report.env("WARPMETER_USER_SOCKET", &socket));
+        text.trim_start().starts_with("Stalled: it has made no progress").then_some(())
+    });
+}
+
+#[test]
 fn so_is_one_that_hangs_on_its_gpu() {
     let (sandbox, _agent) = start_agent();
     let _ranks = start_ranks(&sandbox, "train", (0..8).map(|it| rank(if it == 2 { "gpu" } else { "collective" })));

@@ -44,7 +44,8 @@ fn finding(mut members: Vec<(&Process, &Quiet)>) -> Finding {
         ),
         _ if first.communication_seconds.is_some() || members.len() > 1 => (
             "Job stalled",
-            "No rank on this host stands out. Look at the job's other hosts, for a rank that has died, and at the links.",
+            "No rank on this host stands out. Look at the job's other hosts, for a rank that has died or is stopped, and \
+            at the links.",
         ),
         _ => ("Stalled", "Look for an endless loop in its last kernels, or for a flag or an event that nobody sets."),
     };
