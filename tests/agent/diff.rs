@@ -26,6 +26,16 @@ fn diff(a: &Value, b: &Value, flags: &str) -> (i32, String) {
 }
 
 #[test]
+fn the_comparison_replaces_neither_report() {
+    let one = report(&[("k", 2, 1e6)]);
+    for path in ["a.json", "./b.json"] {
+        let (status, text) = diff(&one, &one, &format!("--json {path}"));
+        assert_eq!(status, 2);
+        assert_has(&text, "would be replaced");
+    }
+}
+
+#[test]
 fn the_text_is_the_stored_one() {
     let mut a = report(&[("gather", 100, 400.0), ("scan\x1b[2J", 100, 100.0), ("old", 10, 50.0)]);
     let mut b = report(&[("gather", 100, 100.0), ("scan\x1b[2J", 200, 125.0), ("fresh", 10, 20.0)]);

@@ -37,7 +37,9 @@ fn names_stay_text() {
 fn a_bad_path_is_found_first_and_a_late_one_loses_nothing() {
     let sandbox = Sandbox::new();
     refuse(&mut sandbox.run_script("--html none/page.html", "echo ran"), 125, "cannot write none/page.html");
-    refuse(&mut sandbox.run_script("--html report.json", "echo ran"), 125, "name the same file");
+    for path in ["report.json", "./report.json", "/proc/self/cwd/report.json"] {
+        refuse(&mut sandbox.run_script(&format!("--html {path}"), "echo ran"), 125, "name the same file");
+    }
 
     sandbox.folder("out", 0o755);
     let stderr = stderr_of(&mut sandbox.run_script("--html out/page.html", &format!("$FAKE_JOB {MIXED}; rmdir out")));

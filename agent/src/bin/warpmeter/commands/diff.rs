@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use serde::Serialize;
 use warpmeter::analysis::report;
@@ -50,6 +50,8 @@ pub fn run(options: &Options) -> Result<i32> {
     let diff = Diff::of([&report::file::read(&options.before)?, &report::file::read(&options.after)?]);
     let gate = options.fail_over.map(|limit| Gate::of(&diff, limit));
     if let Some(path) = &options.json {
+        let is_input = [&options.before, &options.after].into_iter().any(|input| outputs::would_replace(path, input));
+        ensure!(!is_input, "{} is a report to compare, and would be replaced", path.display());
         let text = json::render(&Comparison { gate: gate.as_ref(), diff: &diff });
         outputs::write(path, text.as_bytes()).with_context(|| format!("cannot write {}", path.display()))?;
     }

@@ -49,7 +49,9 @@ impl Outputs {
         let all = self.all();
         for (index, output) in all.iter().enumerate() {
             for earlier in &all[..index] {
-                ensure!(earlier.path != output.path, "--{} and --{} name the same file", earlier.format, output.format);
+                let is_same =
+                    resolved(earlier.path) == resolved(output.path) || would_replace(output.path, earlier.path);
+                ensure!(!is_same, "--{} and --{} name the same file", earlier.format, output.format);
             }
         }
         all.iter().try_for_each(|output| check_writable(output.path))
@@ -62,8 +64,7 @@ impl Outputs {
 
     /// Whether one of them is this file, under any name.
     pub fn replaces(&self, file: &Path) -> bool {
-        let identity = |path: &Path| fs::metadata(path).ok().map(|found| (found.dev(), found.ino()));
-        file.is_file() && self.all().iter().any(|output| identity(output.path) == identity(file))
+        self.all().iter().any(|output| would_replace(output.path, file))
     }
 
     pub fn uses_stdout(&self) -> bool {
@@ -75,6 +76,18 @@ impl Outputs {
         let failure = |Output { format, path, render }| save(path, &format!(".{format}"), &render(report)).err();
         self.all().into_iter().filter_map(failure).collect()
     }
+}
+
+/// Whether writing to `output` would replace a `file` that exists, under any name.
+pub fn would_replace(output: &Path, file: &Path) -> bool {
+    let identity = |path: &Path| fs::metadata(path).ok().map(|found| (found.dev(), found.ino()));
+    file.is_file() && identity(output) == identity(file)
+}
+
+/// With its folder's true name. The file itself need not exist.
+fn resolved(path: &Path) -> PathBuf {
+    let in_folder = || Some(std::path::absolute(path).ok()?.parent()?.canonicalize().ok()?.join(path.file_name()?));
+    in_folder().unwrap_or_else(|| path.to_owned())
 }
 
 pub fn check_writable(path: &Path) -> Result<()> {
