@@ -33,14 +33,9 @@ pub(crate) use log;
 
 /// Says why this process will be missing from the report, if it is under `warpmeter run`. Otherwise it only logs that.
 pub fn explain_absence(why: std::fmt::Arguments<'_>) {
-    if is_set(env::RUN_SOCKET) || is_logging() {
+    if env::is_on(env::RUN_SOCKET) || is_logging() {
         crate::sys::process::say(format_args!("process {} is not measured: {why}", std::process::id()));
     }
-}
-
-/// Whether a variable holds anything but nothing or zero.
-pub fn is_set(variable: &str) -> bool {
-    std::env::var_os(variable).is_some_and(|value| !value.is_empty() && value != "0")
 }
 
 /// compute-sanitizer tells the program that it checks where to reach it. The value can be 0.
@@ -67,12 +62,12 @@ pub struct Config {
 
 impl Config {
     pub fn from_environment() -> Self {
-        IS_LOGGING.store(is_set(LOG), Relaxed);
+        IS_LOGGING.store(env::is_on(LOG), Relaxed);
         Self {
             exact: parsed(env::EXACT, str::parse),
             partial_share: parsed(env::PARTIAL, |text| text.parse().map_err(|_| "it is no number".into())),
             combined_nanos: parsed(env::COMBINED, |text| text.parse().map_err(|_| "it is no count".into())),
-            allows_twins_under_mps: is_set(MPS),
+            allows_twins_under_mps: env::is_on(MPS),
         }
     }
 

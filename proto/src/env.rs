@@ -1,12 +1,12 @@
 //! The environment variables that the library reads.
 
-/// Any value but an empty one or `0` makes the library inert.
+/// If it [`is_on`], the library is inert.
 pub const DISABLE: &str = "WARPMETER_DISABLE";
 /// `counts` or `timing`: every launch runs that twin.
 pub const EXACT: &str = "WARPMETER_EXACT";
 /// The percentage of the program's time that sampling may take.
 pub const BUDGET: &str = "WARPMETER_BUDGET";
-/// Any value but an empty one or `0` asks for windows of hardware counters.
+/// `1` or `true` asks for windows of hardware counters.
 pub const HARDWARE_COUNTERS: &str = "WARPMETER_HARDWARE_COUNTERS";
 /// `0` or `false`: no call stacks are taken.
 pub const STACKS: &str = "WARPMETER_STACKS";
@@ -33,3 +33,9 @@ pub const VERDICTS: &str = "WARPMETER_VERDICTS";
 pub const PARTIAL: &str = "WARPMETER_TEST_PARTIAL";
 /// For tests: `--exact` then runs combined twins, which probe a warp for so many nanoseconds.
 pub const COMBINED: &str = "WARPMETER_TEST_COMBINED";
+
+/// Whether a variable holds anything but nothing or a word for false, such as `0` or `off`.
+pub fn is_on(variable: &str) -> bool {
+    let value = std::env::var_os(variable).unwrap_or_default();
+    !value.is_empty() && crate::Settings::parse_switch(&value.to_string_lossy()) != Ok(false)
+}

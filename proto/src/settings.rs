@@ -18,7 +18,8 @@ impl FromStr for Exact {
 
     fn from_str(text: &str) -> Result<Self, String> {
         match text.trim().to_ascii_lowercase().as_str() {
-            "counts" => Ok(Self::Counts),
+            // `WARPMETER_EXACT=1` is typed for `--exact`.
+            "counts" | "1" | "true" => Ok(Self::Counts),
             "timing" => Ok(Self::Timing),
             _ => Err(format!("{text:?} is neither counts nor timing")),
         }

@@ -47,7 +47,7 @@ fn values_are_read_as_people_type_them() {
                     without = 'host, core'";
     sandbox.file("home/etc/agent.toml", settings);
     let mut command = sandbox.warpmeter("agent --config=~/etc/agent.toml --csv ~no-such-user.csv");
-    let agent = sandbox.agent(command.env("WARPMETER_RECORD", "~/recording"));
+    let agent = sandbox.agent(command.env("WARPMETER_RECORD", "$HOME/recording"));
     let metrics = scrape(port_of(&agent), "");
     assert!(metrics.contains("\nnv_gpu_temperature_celsius") && !metrics.contains("\nsystem_memory_"), "{metrics}");
     agent.stop();

@@ -115,11 +115,12 @@ pub fn first_usable<T>(
 }
 
 /// Tilde expansion, as a shell does it: a leading `~` or `~USER` is a home folder, and an unknown user stays as it is.
+/// A leading `$HOME` is the same as `~`.
 pub fn expand_home(path: PathBuf) -> PathBuf {
     let mut parts = path.iter();
-    let home = match parts.next().and_then(|first| first.to_str()?.strip_prefix('~')) {
-        Some("") => env::home_dir(),
-        Some(user) => users::home_of(user),
+    let home = match parts.next().and_then(|first| first.to_str()) {
+        Some("~" | "$HOME" | "${HOME}") => env::home_dir(),
+        Some(first) => first.strip_prefix('~').and_then(users::home_of),
         None => None,
     };
     match home {

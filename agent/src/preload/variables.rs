@@ -25,7 +25,7 @@ pub fn preloading(library: &Path, inherited: impl Fn(&str) -> Option<OsString>) 
 
 /// Whether the library is inert in the programs that this one starts.
 pub fn is_disabled() -> bool {
-    std::env::var_os(env::DISABLE).is_some_and(|value| !value.is_empty() && value != "0")
+    env::is_on(env::DISABLE)
 }
 
 /// Ours first, then the others. Two copies of ours would count each launch twice.

@@ -3,11 +3,12 @@
 use std::ffi::{CStr, c_char, c_void};
 use std::mem::transmute;
 
+use warpmeter_proto::env;
+
 use super::call::{self, Call};
 use super::libraries;
 use super::stream_calls::{self, Effect};
 use super::table::{self, KNOWN_VERSION};
-use crate::config::is_set;
 use crate::driver::{self, Status};
 use crate::quiesce::UNSEEN_CALL;
 use crate::runtime;
@@ -121,8 +122,7 @@ unsafe extern "C" fn find_hooked(handle: *mut c_void, name: *const c_char) -> *m
         return found;
     }
     if !Object::is_ours(found as usize) {
-        let wrapper =
-            if is_set(warpmeter_proto::env::DISABLE) { None } else { wrapper_for_export(symbol, found as usize) };
+        let wrapper = if env::is_on(env::DISABLE) { None } else { wrapper_for_export(symbol, found as usize) };
         return wrapper.map_or(found, |wrapper| wrapper as *mut c_void);
     }
     // Our export must not make a program believe that a driver is loaded, or has this function.

@@ -86,7 +86,7 @@ impl Image {
 
     /// The code that the driver takes for a GPU.
     pub fn select(&self, capability: u32) -> Result<Vec<Code>, Decline> {
-        let only_ptx = crate::config::is_set("CUDA_FORCE_PTX_JIT");
+        let only_ptx = warpmeter_proto::env::is_on("CUDA_FORCE_PTX_JIT");
         let select = |bytes: &[u8]| image::code_for(bytes, capability, only_ptx);
         match self {
             Self::Mapped(object, addresses) => object.inspect(addresses.clone(), select).ok_or(UNLOADED)?,

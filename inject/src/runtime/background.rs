@@ -5,8 +5,10 @@ use std::os::fd::OwnedFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
+use warpmeter_proto::env;
+
 use super::{Runtime, enter_hook, guard};
-use crate::config::{explain_absence, is_set};
+use crate::config::explain_absence;
 use crate::sys::{exit, process, thread};
 use crate::wall_time::Observer;
 
@@ -41,7 +43,7 @@ pub(super) fn start(runtime: &'static Runtime, region_file: OwnedFd) {
         runtime.link.close();
     });
     // Under `--exact` the library itself keeps the GPU waiting. A launch that blocks marks its stream only when it is over.
-    if !runtime.config.is_exact() && !is_set("CUDA_LAUNCH_BLOCKING") {
+    if !runtime.config.is_exact() && !env::is_on("CUDA_LAUNCH_BLOCKING") {
         Observer::stop_at_exit();
         thread::spawn(move || {
             if catch_unwind(AssertUnwindSafe(|| observe(runtime))).is_err() {

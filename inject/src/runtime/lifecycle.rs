@@ -7,7 +7,7 @@ use warpmeter_proto::env;
 
 use super::{Runtime, background};
 use crate::budget::Budget;
-use crate::config::{Config, KillSwitch, LiveSettings, explain_absence, is_set, is_under_compute_sanitizer};
+use crate::config::{Config, KillSwitch, LiveSettings, explain_absence, is_under_compute_sanitizer};
 use crate::driver;
 use crate::quiesce::{Quiesce, UnknownCallCheck};
 use crate::shm::Region;
@@ -42,7 +42,7 @@ impl Runtime {
 
     #[cold]
     fn new(unknown_calls: UnknownCallCheck, patch_imports: fn()) -> Option<Self> {
-        if is_set(env::DISABLE) {
+        if env::is_on(env::DISABLE) {
             return None;
         }
         if let Some(name) = loader::missing_import() {

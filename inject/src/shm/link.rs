@@ -8,7 +8,6 @@ use std::time::Duration;
 use warpmeter_proto::{Settings, env};
 
 use super::peer::Peer;
-use crate::config::is_set;
 use crate::sys::descriptor::Descriptor;
 use crate::sys::lock;
 
@@ -30,7 +29,7 @@ impl Link {
     pub fn open(&self, region: OwnedFd) -> bool {
         let Some(region) = Descriptor::new(region) else { return false };
         let socket = |variable| std::env::var_os(variable).filter(|path| !path.is_empty());
-        let run_exports = is_set(env::RUN_EXPORTS);
+        let run_exports = env::is_on(env::RUN_EXPORTS);
         let mut peers = Vec::new();
         if let Some(path) = socket(env::RUN_SOCKET) {
             peers.push(Peer::new(path, false));
@@ -63,7 +62,10 @@ impl Link {
     /// The error of the latest offer to `warpmeter run`, if this process is to blame: it has changed its user, or has no
     /// descriptor left.
     pub fn why_run_is_unreachable(&self) -> Option<io::Error> {
-        let code = lock(&self.0).as_ref()?.peers.first().filter(|_| is_set(env::RUN_SOCKET))?.error_code?;
+        if !env::is_on(env::RUN_SOCKET) {
+            return None;
+        }
+        let code = lock(&self.0).as_ref()?.peers.first()?.error_code?;
         let is_ours = [libc::EACCES, libc::EPERM, libc::EMFILE, libc::ENFILE].contains(&code);
         if is_ours { Some(io::Error::from_raw_os_error(code)) } else { None }
     }

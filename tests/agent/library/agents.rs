@@ -54,6 +54,8 @@ fn disabled_it_does_nothing() {
         let outcome = disabled(line).unharmed(COUNTS);
         assert_eq!((outcome.roles(), outcome.processes()), (vec!["original"], &[][..]));
     }
+    let enabled = host("linked launch_calls").with("WARPMETER_DISABLE", "False").unharmed(COUNTS);
+    assert_eq!(enabled.processes().len(), 1);
 }
 
 #[test]

@@ -39,7 +39,7 @@ pub enum Preset {
 
 /// `None` leaves the choice to weaker settings.
 #[derive(Clone, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, expecting = "a table, such as [otlp] with a url below it")]
 pub struct Settings {
     /// A receiver's base, or its whole metrics URL.
     pub url: Option<String>,
