@@ -49,7 +49,7 @@ impl<T: Default> ByProcess<T> {
     /// Notes that the present round has this process.
     pub fn enter(&mut self, process: &ProcessCounters) -> &mut Remembered<T> {
         let kept = self.processes.entry(process.instance).or_default();
-        let earlier = kept.final_since.filter(|_| kept.ended_unix_nanos == process.ended_unix_nanos);
+        let earlier = if kept.ended_unix_nanos == process.ended_unix_nanos { kept.final_since } else { None };
         kept.final_since = if process.running { None } else { earlier.or(Some(self.round)) };
         (kept.ended_unix_nanos, kept.last_round) = (process.ended_unix_nanos, self.round);
         kept

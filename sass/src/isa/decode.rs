@@ -140,8 +140,10 @@ impl Instruction {
         let is_per_lane = self.is_indirect() && !matches!(self.flow(), Some(Flow::JumpUniform | Flow::CallAbsolute));
         if is_per_lane {
             Some(self.word.register(field::A))
+        } else if self.word.has(exclusive) {
+            self.lane_mask()
         } else {
-            self.lane_mask().filter(|_| self.word.has(exclusive))
+            None
         }
     }
 

@@ -74,7 +74,10 @@ fn search_region(function: &Function, first: usize, last: usize) -> Option<Vec<u
         if !seen.insert(index) {
             continue;
         }
-        let instruction = function.code.get(index).filter(|_| seen.len() <= MAX_REGION)?;
+        if seen.len() > MAX_REGION {
+            return None;
+        }
+        let instruction = function.code.get(index)?;
         let moves_barrier = instruction.convergence_barrier() == barrier || instruction.opcode.name == "BMOV";
         if moves_barrier || instruction.class() == Class::Barrier {
             return None;

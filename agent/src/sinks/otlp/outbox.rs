@@ -186,7 +186,7 @@ impl<Q: Queue> Outbox<Q> {
     /// Returns `false` if the request is too small to be halved, and so counts as refused.
     pub fn too_large(&mut self) -> bool {
         let is_halved = self.halve();
-        self.limit = self.requests.front().filter(|_| is_halved).map(|request| request.items.len());
+        self.limit = if is_halved { self.requests.front().map(|request| request.items.len()) } else { None };
         if !is_halved {
             self.refused(true);
         }

@@ -140,7 +140,9 @@ impl RestoredBarriers {
         if let Some(bit) = self.bit_of(next.restored_barrier()) {
             code.extend([encode::mov(alike, bit), encode::logic(self.flags, A | B, [self.flags, alike, RZ])]);
         }
-        if let Some(bit) = self.bit_of(next.convergence_barrier()).filter(|_| !is_sync(&next)) {
+        if !is_sync(&next)
+            && let Some(bit) = self.bit_of(next.convergence_barrier())
+        {
             code.push(encode::and(self.flags, self.flags, !bit));
         }
     }

@@ -33,6 +33,14 @@ impl Measure {
         Some(Amount { value: value.filter(|value| *value > 0.0 && totals.launches > 0)?, error: error.unwrap_or(0.0) })
     }
 
+    fn words(self) -> &'static str {
+        match self {
+            Self::GpuTime => "GPU time",
+            Self::Instructions => "instructions",
+            Self::WallTime => "wall time",
+        }
+    }
+
     pub fn format(self) -> fn(f64) -> String {
         if self == Self::Instructions { metric } else { duration }
     }
@@ -93,7 +101,7 @@ impl Change {
     }
 
     pub fn sentence(&self, subject: &str) -> String {
-        let (what, format) = (["GPU time", "instructions", "wall time"][self.measure as usize], self.measure.format());
+        let (what, format) = (self.measure.words(), self.measure.format());
         let [from, to] = [self.from, self.to].map(|it| format(it.value));
         printable(&format!("{what} {subject}: {from} to {to}, {}", self.growth_text()))
     }

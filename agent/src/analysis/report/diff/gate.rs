@@ -115,7 +115,7 @@ fn blind_spots(diff: &Diff, has_time: bool) -> Option<String> {
             .into()
     } else if !has(Measure::GpuTime) && !has(Measure::Instructions) {
         "The reports have no GPU time or instructions in common. Measure both with the same flags.".into()
-    } else if let Some(kernel) = unmeasured.max_by_key(|kernel| kernel.totals[1].launches).filter(|_| matter) {
+    } else if matter && let Some(kernel) = unmeasured.max_by_key(|kernel| kernel.totals[1].launches) {
         let name = short(&kernel.name, NAME_WIDTH);
         format!("{name} was not measured in the same way in both. Measure both with the same flags, or for longer.")
     } else if !has(Measure::WallTime) && Measure::OF_KERNELS.into_iter().any(is_new_measure) {
