@@ -97,7 +97,7 @@ def parse_options():
     add("--only", nargs="+", default=["*"], metavar="NAME", help="names or globs among: " + ", ".join(NAMES))
     add("--quick", action="store_true", help="a tier of under three minutes, for use between changes")
     add("--skip-stages", nargs="+", default=[], metavar="STAGE", help="among: " + ", ".join(STAGES))
-    add("--ncu-from", type=absolute, metavar="DIR", help="an earlier --out; ncu runs only for what that lacks")
+    add("--ncu-from", type=absolute, metavar="DIR", help="an earlier --out, or stored/; ncu runs for what it lacks")
     add("--timeout", type=int, default=180, metavar="S", help="limit for Python or ncu, half for others (default: 180)")
     add("--deadline", type=int, default=1500, metavar="S", help="stop then, and judge what there is (default: 1500)")
     add("--train-seconds", type=int, default=8, metavar="S", help="how long examples/train.py trains (default: 8)")
