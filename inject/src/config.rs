@@ -95,8 +95,8 @@ impl LiveSettings {
     pub fn from_environment() -> Self {
         let own = Settings {
             budget: parsed(env::BUDGET, Settings::parse_budget),
-            hardware_counters: parsed(env::HARDWARE_COUNTERS, Settings::parse_switch).filter(|is_on| *is_on),
-            stacks: parsed(env::STACKS, Settings::parse_switch),
+            hardware_counters: parsed(env::HARDWARE_COUNTERS, env::parse_switch).filter(|is_on| *is_on),
+            stacks: parsed(env::STACKS, env::parse_switch),
             verdicts: Verdicts::inherited(),
             ..Settings::default()
         };

@@ -34,8 +34,17 @@ pub const PARTIAL: &str = "WARPMETER_TEST_PARTIAL";
 /// For tests: `--exact` then runs combined twins, which probe a warp for so many nanoseconds.
 pub const COMBINED: &str = "WARPMETER_TEST_COMBINED";
 
+/// Reads true or false, in any of the words that the command's flags take.
+pub fn parse_switch(text: &str) -> Result<bool, String> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "1" | "y" | "yes" | "t" | "true" | "on" => Ok(true),
+        "0" | "n" | "no" | "f" | "false" | "off" => Ok(false),
+        _ => Err(format!("{text:?} is neither true nor false")),
+    }
+}
+
 /// Whether a variable holds anything but nothing or a word for false, such as `0` or `off`.
 pub fn is_on(variable: &str) -> bool {
     let value = std::env::var_os(variable).unwrap_or_default();
-    !value.is_empty() && crate::Settings::parse_switch(&value.to_string_lossy()) != Ok(false)
+    !value.is_empty() && parse_switch(&value.to_string_lossy()) != Ok(false)
 }

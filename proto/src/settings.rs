@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use crate::env::parse_switch;
 use crate::text::{percent_decode, percent_encode};
 use crate::verdicts::Verdicts;
 
@@ -89,23 +90,14 @@ impl Settings {
             .ok_or_else(|| format!("{text:?} is not a percentage from 0 to 100"))
     }
 
-    /// Reads true or false, in any of the words that the command's flags take.
-    pub fn parse_switch(text: &str) -> Result<bool, String> {
-        match text.trim().to_ascii_lowercase().as_str() {
-            "1" | "y" | "yes" | "t" | "true" | "on" => Ok(true),
-            "0" | "n" | "no" | "f" | "false" | "off" => Ok(false),
-            _ => Err(format!("{text:?} is neither true nor false")),
-        }
-    }
-
     /// Reads one `KEY=VALUE` as a user writes it.
     pub fn parse_assignment(text: &str) -> Result<Self, String> {
         let (key, value) = text.split_once('=').ok_or_else(|| format!("{text:?} is not KEY=VALUE"))?;
         let mut settings = Self::default();
         match key.trim() {
-            "enabled" => settings.enabled = Some(Self::parse_switch(value)?),
-            "hardware_counters" | "hardware-counters" => settings.hardware_counters = Some(Self::parse_switch(value)?),
-            "stacks" => settings.stacks = Some(Self::parse_switch(value)?),
+            "enabled" => settings.enabled = Some(parse_switch(value)?),
+            "hardware_counters" | "hardware-counters" => settings.hardware_counters = Some(parse_switch(value)?),
+            "stacks" => settings.stacks = Some(parse_switch(value)?),
             "budget" => settings.budget = Some(Self::parse_budget(value)?),
             "metrics" => settings.metrics = Some(value.parse()?),
             "skip" => settings.skip = Some(items(value).map(String::from).collect()),

@@ -147,7 +147,8 @@ fn assert_is_read_whole(growth: Growth) {
         let kernel = Kernel { device: index, symbol: "_Z4scanv".into(), origin: Origin::Communication };
         assert_eq!((reader.kernel(index), reader.reason(index)), (Some(kernel), Some("a reason".into())));
         let (theoretical_occupancy, limiter) = (Some(0.375), Some(Limiter::Registers));
-        let shape = Shape { kernel: index, blocks: 77, threads: 96, theoretical_occupancy, limiter };
+        let shape =
+            Shape { kernel: index, blocks: 77, threads: 96, theoretical_occupancy, limiter, is_outside_calls: false };
         assert_eq!((reader.shape(index), reader.launches(index)), (Some(shape), 80 + 8 * index as u64));
         assert_eq!(reader.calls(index), None);
         assert_eq!(reader.samples(index), Some(samples(index, FIRST_COUNTERS + growth.counters)));

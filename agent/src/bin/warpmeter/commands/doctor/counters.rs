@@ -9,7 +9,7 @@ use libloading::Library;
 use rustix::process::geteuid;
 use warpmeter::self_test::child;
 use warpmeter::self_test::probe::Probe;
-use warpmeter_proto::{Settings, env};
+use warpmeter_proto::env;
 
 use super::Check;
 
@@ -32,8 +32,7 @@ pub fn check(procfs: &Path, has_gpus: bool) -> Check {
         _ if is_administrator(procfs) => "This user may read hardware counters.",
         Some(_) => {
             let why = "The driver keeps hardware counters for administrators, so --hardware-counters gives nothing.";
-            let is_wanted =
-                std::env::var(env::HARDWARE_COUNTERS).is_ok_and(|it| Settings::parse_switch(&it) == Ok(true));
+            let is_wanted = std::env::var(env::HARDWARE_COUNTERS).is_ok_and(|it| env::parse_switch(&it) == Ok(true));
             return if is_wanted {
                 Check::warning(NAME, why, ALLOW)
             } else {
