@@ -132,11 +132,15 @@ fn a_large_request_that_is_cut_off_is_split() {
 #[test]
 fn a_run_gets_through_to_a_receiver_that_resets_every_large_request() {
     let (sandbox, (keep, lengths)) = (Sandbox::new(), mpsc::channel());
+    let has_accepted = AtomicBool::new(false);
     let (url, _heads) = server(move |head, mut client| {
         let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok()).unwrap();
         client.read_exact(&mut vec![0; length]).unwrap();
-        keep.send(length).unwrap();
-        if length > 100 << 10 {
+        // Its limit falls after the first success, as if the later requests had heavier points.
+        let is_too_large = length > if has_accepted.load(SeqCst) { 64 << 10 } else { 160 << 10 };
+        has_accepted.fetch_or(!is_too_large, SeqCst);
+        keep.send((length, is_too_large)).unwrap();
+        if is_too_large {
             rustix::net::sockopt::set_socket_linger(client.get_ref(), Some(Duration::ZERO)).unwrap();
         } else {
             write!(client.get_mut(), "HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: 0\r\n\r\n").unwrap();
@@ -148,8 +152,8 @@ fn a_run_gets_through_to_a_receiver_that_resets_every_large_request() {
     let stderr = stderr_of(&mut sandbox.run_script(&format!("--otlp {url}"), &script));
     assert!(!stderr.contains("did not reach"), "{}", stderr.lines().last().unwrap());
     let lengths = Vec::from_iter(lengths.try_iter());
-    let accepted: usize = lengths.iter().filter(|length| **length <= 100 << 10).sum();
-    assert!(lengths[0] > 200 << 10 && accepted >= lengths[0], "{lengths:?}");
+    let accepted: usize = lengths.iter().filter(|(_, was_reset)| !was_reset).map(|(length, _)| length).sum();
+    assert!(lengths[0].0 > 200 << 10 && accepted >= lengths[0].0, "{lengths:?}");
 }
 
 #[test]

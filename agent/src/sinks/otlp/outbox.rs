@@ -72,14 +72,16 @@ pub struct Outbox<Q: Queue> {
     /// The exports in a row at which repeats were called invalid.
     invalid: u32,
     suspect_failures: u32,
+    /// The last attempts have had to halve a request, and have no time for more failures before the next is halved.
+    halves_at_once: bool,
     /// Something was refused in this round, and the queue must not overtake it.
     is_blocked: bool,
 }
 
 impl<Q: Queue> Default for Outbox<Q> {
     fn default() -> Self {
-        let (requests, refused, queue, deliveries, limit, invalid, suspect_failures, is_blocked) = Default::default();
-        Self { requests, refused, queue, deliveries, limit, invalid, suspect_failures, is_blocked }
+        let (requests, refused, queue, deliveries, limit, invalid, suspect_failures, halves_at_once, is_blocked) = Default::default();
+        Self { requests, refused, queue, deliveries, limit, invalid, suspect_failures, halves_at_once, is_blocked }
     }
 }
 
@@ -197,7 +199,7 @@ impl<Q: Queue> Outbox<Q> {
     pub fn unavailable(&mut self, may_be_too_large: bool) {
         self.limit = None;
         self.suspect_failures = if may_be_too_large { self.suspect_failures + 1 } else { 0 };
-        if self.suspect_failures >= MAX_SUSPECT_FAILURES {
+        if self.suspect_failures >= if self.halves_at_once { 1 } else { MAX_SUSPECT_FAILURES } {
             self.halve();
         }
     }
@@ -206,6 +208,7 @@ impl<Q: Queue> Outbox<Q> {
     pub fn keep_to_halved_size(&mut self, failed_items: usize) -> bool {
         let size = self.requests.front().map(|request| request.items.len());
         self.limit = size.filter(|size| *size < failed_items);
+        self.halves_at_once |= self.limit.is_some();
         self.limit.is_some()
     }
 
