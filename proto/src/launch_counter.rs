@@ -71,6 +71,10 @@ impl LaunchCounter {
         self.mapping.words()[header::TALLIES + tally as usize].fetch_add(amount, Relaxed);
     }
 
+    pub fn tallied(&self, tally: Tally) -> u64 {
+        self.mapping.words()[header::TALLIES + tally as usize].load(Relaxed)
+    }
+
     pub fn kernel_count(&self) -> u64 {
         self.mapping.words()[header::KERNELS].load(Relaxed)
     }

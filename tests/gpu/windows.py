@@ -15,7 +15,7 @@ from catalogue import SM_90, Program, toolkit
 SUBJECT = "windows"
 PROGRAM = Program("windows", "tool", "programs/windows.cu", (SM_90,))
 OPTIONS = ("--hardware-counters", "--budget", "100")
-ALONE_SECONDS, TOGETHER_SECONDS = 6, 20
+ALONE_SECONDS, SHARED_SECONDS, TOGETHER_SECONDS = 6, 12, 20
 HARD_CASES = ["captures", "later_launch", "resets", "bursts", "other_calls"]
 # If another process's work were counted, the figures would be several times too high. Preemption only adds noise.
 TOLERANCE, SHARED_TOLERANCE = 0.03, 0.5
@@ -93,14 +93,14 @@ def check(verdicts, stages):
     if not counted(shared)[1].get("warp_instructions"):
         # It lost every turn to the others, or dropped its windows for their leaks. It runs again beside two that take
         # no turns, and must have counts then.
-        rivals = [runner.background(f"{SUBJECT}.rival{it}", case("steady", ALONE_SECONDS + 2)) for it in range(2)]
+        rivals = [runner.background(f"{SUBJECT}.rival{it}", case("steady", SHARED_SECONDS + 2)) for it in range(2)]
         with rivals[0], rivals[1]:
-            shared = measure("shared", case("steady", ALONE_SECONDS))
+            shared = measure("shared", case("steady", SHARED_SECONDS))
     verdicts.check(SUBJECT, "see no other process", against_twins(shared, SHARED_TOLERANCE))
     for name, run in runs.items():
         verdicts.check(SUBJECT, f"do no harm: {name}", run.problems())
-    # There is time for about a dozen windows. Processes with a profiler mostly open none, so they are left out. Any window
-    # that was opened counts as a turn, even if its counts were discarded.
+    # There is time for about a dozen windows. Processes with a profiler mostly open none, so they are left out. Any
+    # window that was opened counts as a turn, even if its counts were discarded.
     competing = ["steady", *HARD_CASES]
     had_turns = [name for name in competing if "opened a window" in runs[name].stderr]
     verdicts.check(

@@ -8,7 +8,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
-use warpmeter_proto::DeviceId;
+use warpmeter_proto::{DeviceId, Tally};
 
 use super::HwParts;
 use super::window::{EdgeCost, IDLE_TIMEOUT, Plans, Window};
@@ -209,7 +209,9 @@ impl Session {
     }
 
     fn add_reading(&mut self, region: &Region, device: DeviceId, reading: &HwReading, now: f64) -> cupti::Result<()> {
-        if !self.leak_filters.entry(device).or_default().accepts(reading.started_blocks, reading.launched_blocks) {
+        let has_opaque_graphs = region.counter.tallied(Tally::OpaqueGraphLaunches) > 0;
+        let filter = self.leak_filters.entry(device).or_default();
+        if !filter.accepts(reading.started_blocks, reading.launched_blocks, has_opaque_graphs) {
             return Err(Reason::Leak);
         }
         if !reading.launches.is_empty() {

@@ -4,9 +4,9 @@
 //! contend for the counters and one keeps resetting its context, they get into many windows, and into several in a row.
 //!
 //! So each window also counts the blocks that the GPU started. Any that the host did not launch are a *surplus*. A
-//! program with conditional graphs or device-side launches has a surplus of its own, which is much the same in one
-//! window after another. A leak's is not. So a window with a surplus is kept only if the previous one had a similar
-//! one, and no other process has held the counters since.
+//! program with conditional graphs or device-side launches has a surplus of its own, in one window after another. So a
+//! window with a surplus is kept only if the previous one had one too, and no other process has held the counters since.
+//! Leaks are erratic, so the two must also be similar, unless the program is known to have such graphs.
 
 /// A launch has fewer than this many times the blocks of its shape.
 const MAX_ROUNDING: f64 = 1.125;
@@ -22,12 +22,12 @@ pub struct LeakFilter {
 
 impl LeakFilter {
     /// Whether to keep a window in which the GPU `started` so many blocks, and the host `launched` so many.
-    pub fn accepts(&mut self, started: f64, launched: f64) -> bool {
+    pub fn accepts(&mut self, started: f64, launched: f64, has_opaque_graphs: bool) -> bool {
         let ratio = Some(started / launched.max(1.0)).filter(|ratio| *ratio > MAX_ROUNDING);
         match (ratio, std::mem::replace(&mut self.previous_ratio, ratio)) {
             (None, _) => true,
             (Some(_), None) => false,
-            (Some(ratio), Some(previous)) => ratio.max(previous) <= SIMILAR * ratio.min(previous),
+            (Some(ratio), Some(previous)) => has_opaque_graphs || ratio.max(previous) <= SIMILAR * ratio.min(previous),
         }
     }
 
@@ -43,7 +43,7 @@ mod tests {
 
     fn accepted<const N: usize>(ratios: [f64; N]) -> [bool; N] {
         let mut filter = LeakFilter::default();
-        ratios.map(|ratio| filter.accepts(1e6 * ratio, 1e6))
+        ratios.map(|ratio| filter.accepts(1e6 * ratio, 1e6, false))
     }
 
     #[test]
@@ -56,11 +56,17 @@ mod tests {
     }
 
     #[test]
+    fn that_of_conditional_graphs_may_vary() {
+        let mut filter = LeakFilter::default();
+        assert_eq!([200.0, 900.0, 300.0].map(|started| filter.accepts(started, 0.0, true)), [false, true, true]);
+    }
+
+    #[test]
     fn similar_ones_prove_nothing_under_contention() {
         let mut filter = LeakFilter::default();
-        assert!(!filter.accepts(300.0, 100.0));
+        assert!(!filter.accepts(300.0, 100.0, true));
         filter.note_contention();
-        assert!(!filter.accepts(300.0, 100.0));
-        assert!(filter.accepts(100.0, 100.0));
+        assert!(!filter.accepts(300.0, 100.0, true));
+        assert!(filter.accepts(100.0, 100.0, true));
     }
 }

@@ -80,7 +80,8 @@ pub struct Outbox<Q: Queue> {
 
 impl<Q: Queue> Default for Outbox<Q> {
     fn default() -> Self {
-        let (requests, refused, queue, deliveries, limit, invalid, suspect_failures, halves_at_once, is_blocked) = Default::default();
+        let (requests, refused, queue, deliveries, limit, invalid, suspect_failures, halves_at_once, is_blocked) =
+            Default::default();
         Self { requests, refused, queue, deliveries, limit, invalid, suspect_failures, halves_at_once, is_blocked }
     }
 }
