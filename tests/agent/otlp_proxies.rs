@@ -2,6 +2,7 @@
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc;
 use std::thread;
@@ -12,7 +13,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use crate::network::certify;
 use crate::otlp_settings::export_to;
-use crate::receiver::Receiver;
+use crate::receiver::{Receiver, content_length};
 use crate::support::*;
 
 /// Gives each connection to `serve` with its request's head. Returns the server's URL, and the heads.
@@ -108,11 +109,34 @@ fn a_secure_receiver_is_reached_through_a_tunnel_and_each_gets_only_its_own_cred
     }
 }
 
+/// Reads each request whole, and then accepts it unless it `resets` the connection. Returns the server's URL.
+fn resetting_server(resets: impl Fn(Vec<u8>) -> bool + Send + 'static) -> String {
+    let (url, _heads) = server(move |head, mut client| {
+        let mut body = vec![0; content_length(head).unwrap()];
+        client.read_exact(&mut body).unwrap();
+        if resets(body) {
+            // Closing it then sends a reset.
+            rustix::net::sockopt::set_socket_linger(client.get_ref(), Some(Duration::ZERO)).unwrap();
+        } else {
+            write!(client.get_mut(), "HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: 0\r\n\r\n").unwrap();
+        }
+    });
+    url
+}
+
+/// A `run` that exports so many jobs of ten kernels each.
+fn export_jobs(sandbox: &Sandbox, url: &str, jobs: u32) -> Command {
+    let kernels: String =
+        (0..10).map(|n| format!("kernel=k{n} shape=1 launch=1 count=1,1,1,1,1,1 time=9,50 ")).collect();
+    let script = format!("for job in $(seq {jobs}); do $FAKE_JOB device=1 {kernels} offer; done");
+    sandbox.run_script(&format!("--otlp {url}"), &script)
+}
+
 #[test]
 fn a_large_request_that_is_cut_off_is_split() {
     let sandbox = Sandbox::new();
     let (url, heads) = server(|head, mut client| {
-        let length: u64 = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok()).unwrap();
+        let length = content_length(head).unwrap() as u64;
         let status = if length > 256 << 10 { 413 } else { 200 };
         if status == 200 {
             std::io::copy(&mut std::io::Read::take(&mut client, length), &mut std::io::sink()).unwrap();
@@ -121,10 +145,7 @@ fn a_large_request_that_is_cut_off_is_split() {
         let answer = format!("HTTP/1.1 {status} So\r\nconnection: close\r\ncontent-length: 0\r\n\r\n");
         let _ = client.get_mut().write_all(answer.as_bytes());
     });
-    let kernels: String =
-        (0..10).map(|n| format!("kernel=k{n} shape=1 launch=1 count=1,1,1,1,1,1 time=9,50 ")).collect();
-    let script = format!("for job in $(seq 40); do $FAKE_JOB device=1 {kernels} offer; done");
-    let stderr = stderr_of(&mut sandbox.run_script(&format!("--otlp {url}"), &script));
+    let stderr = stderr_of(&mut export_jobs(&sandbox, &url, 40));
     assert!(!stderr.contains("did not reach"), "{}", stderr.lines().last().unwrap());
     assert!(heads.try_iter().count() > 8);
 }
@@ -133,23 +154,14 @@ fn a_large_request_that_is_cut_off_is_split() {
 fn a_run_gets_through_to_a_receiver_that_resets_every_large_request() {
     let (sandbox, (keep, lengths)) = (Sandbox::new(), mpsc::channel());
     let has_accepted = AtomicBool::new(false);
-    let (url, _heads) = server(move |head, mut client| {
-        let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok()).unwrap();
-        client.read_exact(&mut vec![0; length]).unwrap();
+    let url = resetting_server(move |body| {
         // Its limit falls after the first success, as if the later requests had heavier points.
-        let is_too_large = length > if has_accepted.load(SeqCst) { 64 << 10 } else { 160 << 10 };
+        let is_too_large = body.len() > if has_accepted.load(SeqCst) { 64 << 10 } else { 160 << 10 };
         has_accepted.fetch_or(!is_too_large, SeqCst);
-        keep.send((length, is_too_large)).unwrap();
-        if is_too_large {
-            rustix::net::sockopt::set_socket_linger(client.get_ref(), Some(Duration::ZERO)).unwrap();
-        } else {
-            write!(client.get_mut(), "HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: 0\r\n\r\n").unwrap();
-        }
+        keep.send((body.len(), is_too_large)).unwrap();
+        is_too_large
     });
-    let kernels: String =
-        (0..10).map(|n| format!("kernel=k{n} shape=1 launch=1 count=1,1,1,1,1,1 time=9,50 ")).collect();
-    let script = format!("for job in $(seq 16); do $FAKE_JOB device=1 {kernels} offer; done");
-    let stderr = stderr_of(&mut sandbox.run_script(&format!("--otlp {url}"), &script));
+    let stderr = stderr_of(&mut export_jobs(&sandbox, &url, 16));
     assert!(!stderr.contains("did not reach"), "{}", stderr.lines().last().unwrap());
     let lengths = Vec::from_iter(lengths.try_iter());
     let accepted: usize = lengths.iter().filter(|(_, was_reset)| !was_reset).map(|(length, _)| length).sum();
@@ -159,22 +171,11 @@ fn a_run_gets_through_to_a_receiver_that_resets_every_large_request() {
 #[test]
 fn a_large_request_that_is_reset_after_its_last_byte_is_repeated_whole() {
     let (sandbox, (keep, bodies), is_first) = (Sandbox::new(), mpsc::channel(), AtomicBool::new(true));
-    let (url, _heads) = server(move |head, mut client| {
-        let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok()).unwrap();
-        let mut body = vec![0; length];
-        client.read_exact(&mut body).unwrap();
+    let url = resetting_server(move |body| {
         keep.send(body).unwrap();
-        if is_first.swap(false, SeqCst) {
-            // Closing it then sends a reset.
-            rustix::net::sockopt::set_socket_linger(client.get_ref(), Some(Duration::ZERO)).unwrap();
-        } else {
-            write!(client.get_mut(), "HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: 0\r\n\r\n").unwrap();
-        }
+        is_first.swap(false, SeqCst)
     });
-    let kernels: String =
-        (0..10).map(|n| format!("kernel=k{n} shape=1 launch=1 count=1,1,1,1,1,1 time=9,50 ")).collect();
-    let script = format!("for job in 1 2 3 4; do $FAKE_JOB device=1 {kernels} offer; done");
-    succeed(&mut sandbox.run_script(&format!("--otlp {url}"), &script));
+    succeed(&mut export_jobs(&sandbox, &url, 4));
     let bodies = Vec::from_iter(bodies.try_iter());
     let lengths = Vec::from_iter(bodies.iter().map(Vec::len));
     assert!(lengths.len() == 2 && lengths[0] > 64 << 10 && bodies[0] == bodies[1], "{lengths:?}");

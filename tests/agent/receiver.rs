@@ -84,11 +84,14 @@ impl Receiver {
     }
 }
 
+pub fn content_length(head: &str) -> Option<usize> {
+    head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok())
+}
+
 fn serve(stream: impl Read + Write, (status, answer): (&str, Vec<u8>), keep: &mpsc::Sender<Request>) -> io::Result<()> {
     let (mut stream, mut head) = (BufReader::new(stream), String::new());
     while stream.read_line(&mut head)? > 2 {}
-    let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-    let mut body = vec![0; length.ok_or(io::ErrorKind::InvalidData)?];
+    let mut body = vec![0; content_length(&head).ok_or(io::ErrorKind::InvalidData)?];
     stream.read_exact(&mut body)?;
     decode(&head, &body).into_iter().for_each(|export| _ = keep.send(export));
     let head = format!("HTTP/1.1 {status}\r\nconnection: close\r\ncontent-length: {}\r\n\r\n", answer.len());
