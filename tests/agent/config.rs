@@ -47,7 +47,7 @@ fn values_are_read_as_people_type_them() {
                     without = 'host, core'";
     sandbox.file("home/etc/agent.toml", settings);
     let mut command = sandbox.warpmeter("agent --config=~/etc/agent.toml --csv ~no-such-user.csv");
-    let agent = sandbox.agent(command.env("WARPMETER_RECORD", "$HOME/recording"));
+    let agent = sandbox.agent(command.env("WARPMETER_RECORD", "~/recording"));
     let metrics = scrape(port_of(&agent), "");
     assert!(metrics.contains("\nnv_gpu_temperature_celsius") && !metrics.contains("\nsystem_memory_"), "{metrics}");
     agent.stop();
@@ -56,6 +56,8 @@ fn values_are_read_as_people_type_them() {
 
     let home = stdout_of(sandbox.command("sh").args(["-c", "printf %s ~root"]));
     assert_eq!(warpmeter::os::paths::expand_home("~root/logs".into()), std::path::Path::new(&home).join("logs"));
+    let expanded = ["$HOME/logs", "${HOME}/logs"].map(|path| warpmeter::os::paths::expand_home(path.into()));
+    assert_eq!(expanded.to_vec(), vec![std::env::home_dir().unwrap().join("logs"); 2]);
 }
 
 #[test]
