@@ -218,6 +218,12 @@ pub struct Estimate {
     occupancy: WeightedMean,
 }
 
+/// The GPU time of each of a kernel's `shapes`, without the work of estimating their counts.
+pub(super) fn gpu_seconds_of_each(shapes: &[ShapeSamples]) -> impl Iterator<Item = Option<f64>> {
+    let pool = Pool::of(shapes, Measure::Time);
+    shapes.iter().map(move |shape| pool.map(|pool| seconds(pool.total(shape).sum as f64)))
+}
+
 impl Estimate {
     /// `shapes` are those of one kernel.
     pub fn of(shapes: &[ShapeSamples]) -> Self {

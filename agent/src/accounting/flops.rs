@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 use warpmeter_proto::{CallTotals, FlopType, Flops, Operation};
 
-use super::estimate::{Estimate, LaunchSize, ShapeSamples};
+use super::estimate::{LaunchSize, ShapeSamples, gpu_seconds_of_each};
 use crate::model::cumulative::{Sum, Sums};
 use crate::model::flops::CallShare;
 use crate::model::ratios::share;
@@ -87,10 +87,10 @@ impl Calls {
 
     /// Their share of the GPU time of their kernel, which has these `shapes`.
     pub fn share_of(&self, shapes: &[ShapeSamples]) -> f64 {
-        let add = |sum: CallShare, (it, estimate): (&ShapeSamples, Estimate)| {
-            sum.plus(it.launches as f64, estimate.gpu_seconds(), it.shape.is_outside_calls)
+        let add = |sum: CallShare, (it, seconds): (&ShapeSamples, _)| {
+            sum.plus(it.launches as f64, seconds, it.shape.is_outside_calls)
         };
-        let all = shapes.iter().zip(Estimate::of_each(shapes)).fold(CallShare::default(), add);
+        let all = shapes.iter().zip(gpu_seconds_of_each(shapes)).fold(CallShare::default(), add);
         all.of(self.totals.launches).unwrap_or(0.0)
     }
 }

@@ -24,12 +24,13 @@ pub fn launch_bound(process: &Process) -> Option<Finding> {
         return None;
     }
     let busy = process.totals.gpu_time_seconds?;
+    let states = process.state_seconds();
     // As in the verdict, start-up and pauses are no part of the loop.
-    let in_loop = process.state_seconds().map_or(wall, |states| states.active());
+    let in_loop = states.map_or(wall, |states| states.active());
     let (each, rate) = (ratio(busy, launches)?, ratio(launches, in_loop)?);
     let is_timed = process.launches_without_time as f64 <= 0.05 * launches;
     // Where the gaps were sampled, only those between launches count. The others have findings of their own.
-    let (lost, applies) = match process.state_seconds() {
+    let (lost, applies) = match states {
         Some(states) => {
             let lost = states.launches;
             (lost, states.is_launch_bound() && lost >= 0.25 && !states.mostly_waits_for_requests())
