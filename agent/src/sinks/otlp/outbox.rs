@@ -200,7 +200,7 @@ impl<Q: Queue> Outbox<Q> {
     pub fn unavailable(&mut self, may_be_too_large: bool) {
         self.limit = None;
         self.suspect_failures = if may_be_too_large { self.suspect_failures + 1 } else { 0 };
-        if self.suspect_failures >= if self.halves_at_once { 1 } else { MAX_SUSPECT_FAILURES } {
+        if self.suspect_failures >= MAX_SUSPECT_FAILURES || may_be_too_large && self.halves_at_once {
             self.halve();
         }
     }
