@@ -7,7 +7,8 @@ Needs what suite.py needs, and the GPU to itself. The rows, in the order in whic
   hook             what an unsampled launch costs
   throughput.LOAD  throughput lost, the reported overhead and torch.profiler's cost; for decode, the slowest steps
   server.NEIGHBOUR requests lost and the slowest one, for a server beside other work of its process
-  autotuners       how often Triton's and cuDNN's choose as they do without warpmeter
+  server.parts     the same server alone, also without stacks and without samples
+  autotuners       how often Triton's and cuDNN's choose as they do without warpmeter, and what Triton's measures
   totals.LOAD      totals against --exact and torch.profiler; for training, the time to first counts
   flops.LOAD       FLOPs against Nsight Compute's, and the tensor cores' utilisation against NVML's
   footprint.*      start_up and memory: what is added to PyTorch, and whether it grows; modules: the cost of loads
@@ -17,9 +18,10 @@ Needs what suite.py needs, and the GPU to itself. The rows, in the order in whic
 All rows first prepare at once: they build, import and compile. Then each is measured with the others asleep.
 
 --out receives, after each figure:
-  table.txt     the figures beside their targets
-  figures.json  the same, with each row's time and any failure
-  logs.zip      each process's output, the agent's snapshots, and the time of every step
+  table.txt       the figures beside their targets
+  figures.json    the same, with each row's time and any failure
+  ncu_flops.json  Nsight Compute's FLOPs for a step of each load, for --ncu-from
+  logs.zip        each process's output, the agent's snapshots, and the time of every step
 """
 
 import argparse
@@ -68,11 +70,14 @@ def parse_options() -> argparse.Namespace:
     add("--out", type=absolute, metavar="DIR", help="where results go (default: a new temporary folder)")
     add("--only", nargs="+", default=["*"], metavar="ROW", help="names or globs among: " + ", ".join(ROWS))
     add("--seconds", type=float, default=BASE_SECONDS, metavar="S", help="of a run for totals; all scale with it (30)")
+    add("--ncu-from", type=absolute, metavar="DIR", help="an earlier --out; ncu runs for the flops.* that it lacks")
     add("--deadline", type=int, default=1500, metavar="S", help="stop then, with what there is (default: 1500)")
     options = parser.parse_args()
     options.only = expand(parser, options.only, list(ROWS))
     if not options.warpmeter.is_file():
         parser.error(f"{options.warpmeter} is not a file")
+    if options.ncu_from and not (options.ncu_from / flops.NCU_FILE).is_file():
+        parser.error(f"{options.ncu_from} has no {flops.NCU_FILE}")
     if not options.seconds >= 3:
         parser.error("--seconds must be at least 3")
     options.out = options.out or Path(tempfile.mkdtemp(prefix="warpmeter-results-"))
@@ -136,7 +141,8 @@ def main() -> int:
         runner.run("kernels.build", KERNELS.build_command(work), 60)
         with Agent(runner, options.warpmeter, "agent") as agent:
             rows = [row for name, row in ROWS.items() if name in options.only]
-            row_runs = [RowRun(row, Bench(row.name, runner, agent, results, scale, cpus[-1])) for row in rows]
+            benches = [Bench(row.name, runner, agent, results, scale, cpus[-1], options.ncu_from) for row in rows]
+            row_runs = [RowRun(row, bench) for row, bench in zip(rows, benches)]
             with results.timed("preparing"), ThreadPoolExecutor(len(row_runs)) as pool:
                 prepared = list(pool.map(RowRun.prepare, row_runs))
             for row_run, is_prepared in zip(row_runs, prepared):

@@ -70,6 +70,11 @@ class Agent:
     def processes(self) -> list[Process]:
         return [process for process in json.loads(self.command("snapshot"))["processes"] if process["running"]]
 
+    def last_ended(self) -> Process | None:
+        """The report on a process that has just ended. The agent keeps it for a second."""
+        ended = [process for process in json.loads(self.command("snapshot"))["processes"] if not process["running"]]
+        return ended[-1] if ended else None
+
     def process(self) -> Process:
         """The report on the process that last began to launch. A sandbox may not give the agent its PID."""
         running = self.processes()

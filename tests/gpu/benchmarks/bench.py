@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from catalogue import Program
@@ -33,11 +34,15 @@ class Row:
 class Bench(contextlib.ExitStack):
     """One row's processes and time limit. Whatever it started ends with it."""
 
-    def __init__(self, name: str, runner: Runner, agent: Agent, results: Results, scale: float, cpu: int) -> None:
+    def __init__(
+        self, name: str, runner: Runner, agent: Agent, results: Results, scale: float, cpu: int, ncu_from: Path | None
+    ) -> None:
         super().__init__()
         self.name, self.runner, self.agent, self.results = name, runner, agent, results
         # The factor on default durations, and a processor that is reserved for the measured thread.
         self.scale, self.cpu = scale, cpu
+        # A folder with results of Nsight Compute that need not be measured again.
+        self.ncu_from = ncu_from
         self.deadline = 0.0
 
     def remaining(self) -> float:

@@ -3,58 +3,90 @@
 import functools
 import json
 import statistics
-import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from threading import Event
 
 import ncu
 
 from .bench import Bench, Figures, Row
+from .remote import Job
 from .results import Figure
 
 SECONDS, WARM_UP_SECONDS = 30, 2
 LOADS = "training", "fp8", "convnet", "resnet", "compiled", "decode", "jax", "cupy"
+NCU_FILE = "ncu_flops.json"
+# ncu replays each kernel several times, and a step can have over a thousand.
+MAX_NCU_SECONDS = 400
+# The agent's tensor activity is a mean over 5 s, which it then gives for another 5. So for this long after a load has
+# begun, it can include time from before.
+ACTIVITY_LAG_SECONDS = 10
 
 
-def measure(load: str, bench: Bench) -> Figures:
-    log = f"{bench.name}.csv"
-    measured = bench.job("measured", bench.agent.variables)
-    profiled = bench.job("ncu", {}, under=ncu.flops_command(bench.runner.work / log))
-    for job in measured, profiled:
-        job.await_imports()
-    yield None
+def stored_flops(folder: Path | None) -> dict[str, float]:
+    return json.loads((folder / NCU_FILE).read_text()) if folder and (folder / NCU_FILE).exists() else {}
 
+
+def flops_by_ncu(bench: Bench, profiled: Job, load: str, log: str) -> float:
     profiled.call("load", name=load)
     profiled.call("step_for_ncu")
     profiled.close()
     bench.runner.keep(log, text := bench.runner.read(log))
-    truth = sum(sum(kernel.values()) for kernel in ncu.flops(text).values())
-    if not truth:
+    total = sum(sum(kernel.values()) for kernel in ncu.flops(text).values())
+    if not total:
         raise RuntimeError(f"ncu gave no counts: {ncu.errors(text)[:1]}")
+    return total
+
+
+def watch_device(bench: Bench, done: Event) -> list[dict]:
+    """The agent's readings of the GPU until `done`, for a load that has just warmed up."""
+    readings = []
+    done.wait(ACTIVITY_LAG_SECONDS - WARM_UP_SECONDS)
+    while not done.wait(2):
+        readings.append(json.loads(bench.agent.command("snapshot"))["devices"][0])
+    return readings
+
+
+def against_nvml(tensor_utilization: float, readings: list[dict]) -> Figure:
+    name, activities = "tensor_utilization, points off NVML's", [it["tensor_activity"] for it in readings]
+    if not activities or None in activities:
+        return Figure(name, None, None, -5, 5, "NVML has none" if activities else "the run was too short")
+    # NVML's is a share of the GPU's cycles, and ours of a published peak, which holds at one clock.
+    activity, clocks = statistics.mean(activities), [it["graphics_clock_mhz"] for it in readings]
+    note = f"NVML has {activity:.1%}" + ("" if None in clocks else f", at {statistics.mean(clocks):.0f} MHz")
+    return Figure(name, 100 * (tensor_utilization - activity), None, -5, 5, note)
+
+
+def measure(load: str, bench: Bench) -> Figures:
+    log, truth = f"{bench.name}.csv", stored_flops(bench.ncu_from).get(load)
+    measured = bench.job("measured", bench.agent.variables)
+    if not truth:
+        profiled = bench.job("ncu", {}, under=ncu.flops_command(bench.runner.work / log))
+        profiled.await_imports()
+    measured.await_imports()
+    yield None
+
+    truth = truth or flops_by_ncu(bench, profiled, load, log)
+    known = stored_flops(bench.ncu_from) | stored_flops(bench.results.folder) | {load: truth}
+    (bench.results.folder / NCU_FILE).write_text(json.dumps(known, indent=1) + "\n")
 
     measured.call("load", name=load)
     measured.call("run", seconds=WARM_UP_SECONDS)
-    before, activities, done = bench.agent.process(), [], threading.Event()
-
-    def watch_device() -> None:
-        while not done.wait(2):
-            activities.append(json.loads(bench.agent.command("snapshot"))["devices"][0]["tensor_activity"])
-
-    watcher = threading.Thread(target=watch_device)
-    watcher.start()
-    try:
-        times = measured.call("run", seconds=SECONDS * bench.scale)
-    finally:
-        done.set()
-        watcher.join()
-    after = bench.agent.process()
-    bench.keep("run", {"before": before, "after": after, "ncu": truth, "activities": activities})
+    before, done = bench.agent.process(), Event()
+    with ThreadPoolExecutor(1) as pool:
+        watcher = pool.submit(watch_device, bench, done)
+        try:
+            times = measured.call("run", seconds=SECONDS * bench.scale)
+        finally:
+            done.set()
+    after, readings = bench.agent.process(), watcher.result()
+    bench.keep("run", {"before": before, "after": after, "ncu": truth, "readings": readings})
 
     flops = sum((after["flops"] or {}).values()) - sum((before["flops"] or {}).values())
     yield Figure("FLOPs, % off ncu's", 100 * (flops / (len(times) - 1) / truth - 1), None, -3, 3)
     yield Figure("flops_coverage, %", 100 * (after["flops_coverage"] or 0), None, 95)
-    if activities and None not in activities:
-        start, end = ((it["tensor_utilization"] or 0) * it["wall_seconds"] for it in (before, after))
-        ours, nvml = (end - start) / (times[-1] - times[0]), statistics.mean(activities)
-        yield Figure("tensor_utilization, points off NVML's", 100 * (ours - nvml), None, -5, 5, f"NVML has {nvml:.1%}")
+    start, end = ((it["tensor_utilization"] or 0) * it["wall_seconds"] for it in (before, after))
+    yield against_nvml((end - start) / (times[-1] - times[0]), readings)
 
 
-ROWS = [Row(f"flops.{load}", functools.partial(measure, load), SECONDS + 150) for load in LOADS]
+ROWS = [Row(f"flops.{load}", functools.partial(measure, load), SECONDS + MAX_NCU_SECONDS + 60) for load in LOADS]

@@ -1,6 +1,7 @@
 """The process whose autotuners `autotuners.py` asks for their choices."""
 
 import functools
+from collections.abc import Sequence
 
 import harness
 import torch
@@ -45,10 +46,12 @@ def prepare() -> None:
     polynomial.warmup(values, values, LENGTHS[0], grid=(1,))
 
 
-def tune_triton(length: int) -> str:
+def tune_triton(length: int) -> tuple[int, list[float]]:
+    """The index of the configuration that it chose, and the median milliseconds that it measured for each."""
     values = torch.rand(length, device="cuda")
     polynomial[lambda meta: (triton.cdiv(length, meta["BLOCK"]),)](values, torch.empty_like(values), length)
-    return str(polynomial.best_config)
+    medians = [polynomial.configs_timings[configuration][0] for configuration in CONFIGURATIONS]
+    return CONFIGURATIONS.index(polynomial.best_config), medians
 
 
 def convolution(batch: int, channels: int, filters: int, side: int, size: int):
@@ -57,9 +60,9 @@ def convolution(batch: int, channels: int, filters: int, side: int, size: int):
     return functools.partial(torch.nn.functional.conv2d, images, weights, padding=size // 2)
 
 
-def tune() -> dict[str, list[str]]:
+def tune() -> dict[str, Sequence[object]]:
     torch.backends.cudnn.benchmark = True
-    choices = {"triton": [tune_triton(length) for length in LENGTHS]}
+    choices, times = zip(*map(tune_triton, LENGTHS))
     convolutions = [convolution(*sizes) for sizes in CONVOLUTIONS]
     for convolve in convolutions:
         convolve()
@@ -70,7 +73,7 @@ def tune() -> dict[str, list[str]]:
             torch.cuda._sleep(1)
     names = [event["name"] for event in sorted(kernels, key=lambda event: event["ts"])]
     grouped = "".join("\n" if "spin_kernel" in name else f"{name};" for name in names)
-    return choices | {"cudnn": grouped.splitlines()}
+    return {"triton": choices, "triton_times": times, "cudnn": grouped.splitlines()}
 
 
 if __name__ == "__main__":
