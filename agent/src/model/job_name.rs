@@ -38,7 +38,7 @@ pub(crate) fn derive(workload: &Workload, chosen: Option<&str>, owner: Option<&s
     } else if let Some(id) = slurm_job {
         format!("slurm/{id}")
     } else if let (Some(namespace), Some(pod)) = (namespace, pod) {
-        format!("{namespace}/{}", owner.unwrap_or_else(|| pod_owner(pod)))
+        format!("{namespace}/{}", owner.unwrap_or_else(|| pod_owner(pod, workload.rank.is_some())))
     } else {
         let launcher = launcher.as_deref()?;
         match container_id {
@@ -59,7 +59,10 @@ pub fn matches(name: &str, typed: &str) -> bool {
 }
 
 /// A guess at a pod's owner: its name without what controllers add.
-fn pod_owner(pod: &str) -> &str {
+///
+/// A name that only ends in a number may be a StatefulSet's, or that of a bare pod such as `exp-2`. The number is taken
+/// for an index only if the process `is_rank` of a job.
+fn pod_owner(pod: &str, is_rank: bool) -> &str {
     fn strip(name: &str, is_suffix: impl Fn(&str) -> bool) -> Option<&str> {
         let (rest, suffix) = name.rsplit_once('-')?;
         if !rest.is_empty() && is_suffix(suffix) { Some(rest) } else { None }
@@ -74,8 +77,10 @@ fn pod_owner(pod: &str) -> &str {
         return deployment;
     }
     let name = generated.unwrap_or(pod);
-    match strip(name, is_index) {
-        Some(set) => strip(set, |part| ROLES.contains(&part)).unwrap_or(set),
+    let Some(set) = strip(name, is_index) else { return name };
+    match strip(set, |part| ROLES.contains(&part)) {
+        Some(job) => job,
+        None if is_rank || generated.is_some() => set,
         None => name,
     }
 }
@@ -98,15 +103,17 @@ mod tests {
                 String::new(),
                 format!("-{suffix}"),
                 format!("-{hash}-{suffix}"),
-                format!("-{index}"),
                 format!("-{index}-{suffix}"),
                 format!("-master-{index}"),
                 format!("-worker-{index}"),
             ];
             for ending in endings {
-                assert_eq!(pod_owner(&format!("{owner}{ending}")), owner, "{ending}");
+                let pod = format!("{owner}{ending}");
+                assert_eq!([true, false].map(|is_rank| pod_owner(&pod, is_rank)), [owner; 2], "{ending}");
             }
+            let numbered = format!("{owner}-{index}");
+            assert_eq!([true, false].map(|is_rank| pod_owner(&numbered, is_rank)), [owner, &numbered]);
         }
-        assert_eq!(["-0", "", "my-model"].map(pod_owner), ["-0", "", "my-model"]);
+        assert_eq!(["-0", "", "my-model"].map(|pod| pod_owner(pod, true)), ["-0", "", "my-model"]);
     }
 }
