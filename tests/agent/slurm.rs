@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -26,13 +27,18 @@ done"#;
 /// A step of `job`, whose output is the file `out`, with a task for each name. By itself, it is as a batch script's
 /// under Slurm 22.05, which has no SLURM_STEP_ID.
 fn step(sandbox: &Sandbox, job: u32, out: &str, names: &[&str]) -> Command {
+    let task = |name: &&str| if name.is_empty() { "sleep=0".to_owned() } else { format!("name={name} {WORK} offer") };
+    step_of(sandbox, job, out, DAEMON, &Vec::from_iter(names.iter().map(task)))
+}
+
+/// The same with another daemon, and with the fake job's arguments for each task.
+fn step_of(sandbox: &Sandbox, job: u32, out: &str, daemon: &str, tasks: &[String]) -> Command {
     let scontrol = "#!/bin/sh\necho $3 >>asked; printf 'JobId=%s\\n   StdOut=%s\\n' $3 $OUT\n";
     sandbox.file("bin/text", scontrol);
     succeed(sandbox.command("install").args(["bin/text", "bin/scontrol"]));
-    let steps = |name: &&str| if name.is_empty() { "sleep=0".to_owned() } else { format!("name={name} {WORK} offer") };
     let mut command = sandbox.command("sh");
     command.env("PATH", format!("{}:{}", sandbox.path("bin").display(), std::env::var("PATH").unwrap()));
-    command.args(["-c", DAEMON, "sh"]).args(names.iter().map(steps)).env("OUT", sandbox.path(out));
+    command.args(["-c", daemon, "sh"]).args(tasks).env("OUT", sandbox.path(out));
     command.envs([("TASK", TASK), ("WARPMETER", WARPMETER), ("LD_PRELOAD", "libm.so.6"), ("SLURMD_NODENAME", "n1")]);
     command.env("SLURM_JOB_ID", job.to_string()).env("SLURM_SUBMIT_DIR", sandbox.path(""));
     command
@@ -114,6 +120,27 @@ fn tmpdir_need_not_exist_and_holds_nothing_that_another_node_could_find() {
     }
     assert_reported(&sandbox, "job.out", 7, &["a", "b"]);
     assert_eq!(fs::read_dir(sandbox.path("scratch")).unwrap().count(), 0);
+}
+
+/// As [`DAEMON`], with one task. Once that has a checkpoint, it is killed with its collector, as by its cgroup.
+const KILLING_DAEMON: &str = r#"sh -c "$TASK" "$1" >>"$OUT" &
+until test -s socket && test -e "$(dirname "$(cat socket)")/$$.$SLURM_JOB_ID.json"; do sleep 0.05; done
+collector=$(grep -lsxz "SLURM_TASK_PID=$!" /proc/[0-9]*/environ | cut -d/ -f3)
+kill -KILL $! $collector; wait
+sh -c '"$WARPMETER" slurm epilog || true'"#;
+
+#[test]
+fn a_step_that_is_killed_with_its_collector_is_in_the_report() {
+    let sandbox = Sandbox::new();
+    run(&sandbox, &mut step(&sandbox, 7, "job.out", &["a"]));
+    let folder = Path::new(&noted(&sandbox, "socket")).parent().unwrap().to_owned();
+    fs::remove_file(sandbox.path("socket")).unwrap();
+
+    let task = format!("name=b {WORK} offer sleep=60000");
+    let mut killed = step_of(&sandbox, 7, "job.out", KILLING_DAEMON, &[task]);
+    assert_eq!(stderr_of(killed.envs(of_srun(&sandbox))), "");
+    assert_reported(&sandbox, "job.out", 7, &["a", "b"]);
+    assert_eq!(fs::metadata(folder).unwrap().permissions().mode() & 0o077, 0, "others could read its stacks");
 }
 
 #[test]

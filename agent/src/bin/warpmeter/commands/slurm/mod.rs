@@ -1,8 +1,9 @@
 //! `warpmeter slurm`: Slurm's task prolog and epilog. They run as the job's user, and never fail a task.
 //!
 //! The first task of a step on a node starts a collector, which keeps every process of the step. Each task's
-//! epilog adds what the collector has to the node's report.
+//! epilog adds what the collector has to the node's report, or else its last [`checkpoint`].
 
+mod checkpoint;
 mod step;
 
 use std::ffi::{OsStr, OsString};
@@ -33,6 +34,7 @@ use warpmeter::runtime::aggregator::Aggregator;
 use warpmeter::sinks::text;
 use warpmeter_proto::env;
 
+use self::checkpoint::Checkpoints;
 use self::step::Step;
 use super::options::{HostOptions, LibraryOption};
 
@@ -71,7 +73,7 @@ pub fn run(options: &Options) -> Result<()> {
     match options.stage {
         Stage::Prolog => prolog(options, &job),
         Stage::Epilog => epilog(&job),
-        Stage::Collect => collect(options),
+        Stage::Collect => collect(options, &job),
     }
 }
 
@@ -146,9 +148,9 @@ fn start_collector() -> Result<()> {
     Ok(())
 }
 
-fn collect(options: &Options) -> Result<()> {
+fn collect(options: &Options, job: &str) -> Result<()> {
     // A job that is cancelled or out of time is signalled whole, and its epilogs run after that.
-    let _unread = Signals::take(signals::forwarded())?;
+    let signals = Signals::take(signals::forwarded())?;
     let step = Step::starting()?;
     let daemon = pidfd_open(step.daemon, PidfdFlags::empty())?;
     let config = AggregatorConfig { scope: Scope::Job, ..options.host.aggregator_config(Duration::from_secs(1))? };
@@ -159,17 +161,28 @@ fn collect(options: &Options) -> Result<()> {
     process::raise_file_limit();
     let mut aggregator = Aggregator::start(Some(listener), &config)?;
     rustix::stdio::dup2_stderr(File::create("/dev/null")?)?;
+    let mut checkpoints = Checkpoints::new(step.checkpoint(job));
     while !aggregator.was_woken() {
+        while let Some(signal) = signals.next() {
+            if signal.number() == libc::SIGTERM {
+                checkpoints.note_termination();
+            }
+        }
+        checkpoints.save_if_due(&mut aggregator);
+        // It returns at least once a second, for the host's readings.
         aggregator.step(None, &[daemon.as_fd()]);
     }
     Ok(())
 }
 
 fn epilog(job: &str) -> Result<()> {
-    let Some(step) = Step::ending()? else { return Ok(()) };
-    let Some(snapshot) = client::ask(&step.socket(), Detail::Kernels)?.filter(|it| !it.processes.is_empty()) else {
-        return Ok(());
+    let Some(step) = Step::ending(job)? else { return Ok(()) };
+    let snapshot = match client::ask(&step.socket(), Detail::Kernels) {
+        Ok(Some(snapshot)) => Some(snapshot),
+        // The collector may also be killed while it answers.
+        unanswered => checkpoint::read(&step.checkpoint(job))?.map_or(unanswered, |saved| Ok(Some(saved)))?,
     };
+    let Some(snapshot) = snapshot.filter(|it| !it.processes.is_empty()) else { return Ok(()) };
     let path = |kind: &str| {
         let mut path = OsString::from_vec(fs::read(step.output_file())?);
         path.push(format!(".warpmeter.{}.{kind}", variable("SLURMD_NODENAME")?));
@@ -189,9 +202,9 @@ fn add_to_report(mut step: Snapshot, job: &str, data: &Path, words: &Path) -> Re
     step.processes.iter_mut().for_each(|process| process.workload.slurm_job = Some(job.into()));
     // An output that is used again has the report of another job beside it.
     step.processes.extend(earlier.into_iter().filter(|process| process.workload.slurm_job.as_deref() == Some(job)));
-    // Of two readings of one process, that of its end is kept, and otherwise the longer.
+    // Of two readings of one process, the one with more launches is kept, and otherwise that of its end.
     step.processes
-        .sort_by_key(|process| (process.instance, process.running, std::cmp::Reverse(process.totals.launches)));
+        .sort_by_key(|process| (process.instance, std::cmp::Reverse(process.totals.launches), process.running));
     step.processes.dedup_by_key(|process| process.instance);
 
     limit_stacks(&mut step.processes, [data, words]);

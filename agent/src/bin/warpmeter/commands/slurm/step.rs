@@ -32,11 +32,12 @@ impl Step {
         Ok(Self { daemon: task.and_then(parent).context("the task has no parent")?, folder: folder()? })
     }
 
-    /// In an epilog, whose task is gone. `None` if the step has no collector.
-    pub fn ending() -> Result<Option<Self>> {
+    /// In an epilog, whose task is gone. `None` if the step has neither a collector nor a checkpoint.
+    pub fn ending(job: &str) -> Result<Option<Self>> {
         let folder = folder()?;
         let ancestors = std::iter::successors(getppid(), |pid| parent(*pid));
-        Ok(ancestors.map(|daemon| Self { folder: folder.clone(), daemon }).find(|step| is_listening(&step.socket())))
+        let mut steps = ancestors.map(|daemon| Self { folder: folder.clone(), daemon });
+        Ok(steps.find(|step| is_listening(&step.socket()) || step.checkpoint(job).exists()))
     }
 
     /// Where its collector listens.
@@ -47,6 +48,11 @@ impl Step {
     /// The file that tells the epilog where the report goes. It does not get the variables that the prolog sets.
     pub fn output_file(&self) -> PathBuf {
         self.socket().with_extension("output")
+    }
+
+    /// The job's ID is in its name, since a killed collector leaves it behind, and a later step may have the same PID.
+    pub fn checkpoint(&self, job: &str) -> PathBuf {
+        self.socket().with_extension(format!("{job}.json"))
     }
 
     /// The file that is locked while any step of a job changes the node's report.
