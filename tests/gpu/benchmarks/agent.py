@@ -67,12 +67,15 @@ class Agent:
             self.start()
         self.command("set", "enabled=true", "budget=1", "metrics=counts,timing", "hardware_counters=false")
 
+    def snapshot(self) -> dict[str, Any]:
+        return json.loads(self.command("snapshot"))
+
     def processes(self) -> list[Process]:
-        return [process for process in json.loads(self.command("snapshot"))["processes"] if process["running"]]
+        return [process for process in self.snapshot()["processes"] if process["running"]]
 
     def last_ended(self) -> Process | None:
         """The report on a process that has just ended. The agent keeps it for a second."""
-        ended = [process for process in json.loads(self.command("snapshot"))["processes"] if not process["running"]]
+        ended = [process for process in self.snapshot()["processes"] if not process["running"]]
         return ended[-1] if ended else None
 
     def process(self) -> Process:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .bench import Bench, Figures, Row
+from .bench import Bench, Figures, Row, in_turns
 from .results import Figure
 
 RUNS = 8
@@ -65,22 +65,17 @@ def triton_times(plain: list[dict], measured: list[dict]) -> Figures:
 
 
 def measure(bench: Bench) -> Figures:
-    # The sides take turns at going first.
-    order = [(run, run % 2 == place) for run in range(RUNS) for place in (0, 1)]
-    jobs = [
-        bench.job(f"with.{run}", bench.agent.variables, PYTHON)
-        if is_measured
-        else bench.job(f"without.{run}", {}, PYTHON)
-        for run, is_measured in order
-    ]
-    for job in jobs:
+    sides = {"with": bench.agent.variables, "without": {}}
+    jobs = [(side, bench.job(f"{side}.{run}", sides[side], PYTHON)) for run, side in in_turns(list(sides), RUNS)]
+    for _, job in jobs:
         job.call("prepare")
     yield None
 
-    plain, measured = [], []
-    for (_, is_measured), job in zip(order, jobs):
-        (measured if is_measured else plain).append(job.call("tune"))
-    bench.keep("choices", {"without": plain, "with": measured})
+    runs: dict[str, list[dict]] = {side: [] for side in sides}
+    for side, job in jobs:
+        runs[side].append(job.call("tune"))
+    bench.keep("choices", runs)
+    plain, measured = runs["without"], runs["with"]
     for tuner in "triton", "cudnn":
         yield same_choice(tuner, [run[tuner] for run in plain], [run[tuner] for run in measured])
     yield from triton_times(plain, measured)

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from catalogue import Program
 from runner import Run, Runner
@@ -21,6 +21,12 @@ WORKER = ("-m", "benchmarks.worker")
 # A row is a generator. It prepares in parallel with the others and yields None. It is then resumed with the machine to
 # itself, and yields its figures.
 Figures = Iterator[Figure | None]
+Side = TypeVar("Side")
+
+
+def in_turns(sides: Sequence[Side], rounds: int) -> list[tuple[int, Side]]:
+    """Each side once in each round. Every other round goes backwards, so that a steady drift favours no side."""
+    return [(number, side) for number in range(rounds) for side in (sides[::-1] if number % 2 else sides)]
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ def watch_device(bench: Bench, done: Event) -> list[dict]:
     readings = []
     done.wait(ACTIVITY_LAG_SECONDS - WARM_UP_SECONDS)
     while not done.wait(2):
-        readings.append(json.loads(bench.agent.command("snapshot"))["devices"][0])
+        readings.append(bench.agent.snapshot()["devices"][0])
     return readings
 
 

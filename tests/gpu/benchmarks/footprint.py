@@ -8,7 +8,7 @@ processes at once make the times far noisier.
 import statistics
 from typing import Any
 
-from .bench import Bench, Figures, Row
+from .bench import Bench, Figures, Row, in_turns
 from .remote import Job
 from .results import Figure
 from .throughput import overhead_seconds
@@ -50,7 +50,7 @@ def start_up(bench: Bench) -> Figures:
 
     pairs, seconds = range(int(MIN_PAIRS * max(1, 1.5 * bench.scale))), {}
     # The first start reads the libraries from the disk.
-    for pair, preloaded in [(-1, False)] + [(pair, pair % 2 == side) for pair in pairs for side in (0, 1)]:
+    for pair, preloaded in [(-1, False), *in_turns([True, False], len(pairs))]:
         seconds[pair, preloaded], was_measured = jobs[preloaded].call("start_in_child", name="training")
         if was_measured != preloaded:
             raise RuntimeError("the library did not follow the child")

@@ -13,7 +13,7 @@ import numpy as np
 from harm import SERVER
 
 from . import estimator
-from .bench import Bench, Figures, Row
+from .bench import Bench, Figures, Row, in_turns
 from .results import Figure
 
 NEIGHBOURS = "none", "copies", "resident", "long", "full", "pageable"
@@ -71,10 +71,7 @@ def measure(neighbour: str, parts: list[str], rounds: int, bench: Bench) -> Figu
     command = [*bench.build(program), neighbour, str(SECONDS * bench.scale)]
     yield None
 
-    sides = [WITH, WITHOUT, *parts]
-    # Every other round goes backwards, so that a steady drift of the machine's speed favours no side.
-    order = [(side, number) for number in range(rounds) for side in (sides[::-1] if number % 2 else sides)]
-    runs = [run_server(bench, command, side, number) for side, number in order]
+    runs = [run_server(bench, command, side, number) for number, side in in_turns([WITH, WITHOUT, *parts], rounds)]
 
     means = request_seconds(runs)
     lost, low, high = estimator.loss(means[WITH], means[WITHOUT])
