@@ -124,7 +124,7 @@ fn tmpdir_need_not_exist_and_holds_nothing_that_another_node_could_find() {
 
 /// As [`DAEMON`], with one task. Once that has a checkpoint, it is killed with its collector, as by its cgroup.
 const KILLING_DAEMON: &str = r#"sh -c "$TASK" "$1" >>"$OUT" &
-until test -s socket && test -e "$(dirname "$(cat socket)")/$$.$SLURM_JOB_ID.json"; do sleep 0.05; done
+until test -s socket && test -e "$(dirname "$(cat socket)")/$$.$SLURM_JOB_ID.json"; do kill -0 $! || exit; sleep 0.05; done
 collector=$(grep -lsxz "SLURM_TASK_PID=$!" /proc/[0-9]*/environ | cut -d/ -f3)
 kill -KILL $! $collector; wait
 sh -c '"$WARPMETER" slurm epilog || true'"#;

@@ -177,12 +177,7 @@ fn collect(options: &Options, job: &str) -> Result<()> {
 
 fn epilog(job: &str) -> Result<()> {
     let Some(step) = Step::ending(job)? else { return Ok(()) };
-    let snapshot = match client::ask(&step.socket(), Detail::Kernels) {
-        Ok(Some(snapshot)) => Some(snapshot),
-        // The collector may also be killed while it answers.
-        unanswered => checkpoint::read(&step.checkpoint(job))?.map_or(unanswered, |saved| Ok(Some(saved)))?,
-    };
-    let Some(snapshot) = snapshot.filter(|it| !it.processes.is_empty()) else { return Ok(()) };
+    let Some(snapshot) = latest_snapshot(&step, job)?.filter(|it| !it.processes.is_empty()) else { return Ok(()) };
     let path = |kind: &str| {
         let mut path = OsString::from_vec(fs::read(step.output_file())?);
         path.push(format!(".warpmeter.{}.{kind}", variable("SLURMD_NODENAME")?));
@@ -192,6 +187,17 @@ fn epilog(job: &str) -> Result<()> {
     let lock = File::create(step.report_lock(job))?;
     flock(&lock, FlockOperation::LockExclusive)?;
     add_to_report(snapshot, job, &data, &words).with_context(|| format!("cannot write {}", data.display()))
+}
+
+/// The collector's answer. If it is gone, or is killed while it answers, its last checkpoint.
+fn latest_snapshot(step: &Step, job: &str) -> Result<Option<Snapshot>> {
+    let answer = client::ask(&step.socket(), Detail::Kernels);
+    if !matches!(answer, Ok(Some(_)))
+        && let Some(saved) = checkpoint::read(&step.checkpoint(job))?
+    {
+        return Ok(Some(saved));
+    }
+    answer
 }
 
 fn add_to_report(mut step: Snapshot, job: &str, data: &Path, words: &Path) -> Result<()> {
