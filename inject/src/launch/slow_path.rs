@@ -45,7 +45,7 @@ pub fn kernel(runtime: &'static Runtime, launch: &Launch, call: &dyn Submit) {
         };
 
         let draw = cached.advance();
-        let SlowPathState { kernel, shape, plan } = &mut *cached.slow;
+        let SlowPathState { kernel, shape, plan, .. } = &mut *cached.slow;
         sampler.resolver.budget.spend_on_hooks(region, hook_cost.take_unpaid());
         runtime.hw_counters.before_launch(runtime.hw_parts(region), &stream.context, draw, || 1);
         let launch = &Launch { size: shape.true_size(&launch.size), ..*launch };
@@ -167,7 +167,7 @@ fn find_shape(
     let shape = kernel.shape(region, &context.gpu, &launch.size, launch.attributes, size_class, &current)?;
     resolver.budget.spend_on_hooks(region, started.elapsed());
     let launches = region.counter.launches(shape.id);
-    Some(CachedShape::new(kernel, shape, launches))
+    Some(CachedShape::new(kernel, shape, launches, resolver.config.is_exact()))
 }
 
 /// Makes a launch of which nothing is known, not even its stream.

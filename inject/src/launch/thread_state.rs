@@ -104,13 +104,15 @@ pub struct SlowPathState {
     pub kernel: Arc<KernelState>,
     pub shape: Arc<Shape>,
     pub plan: Option<Plan>,
+    /// Whether every launch is measured, even those that the program times.
+    is_exact: bool,
 }
 
 impl CachedShape {
     /// `index` is the number of its launches so far, by any thread. Its next launch takes the slow path.
-    pub fn new(kernel: Arc<KernelState>, shape: Arc<Shape>, index: u64) -> Self {
+    pub fn new(kernel: Arc<KernelState>, shape: Arc<Shape>, index: u64, is_exact: bool) -> Self {
         let (id, rng, kernel_id, role) = (shape.id as u32, shape.rng.skip(index), kernel.kernel.id as u16, kernel.role);
-        let slow = Box::new(SlowPathState { kernel, shape, plan: None });
+        let slow = Box::new(SlowPathState { kernel, shape, plan: None, is_exact });
         Self { rng, threshold: u64::MAX, id, may_wait: true, kernel_id, role, slow }
     }
 
@@ -121,8 +123,7 @@ impl CachedShape {
 
     #[inline(always)]
     pub fn needs_slow_path(&self, budget: &Budget) -> bool {
-        let draw = self.rng.draw(0);
-        draw.is_within(self.threshold) && self.slow.is_due(draw, budget)
+        self.rng.draw(0).is_within(self.threshold) && self.slow.is_due(self.rng, budget)
     }
 
     /// Gives the draw of the launch at hand.
@@ -161,14 +162,20 @@ impl CachedShape {
 
 impl SlowPathState {
     /// Most launches that are within the threshold come outside their sync slot. This spares them the slow path.
+    /// The launch's draw is the first of `rng`.
     #[cold]
-    fn is_due(&self, draw: Draw, budget: &Budget) -> bool {
+    fn is_due(&self, rng: CounterRng, budget: &Budget) -> bool {
         /// It is not inlined, so that none of its arithmetic moves out of the standard floating-point state.
         #[inline(never)]
         fn ask(plan: &Plan, draw: Draw, budget: &Budget) -> bool {
             plan.needs_slow_path(draw, || budget.slot_time(budget::now()))
         }
+        // In an idle stream, an autotuner's events also time the host. The slow path would sample nothing here, but
+        // would count against the candidates that it tries first.
+        if !self.is_exact && self.shape.autotuning.is_protected(self.shape.rng.index_of(rng)) {
+            return false;
+        }
         let _standard = arithmetic::Standard::new();
-        self.plan.as_ref().is_none_or(|plan| ask(plan, draw, budget))
+        self.plan.as_ref().is_none_or(|plan| ask(plan, rng.draw(0), budget))
     }
 }

@@ -54,7 +54,7 @@ pub fn note_wait() {
 }
 
 /// That of one shape or graph.
-pub(super) struct AutotuningGuard {
+pub struct AutotuningGuard {
     created: Instant,
     /// Its launches at the time of its latest sample.
     sampled_at: AtomicU64,

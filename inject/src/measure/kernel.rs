@@ -65,7 +65,7 @@ pub struct Shape {
     /// A first launch finds cold caches and is always measured, so it would skew the estimate for the others. It is
     /// recorded as a shape of its own.
     pub(super) first_launch: Option<Arc<Shape>>,
-    pub(super) autotuning: AutotuningGuard,
+    pub autotuning: AutotuningGuard,
     was_launched: AtomicBool,
     history: Mutex<History>,
 }

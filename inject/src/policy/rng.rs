@@ -7,6 +7,11 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::Measure;
 
+/// What SplitMix64 adds to its state for each draw, and the inverse of that modulo 2^64.
+const STEP: u64 = 0x9E37_79B9_7F4A_7C15;
+const INVERSE_STEP: u64 = 0xF1DE_83E1_9937_733D;
+const _: () = assert!(STEP.wrapping_mul(INVERSE_STEP) == 1);
+
 /// A counter-based generator: any of its draws can be computed from its key and an index.
 #[derive(Clone, Copy, Debug, Hash)]
 pub struct CounterRng(u64);
@@ -29,7 +34,12 @@ impl CounterRng {
     #[inline]
     #[must_use]
     pub fn skip(self, index: u64) -> Self {
-        Self(self.0.wrapping_add(index.wrapping_mul(0x9E37_79B9_7F4A_7C15)))
+        Self(self.0.wrapping_add(index.wrapping_mul(STEP)))
+    }
+
+    /// The index for which [`Self::skip`] gives that generator.
+    pub fn index_of(self, later: Self) -> u64 {
+        later.0.wrapping_sub(self.0).wrapping_mul(INVERSE_STEP)
     }
 
     /// SplitMix64's output at this index.

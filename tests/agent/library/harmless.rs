@@ -204,7 +204,7 @@ fn green_contexts_leave_nothing_behind() {
 #[test]
 fn an_autotuner_reads_the_times_that_it_reads_alone() {
     let outcome = unharmed(host("linked autotune"));
-    assert_eq!(outcome.stdout, "50.7 us\n".repeat(12));
+    assert_eq!(outcome.stdout, "50.7 us, 0 queries\n".repeat(12));
     assert_counted(&outcome, "add_too");
 }
 

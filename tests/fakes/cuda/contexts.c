@@ -121,8 +121,12 @@ CUresult cuCtxGetId(CUcontext handle, unsigned long long *id) {
     return context->id ? context->fault : CUDA_ERROR_CONTEXT_IS_DESTROYED;
 }
 
+/* How often this thread has called the next function. */
+_Thread_local long fake_context_queries;
+
 CUresult cuCtxGetCurrent(CUcontext *context) {
     ENTER;
+    fake_context_queries++;
     *context = top();
     return CUDA_SUCCESS;
 }

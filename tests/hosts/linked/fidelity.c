@@ -109,7 +109,11 @@ SCENARIO(green_contexts) {
     finish(gpu.sum);
 }
 
-/* Each candidate is warmed up once, and then timed over a few launches. It prints what the events say. */
+extern _Thread_local long fake_context_queries;
+
+/* Each candidate is warmed up once, and then timed over a few launches. It prints what the events say. Real events
+ * would also include the host's time, so it prints how often the driver was asked for the context meanwhile, which the
+ * library's slow path does. */
 SCENARIO(autotune) {
     Gpu gpu = start();
     CUevent start, end;
@@ -120,9 +124,11 @@ SCENARIO(autotune) {
         for (int trial = 0; trial < 4; trial++) {
             float millis;
             CHECK(cuCtxSynchronize() || cuEventRecord(start, NULL));
+            long queries = fake_context_queries;
             launch(function, gpu.sum, NULL, 3);
+            queries = fake_context_queries - queries;
             CHECK(cuEventRecord(end, NULL) || cuEventSynchronize(end) || cuEventElapsedTime(&millis, start, end));
-            printf("%.1f us\n", millis * 1e3);
+            printf("%.1f us, %ld queries\n", millis * 1e3, queries);
         }
     }
 }
