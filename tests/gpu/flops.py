@@ -10,6 +10,7 @@ from verdicts import shorten
 SUBJECT = "flops"
 PROGRAM = Program(SUBJECT, "tool", "workloads/flop_cases.py")
 OPEN_TOLERANCE, ATTENTION_TOLERANCE = 0.01, 0.15
+ATTENTIONS = "attention_bf16", "attention_backward_bf16", "attention_fp16", "attention_backward_fp16"
 
 
 def differences(name, ours, theirs, tolerance):
@@ -46,11 +47,11 @@ def check(verdicts, stages):
     verdicts.check(SUBJECT, "of open kernels are within 1% of ncu", found if own else ["there are none"])
 
     masked, wrong_unit = [], []
-    for key in [*formulas, "attention_bf16", "attention_backward_bf16"]:
+    for key in [*formulas, *ATTENTIONS]:
         theirs = sum((Counter(truth[symbol]) for symbol in symbols[key]), Counter())
         if not theirs or not ours[key] or theirs.most_common(1)[0][0] != ours[key].most_common(1)[0][0]:
             wrong_unit.append(f"{key}: {dict(ours[key])}, ncu {dict(theirs)}")
         elif key not in formulas:
             masked += differences(key, ours[key], dict(theirs.most_common(1)), ATTENTION_TOLERANCE)
     verdicts.check(SUBJECT, "of calls have ncu's type", wrong_unit)
-    return verdicts.check(SUBJECT, "of causal attention are within 15% of ncu", masked)
+    return verdicts.check(SUBJECT, "of attention are within 15% of ncu", masked)

@@ -162,7 +162,7 @@ fn convolutions_have_the_formulas_count() {
 }
 
 #[test]
-fn attention_has_the_tiles_that_its_mask_leaves() {
+fn attention_has_the_whole_tiles_that_its_mask_leaves() {
     let attention = |variant| run(&format!("now attention {variant}"), SAMPLING).kernel("cudnn_generated_sdpa").clone();
     let tile = 4 * 8 * 16 * 128 * 128 * 64;
     for (variant, tiles, source) in [
@@ -177,6 +177,9 @@ fn attention_has_the_tiles_that_its_mask_leaves() {
         assert_flops(&kernel, "tensor_bf16", tiles * tile);
         assert_like(&kernel, json!({"flops_source": source, "operation": "attention bf16 8x16x1024x1024x64"}));
     }
+    assert_flops(&attention("short"), "tensor_bf16", 4 * tile);
+    // Four heads share eight tiles, which have an eighth of the usual rows.
+    assert_flops(&attention("decoding"), "tensor_bf16", tile / 4);
     for variant in ["foreign", "reshaped"] {
         assert_eq!(attention(variant)["flops"], Value::Null, "{variant}");
     }

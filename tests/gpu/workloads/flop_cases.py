@@ -68,13 +68,20 @@ def convolution():
     return out
 
 
-def attention(backend):
+def attention(backend, length=1024, width=64, dtype=torch.bfloat16):
     """It is causal, and so is judged against Nsight Compute."""
-    inputs = [random(8, 16, 1024, 64).requires_grad_() for _ in "qkv"]
+    inputs = [random(8, 16, length, width, dtype=dtype).requires_grad_() for _ in "qkv"]
     with sdpa_kernel(backend):
         out = functional.scaled_dot_product_attention(*inputs, is_causal=True)
     out.backward(out.detach())
     return out
+
+
+def decoding():
+    """One query for each head, with four heads for each head of keys."""
+    queries, cache = random(32, 32, 1, 128, dtype=torch.float16), random(32, 8, 2100, 128, dtype=torch.float16)
+    with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+        return functional.scaled_dot_product_attention(queries, cache, cache, enable_gqa=True)
 
 
 def steps():
@@ -95,6 +102,9 @@ def steps():
     yield "convolution", convolution
     yield "flash", lambda: attention(SDPBackend.FLASH_ATTENTION)
     yield "cudnn", lambda: attention(SDPBackend.CUDNN_ATTENTION)
+    # These fill only parts of their tiles. Their type keeps them apart from the one above.
+    yield "cudnn_short", lambda: attention(SDPBackend.CUDNN_ATTENTION, 150, 96, torch.float16)
+    yield "cudnn_decoding", decoding
 
 
 if __name__ == "__main__":

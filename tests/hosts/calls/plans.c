@@ -172,12 +172,20 @@ SCENARIO(block_scaled) {
 /* The mask is causal, unless the variant says more. */
 SCENARIO(attention) {
     open_cudnn();
-    if (variant_is("single")) {
+    if (variant_is("decoding")) {
+        /* One query for each head, and four heads for each head of keys. */
+        Descriptor keys = tensor(CUDNN_DATA_BFLOAT16, false, BATCH, HEADS / 4, WIDTH, 1000);
+        Descriptor values = tensor(CUDNN_DATA_BFLOAT16, false, BATCH, HEADS / 4, 1000, WIDTH);
+        Descriptor scores = multiply(stored(1, WIDTH), keys, tensor(CUDNN_DATA_FLOAT, true, BATCH, HEADS, 1, 1000));
+        pointwise(CUDNN_POINTWISE_EXP, -1, scores, NULL, NULL);
+        multiply(scores, values, stored(1, WIDTH));
+    } else if (variant_is("single") || variant_is("short")) {
         Descriptor it = OPERATION(SDPA_FWD);
-        LINK(it, OPERATION_SDPA_FWD_QDESC, stored(LENGTH, WIDTH));
-        LINK(it, OPERATION_SDPA_FWD_KDESC, stored(LENGTH, WIDTH));
-        LINK(it, OPERATION_SDPA_FWD_VDESC, stored(LENGTH, WIDTH));
-        LINK(it, OPERATION_SDPA_FWD_ODESC, stored(LENGTH, WIDTH));
+        int64_t length = variant_is("short") ? 130 : LENGTH;
+        LINK(it, OPERATION_SDPA_FWD_QDESC, stored(length, WIDTH));
+        LINK(it, OPERATION_SDPA_FWD_KDESC, stored(length, WIDTH));
+        LINK(it, OPERATION_SDPA_FWD_VDESC, stored(length, WIDTH));
+        LINK(it, OPERATION_SDPA_FWD_ODESC, stored(length, WIDTH));
     } else {
         spell_out_attention();
     }

@@ -6,14 +6,16 @@ use warpmeter_proto::{Element, OperationKind};
 use super::Descriptor;
 use super::mask::{Mask, Scalar};
 use super::names::{attribute as at, data, descriptor, pointwise};
+use super::tiles::{Band, Head};
 use crate::calls::convolution::Convolution;
 use crate::calls::{Description, Work, elements, sizes};
 
 pub struct PlanWork {
-    /// Without its mask.
-    dense: Work,
+    /// With a `mask`, this is only the formula's count, to which each execution applies that.
+    work: Work,
     pub description: Description,
-    mask: Option<Mask>,
+    /// One that depends on the scalars of an execution.
+    mask: Option<(Mask, Head)>,
 }
 
 /// For a `cudnnDataType_t`.
@@ -90,37 +92,51 @@ impl PlanWork {
         let products = Vec::from_iter(operations.iter().filter(|it| it.kind == descriptor::OPERATION_MATMUL));
         let has_softmax = has_newer || operations.iter().any(|it| it.pointwise_mode() == Some(pointwise::EXP));
         if products.len() < 2 || !has_softmax {
-            return Some(Self { dense, description: parts.first()?.1, mask: None });
+            return Some(Self { work: dense, description: parts.first()?.1, mask: None });
         }
 
         // Attention that is spelt out. Its scores are a product of the queries, and are never stored.
-        let (queries, scores) = products.iter().find_map(|it| {
+        let (queries, keys, scores) = products.iter().find_map(|it| {
             let (factor, result) = (it.child(at::OPERATION_MATMUL_ADESC)?, it.child(at::OPERATION_MATMUL_CDESC)?);
-            let factor = source(operations, factor);
-            if !factor.is_virtual() && result.is_virtual() { Some((factor, result.extents()?)) } else { None }
+            let (factor, keys) = (source(operations, factor), it.child(at::OPERATION_MATMUL_BDESC)?);
+            if !factor.is_virtual() && result.is_virtual() { Some((factor, keys, result.extents()?)) } else { None }
         })?;
         let ([batch, heads, rows, columns], width) = (scores.try_into().ok()?, *queries.extents()?.last()?);
+        let is_forward = products.len() == 2;
+        let head = Head { is_forward, rows, columns, width, group: group_size(heads, keys)? };
         let description = Description {
-            kind: if products.len() > 2 { OperationKind::AttentionGradient } else { OperationKind::Attention },
+            kind: if is_forward { OperationKind::Attention } else { OperationKind::AttentionGradient },
             element: queries.element()?,
             output_bits: queries.bits(),
             sizes: sizes([batch, heads, rows, columns, width]),
             unaligned_size: None,
         };
-        Some(Self { dense, description, mask: Some(Mask::of(operations, rows, columns)) })
+        let mask = Mask::of(operations);
+        let needs_scalars = mask.needs_scalars();
+        let plan = Self { work: dense, description, mask: Some((mask, head)) };
+        Some(if needs_scalars { plan } else { Self { work: plan.work(&|_| None), description, mask: None } })
     }
 
     pub fn needs_scalars(&self) -> bool {
-        self.mask.as_ref().is_some_and(Mask::needs_scalars)
+        self.mask.is_some()
     }
 
     /// That of one execution, in which `value` gives the scalars that the program passes by value.
     pub fn work(&self, value: &dyn Fn(Scalar) -> Option<f64>) -> Work {
-        let Some(mask) = &self.mask else { return self.dense };
-        let (share, is_upper_bound) = mask.computed_share(value);
-        let is_upper_bound = is_upper_bound || self.dense.is_upper_bound;
-        Work { multiply_adds: self.dense.multiply_adds * share, is_upper_bound, ..self.dense }
+        let Some((mask, head)) = &self.mask else { return self.work };
+        let (band, is_upper_bound) = mask.band(value);
+        let is_upper_bound = is_upper_bound || self.work.is_upper_bound;
+        Work {
+            multiply_adds: (self.work.multiply_adds * head.executed_share(band)).round(),
+            is_upper_bound,
+            ..self.work
+        }
     }
+}
+
+/// How many of attention's `heads` share each head of its `keys`.
+fn group_size(heads: u64, keys: &Descriptor) -> Option<u64> {
+    heads.checked_div(*keys.extents()?.get(1)?)
 }
 
 /// The tensor that an operation really reads. The tensor cores apply block scales themselves, to the narrow values.
@@ -234,9 +250,11 @@ fn attention(operation: &Descriptor) -> Option<(Work, Description)> {
             || (at::OPERATION_SDPA_BWD_DQDESC..=at::OPERATION_SDPA_BWD_DODDESC).contains(name)
     };
     let factors = queries.stored_elements()? + keys.stored_elements()? + values.stored_elements()?;
+    let head = Head { is_forward, rows, columns, width, group: group_size(heads, keys)? };
+    let formula = elements(&[batch, heads, rows, columns])
+        * (query_products * width as f64 + value_products * value_width as f64);
     let work = Work {
-        multiply_adds: elements(&[batch, heads, rows, columns])
-            * (query_products * width as f64 + value_products * value_width as f64),
+        multiply_adds: (formula * head.executed_share(Band::ALL)).round(),
         inputs: factors + if is_forward { 0.0 } else { 2.0 * output.stored_elements()? },
         outputs: if is_forward { output.stored_elements()? } else { factors },
         is_upper_bound: queries.is_ragged() || !operation.children.iter().all(|(name, _)| is_plain(name)),

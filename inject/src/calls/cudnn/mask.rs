@@ -1,20 +1,16 @@
-//! How much of attention's scores a causal mask or a sliding window spares.
+//! Which of attention's scores a causal mask or a sliding window keeps.
 //!
 //! A graph spells such a mask out: it generates each score's row and column, adds scalars to them, compares the two, and
 //! selects by the outcome. Those operations are evaluated symbolically, which gives the band of diagonals that is kept.
-//! Kernels skip only whole tiles, so the share that is computed is that of the tiles which the band touches.
 
 use std::collections::HashMap;
 
 use super::Descriptor;
 use super::names::{attribute as at, descriptor, pointwise};
+use super::tiles::Band;
 
-/// The side of a tile of scores, in cuDNN's kernels for Hopper.
-const TILE: u64 = 128;
 /// Longer chains of operations are not followed.
 const MAX_DEPTH: usize = 6;
-/// Of more rows of tiles than this, an evenly spaced sample is taken, so that the time for one call is bounded.
-const MAX_TILE_ROWS: u64 = 64;
 const ROW_AXIS: i64 = 2;
 const COLUMN_AXIS: i64 = 3;
 
@@ -107,30 +103,27 @@ impl<'a> Producers<'a> {
 }
 
 pub struct Mask {
-    rows: u64,
-    columns: u64,
     /// For each selection, its bound if that is understood.
     bounds: Vec<Option<Linear>>,
 }
 
 impl Mask {
-    pub(super) fn of(operations: &[&Descriptor], rows: u64, columns: u64) -> Self {
+    pub(super) fn of(operations: &[&Descriptor]) -> Self {
         let pointwise = || operations.iter().copied().filter(|it| it.kind == descriptor::OPERATION_POINTWISE);
         let result =
             |operation: &Descriptor| operation.child(at::OPERATION_POINTWISE_YDESC)?.number(at::TENSOR_UNIQUE_ID);
         let producers = Producers(pointwise().filter_map(|it| Some((result(it)?, it))).collect());
         let selections = pointwise().filter(|it| it.pointwise_mode() == Some(pointwise::BINARY_SELECT));
-        Self { rows, columns, bounds: selections.map(|it| producers.bound(it)).collect() }
+        Self { bounds: selections.map(|it| producers.bound(it)).collect() }
     }
 
     pub(super) fn needs_scalars(&self) -> bool {
         self.bounds.iter().flatten().any(|bound| !bound.scalars.is_empty())
     }
 
-    /// The share of the scores that is computed, and whether that is only an upper bound.
-    pub(super) fn computed_share(&self, value: &dyn Fn(Scalar) -> Option<f64>) -> (f64, bool) {
-        // A score is kept if its column less its row is between these two.
-        let (mut least, mut most, mut is_upper_bound) = (f64::NEG_INFINITY, f64::INFINITY, false);
+    /// The scores that are kept, and whether the mask may hide more in a way that is not understood.
+    pub(super) fn band(&self, value: &dyn Fn(Scalar) -> Option<f64>) -> (Band, bool) {
+        let (Band { mut least, mut most }, mut is_upper_bound) = (Band::ALL, false);
         for bound in &self.bounds {
             let offset = |bound: &Linear| {
                 bound
@@ -144,49 +137,6 @@ impl Mask {
                 None => is_upper_bound = true,
             }
         }
-        (tile_share(self.rows, self.columns, least, most), is_upper_bound)
-    }
-}
-
-/// The share of the tiles that have a score whose column less its row is from `least` to `most`.
-fn tile_share(rows: u64, columns: u64, least: f64, most: f64) -> f64 {
-    let (tile_rows, tile_columns, side) =
-        (rows.div_ceil(TILE).max(1), columns.div_ceil(TILE).max(1) as f64, TILE as f64);
-    let touched = |tile_row: u64| {
-        let (top, bottom) = ((tile_row * TILE) as f64, rows.min((tile_row + 1) * TILE) as f64 - 1.0);
-        let (first, last) = ((top + least).max(0.0), (bottom + most).min(columns as f64 - 1.0));
-        if first <= last { (last / side).floor() - (first / side).floor() + 1.0 } else { 0.0 }
-    };
-    let taken = tile_rows.min(MAX_TILE_ROWS);
-    let sum: f64 = (0..taken).map(|index| touched((2 * index + 1) * tile_rows / (2 * taken))).sum();
-    sum / (taken as f64 * tile_columns)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::policy::CounterRng;
-
-    #[test]
-    fn the_share_is_that_of_the_tiles_with_a_kept_score() {
-        let rng = CounterRng::keyed(1_u64);
-        let mut draws = (0..).map(|index| rng.draw(index));
-        let mut below = |limit: u64| {
-            let draw = draws.next().unwrap();
-            (0..limit).find(|it| draw.is_within(u64::MAX / limit * (it + 1))).unwrap_or(0)
-        };
-        for _ in 0..60 {
-            let (rows, columns) = (1 + below(700), 1 + below(700));
-            let least = below(900) as i64 - 700;
-            let most = least + below(900) as i64;
-            let scores = (0..rows).flat_map(|row| (0..columns).map(move |column| (row, column)));
-            let kept = scores.filter(|(row, column)| (least..=most).contains(&(*column as i64 - *row as i64)));
-            let mut tiles = vec![false; (rows.div_ceil(TILE) * columns.div_ceil(TILE)) as usize];
-            kept.for_each(|(row, column)| tiles[(row / TILE * columns.div_ceil(TILE) + column / TILE) as usize] = true);
-            let wanted = tiles.iter().filter(|it| **it).count() as f64 / tiles.len() as f64;
-            assert_eq!(tile_share(rows, columns, least as f64, most as f64), wanted, "{rows} {columns} {least} {most}");
-        }
-        let long = tile_share(1 << 20, 1 << 20, f64::NEG_INFINITY, 0.0);
-        assert!((long - 0.5).abs() < 0.001, "{long}");
+        (Band { least, most }, is_upper_bound)
     }
 }

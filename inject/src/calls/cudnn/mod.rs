@@ -6,6 +6,7 @@
 mod graph;
 mod mask;
 pub mod names;
+mod tiles;
 
 use std::collections::HashMap;
 use std::sync::atomic::AtomicBool;
