@@ -83,12 +83,13 @@ fn find(name: &str) -> Option<Function> {
         types: ["Atype", "Btype", "Ctype"].map(at),
         leading: ["lda", "ldb", "ldc"].map(at),
     };
-    Some(Function { parameters, handler, variant })
+    Some(Function { parameters, handler, variant: super::Variant::Product(variant) })
 }
 
 #[unsafe(link_section = ".text.hot")]
 fn handler(binding: &Binding, arguments: Arguments<'_>, forward: &Forward<'_>) -> i32 {
-    library_call::run(|| forward.call(), || Some(Call { variant: &binding.function.variant, arguments }))
+    let super::Variant::Product(variant) = &binding.function.variant else { return forward.call() };
+    library_call::run(|| forward.call(), || Some(Call { variant, arguments }))
 }
 
 #[derive(Clone, Copy)]

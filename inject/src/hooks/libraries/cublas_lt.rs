@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 
 use super::wrappers::{Arguments, Binding, Forward};
-use super::{Function, Library};
+use super::{Function, Library, Variant};
 use crate::calls::product::{Matrix, Product};
 use crate::calls::{Description, LibraryCall, Work};
 use crate::launch::library_call;
@@ -36,7 +36,7 @@ type Getter = unsafe extern "C" fn(usize, i32, *mut c_void, usize, *mut usize) -
 
 fn find(name: &str) -> Option<Function> {
     if name == "cublasLtMatmul" {
-        Some(Function { parameters: PARAMETERS, handler, variant: Default::default() })
+        Some(Function { parameters: PARAMETERS, handler, variant: Variant::Only })
     } else {
         None
     }

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::wrappers::{Arguments, Binding, Forward};
-use super::{Function, Library, cudnn_legacy};
+use super::{Function, Library, Variant, cudnn_legacy};
 use crate::calls::cudnn::names::{attribute, data, value_type};
 use crate::calls::cudnn::{Descriptors, Execution, Handle, MAX_VALUES, Values};
 use crate::calls::{Description, LibraryCall, Work};
@@ -41,7 +41,8 @@ const FUNCTIONS: &[(&str, &[&str], Handler)] = &[
 
 fn find(name: &str) -> Option<Function> {
     let (_, parameters, handler) = FUNCTIONS.iter().find(|(it, ..)| *it == name)?;
-    Some(Function { parameters, handler: *handler, variant: Default::default() })
+    let variant = cudnn_legacy::Variant::of(parameters).map_or(Variant::Only, Variant::Legacy);
+    Some(Function { parameters, handler: *handler, variant })
 }
 
 thread_local! {

@@ -2,6 +2,7 @@
 
 use warpmeter_proto::{Element, OperationKind};
 
+use super::Variant::Legacy;
 use super::wrappers::{Arguments, Binding, Forward};
 use crate::calls::convolution::Convolution;
 use crate::calls::cudnn::element_of;
@@ -61,9 +62,34 @@ impl Tensor {
     }
 }
 
-/// The descriptors that are read come before any `double`, so their places among the parameters are those of their words.
-fn argument(binding: &Binding, arguments: Arguments<'_>, name: &str) -> Option<usize> {
-    binding.function.parameters.iter().position(|it| *it == name).map(|position| arguments.word(position))
+/// What a function computes, and the positions of its descriptors, worked out once. Those come before any `double`, so
+/// their places among the parameters are those of their words.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Variant {
+    Convolution { kind: OperationKind, image: u8, filter: u8, output: u8 },
+    Normalization { pass: Pass, input: u8 },
+}
+
+impl Variant {
+    /// `None` for a function that is not of the older API.
+    pub fn of(parameters: &[&str]) -> Option<Self> {
+        let at = |name| parameters.iter().position(|it| *it == name).map(|index| index as u8);
+        if at("convDesc").is_some() {
+            let kind = match (at("dxDesc"), at("dwDesc")) {
+                (Some(_), _) => OperationKind::ConvolutionDataGradient,
+                (_, Some(_)) => OperationKind::ConvolutionFilterGradient,
+                _ => OperationKind::Convolution,
+            };
+            let (image, filter) = (at("xDesc").or(at("dxDesc"))?, at("wDesc").or(at("dwDesc"))?);
+            return Some(Self::Convolution { kind, image, filter, output: at("yDesc").or(at("dyDesc"))? });
+        }
+        let pass = match (at("dxDesc"), at("exponentialAverageFactor")) {
+            (Some(_), _) => Pass::Backward,
+            (_, Some(_)) => Pass::Training,
+            _ => Pass::Inference,
+        };
+        Some(Self::Normalization { pass, input: at("xDesc")? })
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -78,20 +104,17 @@ impl Call {
     /// # Safety
     /// The arguments are those of the binding's function.
     unsafe fn read(binding: &Binding, arguments: Arguments<'_>) -> Option<Self> {
-        let find = |name| argument(binding, arguments, name);
-        let kind = match (find("dxDesc"), find("dwDesc")) {
-            (Some(_), _) => OperationKind::ConvolutionDataGradient,
-            (_, Some(_)) => OperationKind::ConvolutionFilterGradient,
-            _ => OperationKind::Convolution,
+        let Legacy(Variant::Convolution { kind, image, filter, output }) = binding.function.variant else {
+            return None;
         };
         let [Some(of_tensor), Some(of_filter)] = binding.getters else { return None };
         // SAFETY: the caller's promise.
         unsafe {
             Some(Self {
                 kind,
-                image: Tensor::read(of_tensor, find("xDesc").or(find("dxDesc"))?, false)?,
-                filter: Tensor::read(of_filter, find("wDesc").or(find("dwDesc"))?, true)?,
-                output: Tensor::read(of_tensor, find("yDesc").or(find("dyDesc"))?, false)?,
+                image: Tensor::read(of_tensor, arguments.word(image.into()), false)?,
+                filter: Tensor::read(of_filter, arguments.word(filter.into()), true)?,
+                output: Tensor::read(of_tensor, arguments.word(output.into()), false)?,
             })
         }
     }
@@ -121,16 +144,12 @@ pub unsafe fn convolution(binding: &Binding, arguments: Arguments<'_>, forward: 
 
 /// # Safety
 /// As above.
+#[unsafe(link_section = ".text.hot")]
 pub unsafe fn normalization(binding: &Binding, arguments: Arguments<'_>, forward: &Forward<'_>) -> i32 {
     let read = || {
-        let find = |name| argument(binding, arguments, name);
-        let pass = match (find("dxDesc"), find("exponentialAverageFactor")) {
-            (Some(_), _) => Pass::Backward,
-            (_, Some(_)) => Pass::Training,
-            _ => Pass::Inference,
-        };
+        let Legacy(Variant::Normalization { pass, input }) = binding.function.variant else { return None };
         // SAFETY: the caller's promise.
-        let input = unsafe { Tensor::read(binding.getters[0]?, find("xDesc")?, false) }?;
+        let input = unsafe { Tensor::read(binding.getters[0]?, arguments.word(input.into()), false) }?;
         Some(Normalization { pass, element: input.element, extents: input })
     };
     library_call::run(|| forward.call(), read)

@@ -34,8 +34,16 @@ struct Function {
     parameters: &'static [&'static str],
     /// It must call `forward` exactly once, from frames that own nothing with a destructor, and give its result.
     handler: unsafe fn(&Binding, Arguments<'_>, forward: &Forward<'_>) -> i32,
-    /// Tells the handler which of its functions this is.
-    variant: cublas::Variant,
+    variant: Variant,
+}
+
+/// Tells a handler which of its functions this is, and where the arguments are that it reads.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Variant {
+    /// The handler has no other function.
+    Only,
+    Product(cublas::Variant),
+    Legacy(cudnn_legacy::Variant),
 }
 
 const LIBRARIES: [&Library; 3] = [&cublas::LIBRARY, &cublas_lt::LIBRARY, &cudnn::LIBRARY];
