@@ -39,13 +39,14 @@ def chance_of_as_little_agreement(plain: list[Choices], measured: list[Choices])
     )
 
 
-def same_choice(tuner: str, plain: list[Choices], measured: list[Choices]) -> Figure:
+def same_choice(tuner: str, plain: list[Choices], measured: list[Choices]) -> Figures:
     baseline = statistics.mean(agreement(*pair) for pair in itertools.combinations(plain, 2))
     found = statistics.mean(agreement(*pair) for pair in itertools.product(plain, measured))
     # With so few choices, the target allows one more disagreement than plain runs have among themselves.
     lower_bound = round(baseline - 100 / len(plain[0]), 1)
-    note = f"two plain runs: {baseline:.0f}; p = {chance_of_as_little_agreement(plain, measured):.2g}"
-    return Figure(f"{tuner}: same choice, %", found, least=lower_bound, note=note)
+    yield Figure(f"{tuner}: same choice, %", found, least=lower_bound, note=f"two plain runs: {baseline:.0f}")
+    # A difference within that bound is a miss too, unless luck could explain it.
+    yield Figure(f"{tuner}: chance of so few, %", 100 * chance_of_as_little_agreement(plain, measured), least=5)
 
 
 def triton_times(plain: list[dict], measured: list[dict]) -> Figures:
@@ -77,7 +78,7 @@ def measure(bench: Bench) -> Figures:
     bench.keep("choices", runs)
     plain, measured = runs["without"], runs["with"]
     for tuner in "triton", "cudnn":
-        yield same_choice(tuner, [run[tuner] for run in plain], [run[tuner] for run in measured])
+        yield from same_choice(tuner, [run[tuner] for run in plain], [run[tuner] for run in measured])
     yield from triton_times(plain, measured)
 
 
