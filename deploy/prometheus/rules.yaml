@@ -74,7 +74,7 @@ groups:
                 < 0.8 * sum by (host_name, hw_id) (
                   rate(process_gpu_time_seconds_total[5m]) - rate(process_gpu_communication_time_seconds_total[5m])
                     or rate(process_gpu_time_seconds_total[5m])))
-            or label_replace(hw_gpu_tensor_activity_ratio, "source", "nvml", "", "")
+            or label_replace(hw_gpu_tensor_utilization_ratio, "source", "nvml", "", "")
           )
       # In GPUs, so that its mean over an hour is GPU-hours. Jobs that share one share its unused time.
       - record: workload:unused_tensor_gpus

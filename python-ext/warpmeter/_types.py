@@ -293,6 +293,7 @@ class Device:
     sm_activity: float | None
     sm_occupancy: float | None
     tensor_activity: float | None
+    tensor_utilization: float | None
     dram_activity: float | None
     corrected_errors: float | None
     uncorrected_errors: float | None

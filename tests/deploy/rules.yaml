@@ -101,8 +101,8 @@ tests:
       - { series: 'process_gpu_tensor_time_seconds_total{host_name="a",hw_id="3",gpu_workload="bound"}', values: "0+90x10" }
       - { series: 'process_gpu_flops_total{host_name="a",hw_id="3",gpu_workload="bound",gpu_flop_type="tensor_bf16"}', values: "0+60x10" }
       - { series: 'process_gpu_memory_usage_bytes{host_name="a",hw_id="4",gpu_workload="bare"}', values: "5x10" }
-      - { series: 'hw_gpu_tensor_activity_ratio{host_name="a",hw_id="4"}', values: "0.5x10" }
-      - { series: 'hw_gpu_tensor_activity_ratio{host_name="a",hw_id="1"}', values: "0.125x10" }
+      - { series: 'hw_gpu_tensor_utilization_ratio{host_name="a",hw_id="4"}', values: "0.5x10" }
+      - { series: 'hw_gpu_tensor_utilization_ratio{host_name="a",hw_id="1"}', values: "0.125x10" }
     promql_expr_test:
       - expr: '{__name__=~"workload:(flops.*|unused_tensor_gpus)"}'
         eval_time: 10m

@@ -69,7 +69,7 @@ pub(super) fn gaps(process: &Process) -> Vec<String> {
 pub(super) fn device_estimate(snapshot: &Snapshot, process: &Unmeasured) -> Option<String> {
     let used = process.devices.iter().filter(|usage| !usage.graphics);
     let devices = used.map(|usage| snapshot.devices.iter().find(|device| device.uuid == usage.device));
-    let shares: Vec<f64> = devices.map(|device| device?.activity.tensor_activity).collect::<Option<_>>()?;
+    let shares: Vec<f64> = devices.map(|device| device?.activity.tensor_utilization).collect::<Option<_>>()?;
     let mean = share(shares.iter().sum(), shares.len() as f64)?;
     Some(format!("  Its tensor utilisation is about {}, by NVML's estimate for the whole GPU.", whole_percent(mean)))
 }

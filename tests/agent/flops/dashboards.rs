@@ -36,7 +36,7 @@ fn history(end: u64) -> String {
             add("process_gpu_flops_total", &format!("{labels},gpu_flop_type=\"fp32\""), 1e12 * second as f64);
         }
         add("process_gpu_memory_usage_bytes", "hw_id=\"3\",gpu_workload=\"bare\"", 5.0);
-        add("hw_gpu_tensor_activity_ratio", "hw_id=\"3\"", 0.5);
+        add("hw_gpu_tensor_utilization_ratio", "hw_id=\"3\"", 0.5);
     }
     lines
 }

@@ -163,14 +163,14 @@ fn an_interval_without_launches_has_none_and_one_without_calls_is_unknown() {
 #[test]
 fn nvmls_tensor_activity_is_the_mean_over_an_interval() {
     let snapshot = |second: u64, activity: f64| {
-        let devices = json!([{"uuid": "A", "tensor_activity": activity}]);
+        let devices = json!([{"uuid": "A", "tensor_activity": activity, "tensor_utilization": activity / 2.0}]);
         let fields = json!({"schema": 1, "unix_nanos": second * 1_000_000_000, "processes": [], "devices": devices});
         serde_json::from_value::<Snapshot>(fields).unwrap()
     };
     let mut interval = Interval::starting_at(&snapshot(10, 1.0));
     interval.observe(&snapshot(13, 0.8));
     interval.observe(&snapshot(14, 0.0));
-    assert_like(&json!(interval.report()), json!({"devices": [{"tensor_activity": 0.6}]}));
+    assert_like(&json!(interval.report()), json!({"devices": [{"tensor_activity": 0.6, "tensor_utilization": 0.3}]}));
 }
 
 /// An H200 issues 1.045e9 instructions of warps in a millisecond.

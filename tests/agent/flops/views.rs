@@ -75,9 +75,10 @@ fn a_job_without_the_library_gets_nvmls_estimate_marked_as_such() {
     let wanted = json!({"devices": [{"tensor_activity": 0.75}], "processes": [{}], "unmeasured_processes": [{}]});
     sandbox.snapshot_like(wanted);
     let screen = top(&sandbox, "", 120);
-    assert_has(&row(&screen, "bare"), "- ~75% -");
+    // The GPU runs at 1,605 of 1,980 MHz.
+    assert_has(&row(&screen, "bare"), "- ~61% -");
     assert!(!row(&screen, "counted").contains('~'), "{screen}");
-    assert_has(&stdout_of(&mut sandbox.warpmeter("report --duration 1ms")), "about 75%, by NVML's estimate");
+    assert_has(&stdout_of(&mut sandbox.warpmeter("report --duration 1ms")), "about 61%, by NVML's estimate");
 }
 
 #[test]

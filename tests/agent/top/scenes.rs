@@ -43,6 +43,7 @@ fn gpu(index: u64, second: u64) -> Value {
         "power_watts": reading(520.0, 689.0, second), "power_limit_watts": 700, "graphics_clock_mhz": 1980,
         "max_graphics_clock_mhz": 1980, "performance_state": 0, "clock_reasons": 0, "encoder_utilization": 0,
         "decoder_utilization": 0, "sm_activity": 0.61, "sm_occupancy": 0.4, "tensor_activity": 0.2, "dram_activity": 0.3,
+        "tensor_utilization": 0.2,
     })
 }
 

@@ -47,14 +47,15 @@ def watch_device(bench: Bench, done: Event) -> list[dict]:
     return readings
 
 
-def against_nvml(tensor_utilization: float, readings: list[dict]) -> Figure:
-    name, activities = "tensor_utilization, points off NVML's", [it["tensor_activity"] for it in readings]
-    if not activities or None in activities:
-        return Figure(name, None, None, -5, 5, "NVML has none" if activities else "the run was too short")
-    # NVML's is a share of the GPU's cycles, and ours of a published peak, which holds at one clock.
-    activity, clocks = statistics.mean(activities), [it["graphics_clock_mhz"] for it in readings]
-    note = f"NVML has {activity:.1%}" + ("" if None in clocks else f", at {statistics.mean(clocks):.0f} MHz")
-    return Figure(name, 100 * (tensor_utilization - activity), None, -5, 5, note)
+def against_nvml(tensor_utilization: float, readings: list[dict]) -> Figures:
+    """NVML's activity is a share of the GPU's cycles. The agent's estimate from it also allows for a lower clock."""
+    for field, name in ("tensor_activity", "NVML's"), ("tensor_utilization", "the estimate from it"):
+        title, shares = f"tensor_utilization, points off {name}", [it[field] for it in readings]
+        if not shares or None in shares:
+            yield Figure(title, None, None, -5, 5, "NVML has none" if shares else "the run was too short")
+        else:
+            share = statistics.mean(shares)
+            yield Figure(title, 100 * (tensor_utilization - share), None, -5, 5, f"which is {share:.1%}")
 
 
 def measure(load: str, bench: Bench) -> Figures:
@@ -86,7 +87,7 @@ def measure(load: str, bench: Bench) -> Figures:
     yield Figure("FLOPs, % off ncu's", 100 * (flops / (len(times) - 1) / truth - 1), None, -3, 3)
     yield Figure("flops_coverage, %", 100 * (after["flops_coverage"] or 0), None, 95)
     start, end = ((it["tensor_utilization"] or 0) * it["wall_seconds"] for it in (before, after))
-    yield against_nvml((end - start) / (times[-1] - times[0]), readings)
+    yield from against_nvml((end - start) / (times[-1] - times[0]), readings)
 
 
 ROWS = [Row(f"flops.{load}", functools.partial(measure, load), SECONDS + MAX_NCU_SECONDS + 60) for load in LOADS]

@@ -33,7 +33,8 @@ pub struct Interval {
     processes: Vec<Followed>,
     /// For each device, its utilisation, memory, temperature and power over the interval.
     readings: HashMap<String, [Option<Reading>; 4]>,
-    tensor_activity: HashMap<String, WeightedMean>,
+    /// For each device, its tensor activity and utilisation.
+    tensor: HashMap<String, [WeightedMean; 2]>,
 }
 
 #[derive(Clone, Debug)]
@@ -68,8 +69,8 @@ fn readings(device: &Device) -> [Option<Reading>; 4] {
 impl Interval {
     pub fn starting_at(snapshot: &Snapshot) -> Self {
         let first = without_processes(snapshot);
-        let (readings, tensor_activity) = Default::default();
-        let mut interval = Self { last: first.clone(), first, processes: Vec::new(), readings, tensor_activity };
+        let (readings, tensor) = Default::default();
+        let mut interval = Self { last: first.clone(), first, processes: Vec::new(), readings, tensor };
         interval.observe(snapshot);
         // Even a process that has only just started is taken from here on.
         interval.processes.iter_mut().for_each(|process| process.before = process.now.clone());
@@ -102,8 +103,12 @@ impl Interval {
         // A reading of activity is a mean over the time before it.
         let elapsed = (self.seconds() - seconds_before).max(0.0);
         for device in &snapshot.devices {
-            let mean = self.tensor_activity.entry(device.uuid.to_string()).or_default();
-            *mean = mean.plus(WeightedMean::of([(device.activity.tensor_activity, Some(elapsed))]));
+            let means = self.tensor.entry(device.uuid.to_string()).or_default();
+            for (mean, now) in
+                means.iter_mut().zip([device.activity.tensor_activity, device.activity.tensor_utilization])
+            {
+                *mean = mean.plus(WeightedMean::of([(now, Some(elapsed))]));
+            }
         }
         // One that is no longer listed has ended.
         self.processes.iter_mut().for_each(|process| process.now.running = false);
@@ -146,8 +151,9 @@ impl Interval {
         for device in &mut snapshot.devices {
             let readings = self.readings.get(&*device.uuid).copied().unwrap_or_default();
             [device.utilization, device.memory_bytes, device.temperature_celsius, device.power_watts] = readings;
-            let tensor_activity = self.tensor_activity.get(&*device.uuid).and_then(|mean| mean.value());
-            device.activity.tensor_activity = tensor_activity.or(device.activity.tensor_activity);
+            let [activity, utilization] = self.tensor.get(&*device.uuid).copied().unwrap_or_default();
+            device.activity.tensor_activity = activity.value().or(device.activity.tensor_activity);
+            device.activity.tensor_utilization = utilization.value().or(device.activity.tensor_utilization);
             let before = self.first.devices.iter().find(|before| before.uuid == device.uuid);
             let (throttled, locked) = before.map_or((0.0, 0.0), |it| (it.throttled_seconds, it.locked_seconds));
             device.throttled_seconds = (device.throttled_seconds - throttled).max(0.0);

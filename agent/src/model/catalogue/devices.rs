@@ -67,6 +67,8 @@ metrics! { DEVICE, Device, DeviceView<'_>:
         |gpu| gpu.activity().and_then(|it| it.sm_occupancy);
     TENSOR_ACTIVITY = "hw.gpu.tensor.activity", Gauge, "1", "Share of time in which tensor cores worked.",
         |gpu| gpu.activity().and_then(|it| it.tensor_activity);
+    TENSOR_UTILIZATION = "hw.gpu.tensor.utilization", Gauge, "1", "Estimated share of the tensor peak: that activity, times the clock over its maximum.",
+        |gpu| gpu.activity().and_then(|it| it.tensor_utilization);
     DRAM_ACTIVITY = "hw.gpu.dram.activity", Gauge, "1", "Share of the memory's bandwidth in use.",
         |gpu| gpu.activity().and_then(|it| it.dram_activity);
 }

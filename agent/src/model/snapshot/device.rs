@@ -151,6 +151,8 @@ pub struct Activity {
     pub sm_activity: Option<f64>,
     pub sm_occupancy: Option<f64>,
     pub tensor_activity: Option<f64>,
+    /// An estimate of the share of the tensor peak: the activity, times the clock's share of its maximum.
+    pub tensor_utilization: Option<f64>,
     pub dram_activity: Option<f64>,
     /// Older GPUs give these two as a rare, short sample.
     pub pcie_transmit_bytes_per_second: Option<f64>,

@@ -4,9 +4,10 @@ use std::time::{Duration, Instant};
 
 use nvml_wrapper_sys::bindings::*;
 
+use super::DevicePoll;
 use super::calls::{Code, GpmSample, Handle, Result};
 use super::validator::Validator;
-use crate::model::ratios::ratio;
+use crate::model::ratios::{WeightedMean, ratio, share};
 use crate::model::snapshot::Activity;
 
 /// NVML asks for more than 100 ms between samples.
@@ -23,7 +24,19 @@ const METRICS: [u32; 7] = [
     nvmlGpmMetricId_t_NVML_GPM_METRIC_PCIE_RX_PER_SEC,
 ];
 
-type Values = [Option<f64>; METRICS.len()];
+/// The weight of a clock's reading while the GPU is idle, against 1 while it is busy.
+const IDLE_WEIGHT: f64 = 0.001;
+
+/// Those of [`METRICS`], and then the tensor utilisation.
+type Values = [Option<f64>; METRICS.len() + 1];
+
+/// One reading of a GPU's clock over its maximum. It counts for as much as the GPU was busy, since only then do the
+/// tensor cores work.
+pub fn clock_share(gpu: &DevicePoll) -> WeightedMean {
+    let clocks = gpu.device.sensors.graphics_clock_mhz.zip(gpu.device.sensors.max_graphics_clock_mhz);
+    let weight = gpu.utilization.unwrap_or(1.0).max(IDLE_WEIGHT);
+    WeightedMean::of([(clocks.and_then(|(now, most)| share(now, most)), Some(weight))])
+}
 
 /// A device's monitor, which is made when it is first read.
 #[derive(Debug, Default)]
@@ -43,12 +56,13 @@ impl LazyMonitor {
         activity_of(means.unwrap_or_default())
     }
 
-    /// As [`Monitor::read`].
+    /// As [`Monitor::read`]. `clock` is the GPU's present [`clock_share`].
     pub fn read(
         &mut self,
         gpu: &Handle,
         mig_id: Option<u32>,
         period: Duration,
+        clock: WeightedMean,
         validator: &mut Validator<'_>,
     ) -> Activity {
         if self.monitor.is_none() && !self.is_unsupported {
@@ -56,7 +70,9 @@ impl LazyMonitor {
             self.is_unsupported = made.as_ref().is_err_and(|code| !code.is_failure());
             self.monitor = validator.permitted("monitor", made);
         }
-        self.monitor.as_mut().map(|monitor| monitor.read(gpu, mig_id, period, validator)).unwrap_or_default()
+        let Some(monitor) = &mut self.monitor else { return Activity::default() };
+        monitor.clock = monitor.clock.plus(clock);
+        monitor.read(gpu, mig_id, period, validator)
     }
 }
 
@@ -65,18 +81,20 @@ struct Monitor {
     /// The earlier and the later.
     samples: [GpmSample; 2],
     sampled: Option<Instant>,
+    /// The mean [`clock_share`] since the later sample.
+    clock: WeightedMean,
     activity: Activity,
-    /// For each of [`METRICS`], the sum of its values times the seconds that they held, and the sum of those seconds.
-    sums: [(f64, f64); METRICS.len()],
+    /// For each of the [`Values`], its sum times the seconds that it held, and the sum of those seconds.
+    sums: [(f64, f64); METRICS.len() + 1],
 }
 
-/// From the values of [`METRICS`].
-fn activity_of([engine, sm, occupancy, tensor, dram, transmitted, received]: Values) -> Activity {
+fn activity_of([engine, sm, occupancy, tensor, dram, transmitted, received, tensor_utilization]: Values) -> Activity {
     Activity {
         engine_activity: engine,
         sm_activity: sm,
         sm_occupancy: occupancy,
         tensor_activity: tensor,
+        tensor_utilization,
         dram_activity: dram,
         pcie_transmit_bytes_per_second: transmitted,
         pcie_receive_bytes_per_second: received,
@@ -86,7 +104,8 @@ fn activity_of([engine, sm, occupancy, tensor, dram, transmitted, received]: Val
 impl Monitor {
     fn new(gpu: &Handle) -> Result<Self> {
         let samples = [GpmSample::new(gpu)?, GpmSample::new(gpu)?];
-        Ok(Self { samples, sampled: None, activity: Activity::default(), sums: Default::default() })
+        let (clock, activity, sums) = Default::default();
+        Ok(Self { samples, sampled: None, clock, activity, sums })
     }
 
     /// With a `mig_id`, that instance's share of the GPU is read. The first figures come soon, and later ones
@@ -102,7 +121,7 @@ impl Monitor {
             for (sums, value) in self.sums.iter_mut().zip(values) {
                 *sums = value.map_or(*sums, |value| (sums.0 + value * held, sums.1 + held));
             }
-            self.activity = activity_of(values);
+            (self.activity, self.clock) = (activity_of(values), WeightedMean::default());
         }
         self.activity
     }
@@ -116,6 +135,8 @@ impl Monitor {
             percents.map(|percent| Some(validator.within("activity", percent, MAX_PERCENT)?.min(100.0) / 100.0));
         let [transmitted, received] = [transmitted, received]
             .map(|mebibytes| Some(validator.within("PCIe", mebibytes, 1e7)? * f64::from(1 << 20)));
-        Some([engine, sm, occupancy, tensor, dram, transmitted, received])
+        // The activity is a share of cycles, and a GPU that is at its power limit has fewer of those.
+        let tensor_utilization = tensor.map(|activity| activity * self.clock.value().unwrap_or(1.0));
+        Some([engine, sm, occupancy, tensor, dram, transmitted, received, tensor_utilization])
     }
 }

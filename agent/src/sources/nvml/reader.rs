@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::DevicePoll;
 use super::cached::CachedReading;
 use super::calls::{Code, Handle};
-use super::gpm::LazyMonitor;
+use super::gpm::{self, LazyMonitor};
 use super::lookup::describe_instance;
 use super::pcie::Slot;
 use super::processes::{ListedProcess, ProcessList};
@@ -146,10 +146,11 @@ impl GpuReader {
     fn read_monitors(&mut self, request: &Request, validator: &mut Validator<'_>) {
         // A run's report is to cover its last moments too.
         let period = if request.scope == Scope::Job { Duration::ZERO } else { request.costly_interval };
+        let clock = gpm::clock_share(&self.gpu.poll);
         let whole = if self.gpu.poll.device.mig_mode { None } else { Some(&mut self.gpu) };
         let instances = self.instances.iter_mut().filter(|part| part.poll.device.mig_id.is_some());
         for Part { poll: DevicePoll { device, .. }, monitor, .. } in whole.into_iter().chain(instances) {
-            device.activity = monitor.read(&request.gpu, device.mig_id, period, validator);
+            device.activity = monitor.read(&request.gpu, device.mig_id, period, clock, validator);
             device.mean_activity = monitor.mean();
         }
     }

@@ -48,8 +48,8 @@ pub struct Rates {
     /// The share of time in which its kernels ran.
     pub busy: Option<f64>,
     pub flops: FlopRates,
-    /// For a process without the library: NVML's tensor activity of its whole device.
-    pub device_tensor_activity: Option<f64>,
+    /// For a process without the library: the estimate for its whole device, from NVML's tensor activity.
+    pub device_tensor_utilization: Option<f64>,
     pub instructions: Option<f64>,
     pub occupancy: Option<f64>,
     pub coalescence: Option<f64>,
@@ -89,7 +89,7 @@ impl Rates {
         Self {
             busy: if sums.is_timed() { sums[Sum::Time].and_then(|time| share(time, seconds)) } else { None },
             flops: sums.flop_period(seconds).rates(),
-            device_tensor_activity: None,
+            device_tensor_utilization: None,
             instructions: sums.instructions_per_second(seconds),
             occupancy: sums.occupancy(),
             coalescence: sums.covered_ratio(Sums::coalescence),
@@ -103,7 +103,7 @@ impl Rates {
         Self {
             busy: process.totals.gpu_time_seconds.and_then(|time| share(time, process.wall_seconds)),
             flops: process.flop_rates,
-            device_tensor_activity: None,
+            device_tensor_utilization: None,
             instructions: process.instructions_per_second,
             occupancy: process.totals.occupancy,
             coalescence: process.totals.coalescence,
@@ -132,8 +132,8 @@ pub fn list(snapshot: &Snapshot, earlier: &[ProcessCounters]) -> Vec<Entry> {
         entry.device_index = snapshot.devices.iter().position(|device| device.uuid == entry.usage.device);
         entry.rates.busy = entry.rates.busy.or(entry.usage.utilization);
         if matches!(entry.identity, Identity::NvmlPid(_)) && !entry.usage.graphics {
-            entry.rates.device_tensor_activity =
-                entry.device_index.and_then(|index| snapshot.devices[index].activity.tensor_activity);
+            entry.rates.device_tensor_utilization =
+                entry.device_index.and_then(|index| snapshot.devices[index].activity.tensor_utilization);
         }
     }
     entries
@@ -290,7 +290,7 @@ impl Order {
             Self::Memory => entry.usage.memory_bytes.map(|bytes| bytes as f64),
             Self::Busy => entry.rates.busy,
             Self::Flops => entry.rates.flops.flops_per_second,
-            Self::Tensor => entry.rates.flops.tensor_utilization.or(entry.rates.device_tensor_activity),
+            Self::Tensor => entry.rates.flops.tensor_utilization.or(entry.rates.device_tensor_utilization),
             Self::Instructions => entry.rates.instructions,
             Self::Occupancy => entry.rates.occupancy,
             Self::Coalescence => entry.rates.coalescence,

@@ -108,7 +108,7 @@ pub fn content(model: &Model, view: &mut View, width: usize) -> Content {
     let sorted = Field::from(view.order);
     let any = |figure: fn(&Entry) -> Option<f64>| entries.iter().any(|entry| figure(entry).is_some());
     let has_flops = any(|entry| entry.rates.flops.flops_per_second);
-    let has_tensor = any(|entry| entry.rates.flops.tensor_utilization.or(entry.rates.device_tensor_activity));
+    let has_tensor = any(|entry| entry.rates.flops.tensor_utilization.or(entry.rates.device_tensor_utilization));
     let has_bound = usize::from(entries.iter().any(|entry| entry.rates.flops.flops_are_upper_bound));
     // The title of the sorted column has an arrow before it.
     let width_if = |is_known: bool, field, width: usize| {
@@ -259,8 +259,8 @@ fn cell(model: &Model, entry: &Entry, column: Field, indent: &Line) -> Line {
             None => Line::default(),
         },
         Field::Flops => bounded(flops.flops_are_upper_bound, flops.flops_per_second, metric, Colour::Plain),
-        Field::Tensor => match entry.rates.device_tensor_activity {
-            Some(activity) => Line::of(&format!("~{}", whole_percent(activity)), Colour::Plain),
+        Field::Tensor => match entry.rates.device_tensor_utilization {
+            Some(estimate) => Line::of(&format!("~{}", whole_percent(estimate)), Colour::Plain),
             None => bounded(
                 flops.flops_are_upper_bound,
                 flops.tensor_utilization,
