@@ -54,8 +54,9 @@ impl Budget {
         let settings = self.settings.get();
         let part = if self.is_shared_with_hw_counters.load(Relaxed) { 1.0 - HW_BUDGET_SHARE } else { 1.0 };
         self.bucket().set_rate(now(), part * share_of(&settings), settings.enabled == Some(false));
-        if share_of(&settings) > share_before {
-            // A small budget renews plans only rarely, so the threads are made to drop theirs.
+        if share_of(&settings) != share_before {
+            // The threads are made to drop their plans. Those of a smaller budget would be renewed only rarely, and
+            // those of a larger one would take another sample of every shape.
             registry::invalidate(Handles::Functions);
         }
         has_changed

@@ -35,9 +35,11 @@ CPU_SPEED = Program("cpu_speed.so", "tool", "benchmarks/cpu_speed.cpp", ("-O2", 
 TURN_SECONDS = 0.03
 # A process earns its budget until it has given the GPU nothing to do for this long.
 IDLE_AFTER_SECONDS = 0.5
-# The processes get in each other's way while they warm up, so their twins are slow to load. With the usual budget, the
-# debt from that would outlast the turns, which would then have no samples to pay for.
+# The processes get in each other's way while they warm up, so their twins are slow to load. The debt from that would
+# outlast the turns, which would then have no samples to pay for. So they warm up with a larger budget, and then take
+# turns for a while with one that repays any debt.
 WARM_UP_BUDGET = 5
+REPAYING_BUDGET, REPAYING_SECONDS = 50, 2
 
 
 # For each process, the seconds of its turn and the mean probe of the processor's speed.
@@ -131,6 +133,10 @@ def measure(load: str, bench: Bench) -> Figures:
         cohort.call_all("pin", cpu=bench.cpu)
     step_seconds = float(np.median([seconds for seconds, _ in cohort.take_round(2, 0).values()])) / 2
     steps = max(1, round(TURN_SECONDS / step_seconds))
+    bench.agent.set(f"budget={REPAYING_BUDGET}")
+    repaid = time.monotonic() + REPAYING_SECONDS
+    while time.monotonic() < repaid:
+        cohort.take_round(steps, 0)
     # A process earns between its turns too. It is to have for each turn what 1% would give it if it ran alone.
     turn = steps * step_seconds
     bench.agent.set(f"budget={turn / min(turn * len(cohort.jobs), turn + IDLE_AFTER_SECONDS):.4f}")
