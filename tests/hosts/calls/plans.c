@@ -195,7 +195,8 @@ SCENARIO(attention) {
         int64_t length = 3;
         const cudnnBackendAttributeName_t name = CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION;
         if (variant_is("serialized")) CHECK(cudnnBackendGetAttribute(plan, name, CUDNN_TYPE_CHAR, sizeof text, &length, text));
-        /* The new plan gets the old one's address. */
+        /* The new plan gets the address of one that has been executed. */
+        execute(plan, "nvjet_sm90_qqtst_128x128");
         CHECK(cudnnBackendDestroyDescriptor(plan));
         CHECK(cudnnBackendSetAttribute(plan = NEW(EXECUTION_PLAN), name, CUDNN_TYPE_CHAR, length, text));
     }

@@ -1,12 +1,14 @@
 //! The work of cuDNN's execution plans.
 //!
-//! cuDNN's getters lead neither from a plan back to its operations, nor from a variant pack to its tensors. So the attributes that the program sets are mirrored
-//! here, and an operation graph's work is passed on to each engine, configuration and plan that is made from it.
+//! cuDNN's getters lead neither from a plan back to its operations, nor from a variant pack to its tensors. So the
+//! attributes that the program sets are mirrored here, and an operation graph's work is passed on to each engine,
+//! configuration and plan that is made from it.
 
 mod graph;
 mod mask;
 pub mod names;
 mod tiles;
+mod work_cache;
 
 use std::collections::HashMap;
 use std::sync::atomic::AtomicBool;
@@ -16,6 +18,7 @@ use std::sync::{Arc, Mutex};
 use graph::PlanWork;
 pub use graph::element_of;
 use names::{attribute, descriptor};
+use work_cache::WorkCache;
 
 use super::{Description, Work};
 use crate::sys::hash::WordMap;
@@ -27,6 +30,9 @@ const MAX_DESCRIPTORS: usize = 1 << 17;
 const MAX_SERIALIZED: usize = 1 << 14;
 /// The most values of one attribute.
 pub const MAX_VALUES: usize = 4096;
+
+/// It is changed only under the mirror's lock, and loses a plan whenever the mirror's entry for that changes.
+static WORK_CACHE: WorkCache = WorkCache::new();
 
 /// A `cudnnBackendDescriptor_t`.
 pub type Handle = usize;
@@ -81,8 +87,14 @@ impl Mirror {
 
     fn change(&mut self, handle: Handle, change: impl FnOnce(&mut Descriptor)) {
         if let Some(descriptor) = self.descriptors.get_mut(&handle) {
+            WORK_CACHE.remove(handle);
             change(Arc::make_mut(descriptor));
         }
+    }
+
+    fn remove(&mut self, handle: Handle) {
+        WORK_CACHE.remove(handle);
+        self.descriptors.remove(&handle);
     }
 }
 
@@ -136,15 +148,15 @@ impl Descriptors {
     }
 
     pub fn created(&self, handle: Handle, kind: i32) {
-        let descriptors = &mut lock(&self.mirror).descriptors;
-        descriptors.remove(&handle);
-        if descriptors.len() < MAX_DESCRIPTORS {
-            descriptors.insert(handle, Arc::new(Descriptor { kind, ..Descriptor::default() }));
+        let mirror = &mut *lock(&self.mirror);
+        mirror.remove(handle);
+        if mirror.descriptors.len() < MAX_DESCRIPTORS {
+            mirror.descriptors.insert(handle, Arc::new(Descriptor { kind, ..Descriptor::default() }));
         }
     }
 
     pub fn destroyed(&self, handle: Handle) {
-        lock(&self.mirror).descriptors.remove(&handle);
+        lock(&self.mirror).remove(handle);
     }
 
     pub fn set(&self, handle: Handle, name: i32, values: Values) {
@@ -187,11 +199,25 @@ impl Descriptors {
         }
     }
 
+    /// The work of executing a plan, if that is at hand and no variant pack could change it. It takes no lock.
+    #[inline(always)]
+    pub fn cached_work(&self, plan: Handle) -> Option<Work> {
+        if self.has_packs() { None } else { WORK_CACHE.get(plan) }
+    }
+
     /// `None` also if the variant pack gives the tensors other shapes than the plan has. `read` gives the scalar at an
     /// address, which has a `cudnnDataType_t`.
-    pub fn execution(&self, plan: Handle, pack: Handle, read: &dyn Fn(usize, i32) -> Option<f64>) -> Option<Execution> {
+    pub fn execution(
+        &self,
+        handle: Handle,
+        pack: Handle,
+        read: &dyn Fn(usize, i32) -> Option<f64>,
+    ) -> Option<Execution> {
         let mirror = lock(&self.mirror);
-        let plan = mirror.work_of(plan)?;
+        let plan = mirror.work_of(handle)?;
+        if !plan.needs_scalars() && !self.has_packs() {
+            WORK_CACHE.insert(handle, plan.work(&|_| None));
+        }
         let pack = if self.has_packs() { mirror.descriptors.get(&pack).cloned() } else { None };
         drop(mirror);
         let list = |name| pack.as_ref()?.numbers(name);

@@ -159,13 +159,24 @@ unsafe fn values(name: i32, kind: i32, count: usize, array: usize) -> Option<Val
 #[unsafe(link_section = ".text.hot")]
 unsafe fn execute(_: &Binding, arguments: Arguments<'_>, forward: &Forward<'_>) -> i32 {
     let (plan, pack) = (arguments.word(1), arguments.word(2));
-    // The addresses of scalars are not followed until the library has accepted them.
-    let read = || Some(Call { plan, pack, expected: execution(plan, pack, &|_, _| None)? });
+    let read = || {
+        if let Some(expected) = Runtime::active()?.cudnn.cached_work(plan) {
+            return Some(Call { plan, pack, expected, needs_scalars: false });
+        }
+        let Execution { work, needs_scalars, .. } = execution(plan, pack, NO_SCALARS)?;
+        Some(Call { plan, pack, expected: work, needs_scalars })
+    };
     library_call::run(|| forward.call(), read)
 }
 
-#[inline(always)]
-fn execution(plan: Handle, pack: Handle, read: &dyn Fn(usize, i32) -> Option<f64>) -> Option<Execution> {
+/// Gives the scalar at an address, which has a `cudnnDataType_t`.
+type ScalarReader<'a> = &'a dyn Fn(usize, i32) -> Option<f64>;
+
+/// The addresses of scalars are not followed until the library has accepted them.
+const NO_SCALARS: ScalarReader<'static> = &|_, _| None;
+
+#[inline(never)]
+fn execution(plan: Handle, pack: Handle, read: ScalarReader<'_>) -> Option<Execution> {
     let mut execution = None;
     mirror(|it| execution = it.execution(plan, pack, read));
     execution
@@ -175,16 +186,17 @@ fn execution(plan: Handle, pack: Handle, read: &dyn Fn(usize, i32) -> Option<f64
 struct Call {
     plan: Handle,
     pack: Handle,
-    expected: Execution,
+    expected: Work,
+    needs_scalars: bool,
 }
 
 impl LibraryCall for Call {
     fn work(&self) -> Option<Work> {
-        Some(self.expected.work)
+        Some(self.expected)
     }
 
     fn work_done(&self, expected: Work) -> Work {
-        if !self.expected.needs_scalars {
+        if !self.needs_scalars {
             return expected;
         }
         // SAFETY: the library has just executed the plan.
@@ -193,7 +205,7 @@ impl LibraryCall for Call {
     }
 
     fn describe(&self) -> Option<Description> {
-        Some(self.expected.description)
+        Some(execution(self.plan, self.pack, NO_SCALARS)?.description)
     }
 }
 
