@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use crate::driver::Event;
+use crate::sys::hash::mix;
 
 pub(super) const REASON: &str =
     "the program was timing its launches with events, which a twin would falsify; try --exact";
@@ -28,7 +29,7 @@ thread_local!(static IS_TIMING: Cell<bool> = const { Cell::new(false) });
 
 #[inline]
 fn entry_for(event: Event) -> &'static AtomicUsize {
-    &TIMING_EVENTS[(event.0.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) % TIMING_EVENTS.len()]
+    &TIMING_EVENTS[mix(event.0 as u64) as usize % TIMING_EVENTS.len()]
 }
 
 #[inline]

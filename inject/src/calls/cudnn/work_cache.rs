@@ -8,9 +8,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, fence};
 
 use super::Handle;
 use crate::calls::Work;
+use crate::sys::hash::mix;
 
 /// The cache is direct-mapped: a plan has one slot, from which another may evict it.
-const SLOT_BITS: u32 = 10;
+const SLOTS: usize = 1024;
 const NO_PLAN: Handle = 0;
 
 /// A sequence lock: `version` is odd while the other fields are being written.
@@ -24,7 +25,7 @@ struct Slot {
 }
 
 /// Only one thread at a time may change it.
-pub struct WorkCache([Slot; 1 << SLOT_BITS]);
+pub struct WorkCache([Slot; SLOTS]);
 
 impl Slot {
     const fn empty() -> Self {
@@ -51,12 +52,12 @@ impl Slot {
 
 impl WorkCache {
     pub const fn new() -> Self {
-        Self([const { Slot::empty() }; 1 << SLOT_BITS])
+        Self([const { Slot::empty() }; SLOTS])
     }
 
     #[inline(always)]
     fn slot(&self, plan: Handle) -> &Slot {
-        &self.0[plan.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (usize::BITS - SLOT_BITS)]
+        &self.0[mix(plan as u64) as usize % SLOTS]
     }
 
     #[inline(always)]

@@ -52,7 +52,7 @@ const fn family(name: &'static str, parameters: &'static [&'static str]) -> Fami
 }
 
 /// The positions of a function's arguments, worked out once.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Variant {
     has_wide_sizes: bool,
     /// Those that its name gives.
