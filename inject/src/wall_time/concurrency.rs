@@ -5,6 +5,8 @@
 
 /// The weight that a reading keeps after each later one.
 const DECAY: f64 = 15.0 / 16.0;
+/// The weight of the assumption that threads do not overlap. The mean returns to that when few readings find any thread.
+const PRIOR: f64 = 0.25;
 
 /// The size-biased mean of the readings: how many threads a launch finds in the driver, with its own.
 #[derive(Default)]
@@ -16,14 +18,12 @@ pub struct Concurrency {
 impl Concurrency {
     /// So many threads were in a launch at a random moment.
     pub fn note(&mut self, threads: usize) {
-        if threads > 0 {
-            let threads = threads as f64;
-            (self.sum, self.squares) = (DECAY * self.sum + threads, DECAY * self.squares + threads * threads);
-        }
+        let threads = threads as f64;
+        (self.sum, self.squares) = (DECAY * self.sum + threads, DECAY * self.squares + threads * threads);
     }
 
     pub fn mean(&self) -> f64 {
-        if self.sum > 0.0 { self.squares / self.sum } else { 1.0 }
+        (self.squares + PRIOR) / (self.sum + PRIOR)
     }
 }
 
@@ -38,8 +38,17 @@ mod tests {
     }
 
     #[test]
-    fn only_threads_that_overlap_count_and_pauses_do_not() {
-        assert_eq!([mean_of(&[0]), mean_of(&[1, 0, 0, 1]), mean_of(&[8, 0, 0])], [1.0, 1.0, 8.0]);
+    fn only_threads_that_overlap_count_and_short_pauses_do_not() {
+        assert_eq!([mean_of(&[0]), mean_of(&[1, 0, 0, 1])], [1.0, 1.0]);
+        assert!((7.9..=8.0).contains(&mean_of(&[8, 0, 0])));
         assert!((5.0..7.0).contains(&mean_of(&[4, 7, 6, 5])));
+    }
+
+    #[test]
+    fn a_phase_with_many_threads_is_forgotten_though_later_launches_are_seldom_seen() {
+        let mut readings = [0; 200];
+        readings[..50].fill(8);
+        readings[120] = 1;
+        assert!(mean_of(&readings) < 1.3, "{}", mean_of(&readings));
     }
 }
