@@ -34,6 +34,8 @@ const MIN_EARNED: f64 = 0.2;
 /// The allowance for timings without credit holds so many seconds, and earns this part of the budget.
 const MAX_ALLOWANCE: f64 = 0.06;
 const ALLOWANCE_EARNED: f64 = 0.1;
+/// So much of it is kept for new kernels.
+const RESERVED_ALLOWANCE: f64 = MAX_ALLOWANCE / 2.0;
 /// The allowance pays up to this for each. One costs 20 us in a tight loop, and 60 us with cold caches.
 const MAX_FORCED_TIMING_COST: f64 = 100e-6;
 /// So many plans are renewed for each second of budget. One costs up to 10 us with cold caches, so that is a tenth of it.
@@ -126,8 +128,14 @@ impl TokenBucket {
     }
 
     /// A pause earns nothing, but planning goes on, so that sampling resumes at once.
+    ///
+    /// A lower budget holds at once: of what a larger one has saved, only the reserves are kept. A process that has yet to
+    /// spend its initial credit keeps that, since an agent's settings arrive only after its start.
     pub fn set_rate(&mut self, now: f64, share: f64, is_paused: bool) {
         self.refill(now);
+        if share < self.share && self.spent > INITIAL_CREDIT {
+            (self.credit, self.allowance) = (self.credit.min(RESERVE), self.allowance.min(RESERVED_ALLOWANCE));
+        }
         (self.share, self.is_paused) = (share, is_paused);
     }
 
@@ -185,7 +193,7 @@ impl TokenBucket {
     }
 
     pub(super) fn allows_forced_timing(&self, is_urgent: bool) -> bool {
-        self.allowance >= if is_urgent { MAX_FORCED_TIMING_COST } else { MAX_ALLOWANCE / 2.0 }
+        self.allowance >= if is_urgent { MAX_FORCED_TIMING_COST } else { RESERVED_ALLOWANCE }
     }
 
     /// What is spent until [`Self::end_forced_timing`] comes out of the allowance.

@@ -274,6 +274,22 @@ fn a_pause_neither_earns_nor_owes() {
 }
 
 #[test]
+fn what_a_larger_budget_has_saved_is_not_spent_under_a_smaller_one() {
+    let can_go_on = |spent, new_share| {
+        let mut bucket = TokenBucket::new(0.0);
+        bucket.set_rate(0.0, 0.5, false);
+        bucket.spend(0.0, spent);
+        bucket.note_work(0.0, 10.0);
+        bucket.set_rate(10.0, new_share, false);
+        bucket.begin_forced_timing();
+        bucket.spend(10.0, 1e-3);
+        [bucket.allows(1.0), bucket.allows(0.0), bucket.allows_forced_timing(false)]
+    };
+    assert_eq!(can_go_on(0.2, 0.001), [true, false, false]);
+    assert_eq!([can_go_on(0.2, 0.5), can_go_on(0.0, 0.001)], [[true; 3]; 2]);
+}
+
+#[test]
 fn only_long_launches_are_counted_in_part() {
     let cost = |time, blocks| {
         let mut history = History::new(Grid { blocks, resident: 1000 }, true, KernelHistory::default(), 0);

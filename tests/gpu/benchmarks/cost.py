@@ -37,7 +37,7 @@ TURN_SECONDS = 0.03
 IDLE_AFTER_SECONDS = 0.5
 # The processes get in each other's way while they warm up, so their twins are slow to load. The debt from that would
 # outlast the turns, which would then have no samples to pay for. So they warm up with a larger budget, and then take
-# turns for a while with one that repays any debt.
+# turns for a while with one that repays any debt. They lose what they have saved by then when the budget is lowered.
 WARM_UP_BUDGET = 5
 REPAYING_BUDGET, REPAYING_SECONDS = 50, 2
 
