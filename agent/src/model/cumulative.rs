@@ -106,6 +106,8 @@ sums! {
     BoundByCopies = 88,
     BoundByCommunication = 90,
     BoundByNothing = 92,
+    /// The part of [`Sums::busy_seconds`] in which a kernel without a time, as a resident one, evidently kept running.
+    BusyBesideUntimedKernel = 94,
 }
 
 impl Sum {
@@ -225,12 +227,27 @@ impl Sums {
 
     pub fn occupancy(&self) -> Option<f64> {
         let occupancy_time = self[Sum::OccupancyTime]?;
-        unless_sliver(share(self[Sum::OccupiedTime]?, occupancy_time), share(occupancy_time, self[Sum::Time]?))
+        let share_of_time = share(occupancy_time, self[Sum::Time]?).map(|it| it * self.explained_share());
+        unless_sliver(share(self[Sum::OccupiedTime]?, occupancy_time), share_of_time)
+    }
+
+    /// The wall time in which kernels ran.
+    pub fn busy_seconds(&self) -> f64 {
+        [Sum::ComputeWallTime, Sum::CommunicationWallTime].into_iter().filter_map(|sum| self[sum]).sum()
+    }
+
+    fn explained_share(&self) -> f64 {
+        ratios::explained_share(self[Sum::Time], self[Sum::BusyBesideUntimedKernel])
     }
 
     /// Whether nearly all launches have a time. Otherwise those that lack one may be most of the work.
-    pub fn is_timed(&self) -> bool {
+    fn is_timed(&self) -> bool {
         self[Sum::LaunchesWithTime] >= self[Sum::Launches].map(|launches| 0.95 * launches)
+    }
+
+    /// Its GPU time, unless kernels that were never timed may be most of the work.
+    pub fn whole_time(&self) -> Option<f64> {
+        self[Sum::Time].filter(|_| self.is_timed() && self.explained_share() == 1.0)
     }
 
     /// One of its [`CounterRatios`], unless its kernels with counts have only a sliver of its time.
@@ -252,18 +269,19 @@ impl Sums {
 
     /// `unlisted_launches` are those of the same period that no sum includes.
     pub fn coverage(&self, unlisted_launches: u64) -> Option<f64> {
-        ratios::coverage(self[Sum::CoveredTime]?, self[Sum::Time]?, self.launch_split(unlisted_launches)?)
+        self.coverage_of(self[Sum::CoveredTime]?, self[Sum::Time]?, unlisted_launches)
     }
 
     /// Likewise. Communication's time counts neither for it nor against it.
     pub fn flops_coverage(&self, unlisted_launches: u64) -> Option<f64> {
         let time = self[Sum::Time]? - self[Sum::CommunicationTime].unwrap_or(0.0);
-        ratios::coverage(self[Sum::FlopsCoveredTime]?, time, self.launch_split(unlisted_launches)?)
+        self.coverage_of(self[Sum::FlopsCoveredTime]?, time, unlisted_launches)
     }
 
-    fn launch_split(&self, unlisted_launches: u64) -> Option<LaunchSplit> {
+    fn coverage_of(&self, covered_time: f64, time: f64, unlisted_launches: u64) -> Option<f64> {
         let all = self[Sum::Launches]? + unlisted_launches as f64;
-        Some(LaunchSplit { all, with_time: self[Sum::LaunchesWithTime]?, with_only_counts: 0.0 })
+        let launches = LaunchSplit { all, with_time: self[Sum::LaunchesWithTime]?, with_only_counts: 0.0 };
+        Some(ratios::coverage(covered_time, time, launches)? * self.explained_share())
     }
 
     /// For sums that were added in the last `wall_seconds`.

@@ -8,7 +8,7 @@
 
 use warpmeter_proto::{CopyKind, GpuState};
 
-use super::ratios::share;
+use super::ratios::{explained_share, share};
 use super::snapshot::{Copies, CopyTotals, IdleCauses, Observed, Process, StateSeconds, TimeSplit, Weighted};
 
 /// With fewer samples, the standard error of a share may be over ten points.
@@ -197,11 +197,9 @@ impl Process {
     /// Call it after [`Self::split_time`], and only if some kernel has neither a time nor counts. One that has counts
     /// has ended.
     pub fn allow_for_untimed_kernels(&mut self) {
-        /// With a smaller excess, the process may only have waited for its turns on a shared GPU.
-        const MAX_EXPLAINED_SHARE: f64 = 0.2;
         let busy = self.time.map(|time| time.compute + time.communication);
-        let explained = self.totals.gpu_time_seconds.zip(busy).and_then(|(known, busy)| share(known, busy));
-        if let Some(explained) = explained.filter(|it| *it < MAX_EXPLAINED_SHARE) {
+        let explained = explained_share(self.totals.gpu_time_seconds, busy);
+        if explained < 1.0 {
             for coverage in [&mut self.coverage, &mut self.flop_rates.flops_coverage] {
                 *coverage = coverage.map(|coverage| coverage * explained);
             }

@@ -105,3 +105,25 @@ fn a_collective_that_goes_on_without_launches_stays_communication() {
         job.type_in("\n");
     }
 }
+
+#[test]
+fn the_gauges_do_not_take_a_kernel_that_is_still_running_for_covered() {
+    let gauges = |resident: &str, busy_seconds: u32| {
+        let sandbox = Sandbox::new();
+        let _agent = sandbox.agent(&mut sandbox.warpmeter("agent"));
+        let requests = "kernel=request shape=1 launch=10000 count=100,3200,40,10 time=100000000 time=100000000";
+        let steps = format!("device=1 {requests} {resident} state=Busy,{busy_seconds} {OFFER} pause");
+        let _job = Running::start(&mut sandbox.job(&steps));
+        sandbox.snapshot_like(json!({"processes": [{}]}));
+        let metrics = sandbox.metrics();
+        ["coverage", "coalescence"].map(|name| {
+            let line = metrics.lines().find(|line| line.starts_with(&format!("process_gpu_{name}_ratio{{")))?;
+            line.rsplit_once(' ')?.1.parse::<f64>().ok()
+        })
+    };
+    assert_eq!(gauges("", 100_000), [Some(1.0), Some(0.25)]);
+    let [coverage, coalescence] = gauges("kernel=never_timed shape=1 launch=1", 2000);
+    assert!(coverage.unwrap() > 0.99 && coalescence == Some(0.25), "{coverage:?} {coalescence:?}");
+    let [coverage, coalescence] = gauges("kernel=resident shape=1 launch=1", 100_000);
+    assert!(coverage.unwrap() < 0.011 && coalescence.is_none(), "{coverage:?} {coalescence:?}");
+}

@@ -295,6 +295,11 @@ impl KernelCopy {
         }
     }
 
+    /// Whether it was launched, and no result of any kind has shown that a launch ended.
+    fn may_still_run(&self) -> bool {
+        self.estimate.launches > 0 && self.estimate.nanos().is_none() && !self.estimate.has_counts()
+    }
+
     fn origin(&self) -> KernelOrigin {
         self.record.origin.into()
     }

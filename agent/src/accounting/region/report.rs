@@ -89,7 +89,7 @@ impl Region {
             ..Process::default()
         };
         process.split_time(|device| kernel_times(self.launched().filter(|kernel| device_of(kernel) == Some(device))));
-        if self.launched().any(|k| k.estimate.nanos().is_none() && !k.estimate.has_counts()) {
+        if self.launched().any(KernelCopy::may_still_run) {
             process.allow_for_untimed_kernels();
         }
         process.verdict = verdict::of_work(&process, works());

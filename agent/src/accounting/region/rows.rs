@@ -17,6 +17,7 @@ use crate::format::names;
 use crate::model::cumulative::{DeviceCounters, HOST_ROWS, KernelRow, MAX_ROWS, Sum, Sums, TOP_KERNELS, kernel_id};
 use crate::model::labels::MAX_VALUE;
 use crate::model::peaks::Peaks;
+use crate::model::ratios::explained_share;
 use crate::model::snapshot::{DeviceUse, Text};
 use crate::model::verdict;
 
@@ -100,8 +101,14 @@ impl Region {
                 }
             }
             device.sums += device.windows.advance(&on_device);
-            let times = kernel_times(own.iter().filter_map(|at| kernels[*at].as_deref()));
-            device.sums += device.wall_time.advance(times, circumstances);
+            let own_kernels = || own.iter().filter_map(|at| kernels[*at].as_deref());
+            let wall_time = device.wall_time.advance(kernel_times(own_kernels()), circumstances);
+            device.sums += wall_time;
+            // This goes by the process's whole life. In a short period, kernels that were queued earlier may be running.
+            let is_unexplained = explained_share(device.sums[Sum::Time], Some(device.sums.busy_seconds())) < 1.0;
+            if is_unexplained && own_kernels().any(KernelCopy::may_still_run) {
+                device.sums.add(Sum::BusyBesideUntimedKernel, wall_time.busy_seconds());
+            }
             (out.usage, out.sums, out.rest) = (usage(&device.name), device.sums, device.rest);
             if by_instructions {
                 for sum in [Sum::Time, Sum::LaunchesWithTime, Sum::CommunicationTime, Sum::FlopsCoveredTime] {

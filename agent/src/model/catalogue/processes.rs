@@ -57,7 +57,8 @@ metrics! { ON_A_DEVICE, Process, ProcessDeviceDelta<'_>:
         "Share of conditional branches whose lanes went both ways: divergent_branches over branches.",
         |delta| delta.sums.covered_ratio(Sums::branch_divergence);
     COVERAGE = "process.gpu.coverage", Gauge, "1",
-        "Share of GPU time in kernels with counts: covered_time over time, times launches_with_time over launches.",
+        "Share of GPU time in kernels with counts: covered_time over time, times launches_with_time over launches. \
+        It is lower beside a kernel that never ends.",
         |delta| delta.coverage();
     QUIET_TIME = "process.gpu.quiet_time", Gauge, "s",
         "Time since the process last gave a GPU work, by gpu.waiting_for: gpu, peers, requests, host or resumption. \

@@ -87,7 +87,7 @@ impl Rates {
     fn of_sums(sums: &Sums, seconds: f64) -> Self {
         // Kernels that were never timed, as in graphs, may be most of the work. NVML then knows better.
         Self {
-            busy: if sums.is_timed() { sums[Sum::Time].and_then(|time| share(time, seconds)) } else { None },
+            busy: sums.whole_time().and_then(|time| share(time, seconds)),
             flops: sums.flop_period(seconds).rates(),
             device_tensor_utilization: None,
             instructions: sums.instructions_per_second(seconds),
