@@ -58,9 +58,10 @@ SCENARIO(loop) {
             CHECK(cuMemcpyHtoDAsync(buffer, input, 8 * MIB, stream)); /* pageable_copies */
             WORK(stream, 3000);
         } else if (variant_is("allocation")) {
-            const CUdeviceptr scratch = on_device(8 * MIB);
+            CUdeviceptr scratch;
             WORK(stream, 3000);
-            CHECK(cuMemFree(scratch)); /* allocation */
+            /* The machine decides which of the two calls takes longer, so they share a line. */
+            CHECK(cuMemAlloc(&scratch, 8 * MIB) || cuMemFree(scratch)); /* allocation */
         } else if (variant_is("read-back")) {
             CHECK(cuMemcpyDtoHAsync(input, buffer, 4, stream));
             while (cuStreamQuery(stream)) {}
