@@ -7,7 +7,7 @@ from catalogue import MAY_BE_DECLINED, MAY_BE_DECLINED_IF_LINKED
 from comparison import Kernel
 from verdicts import table
 
-MIN_COUNTED_SHARE, MIN_OCCUPANCY_SHARE = 0.95, 0.9
+MIN_COUNTED_SHARE, MIN_OCCUPANCY_SHARE = 0.95, 0.95
 
 
 def own(kernels):
