@@ -227,7 +227,8 @@ impl Sums {
 
     pub fn occupancy(&self) -> Option<f64> {
         let occupancy_time = self[Sum::OccupancyTime]?;
-        let share_of_time = share(occupancy_time, self[Sum::Time]?).map(|it| it * self.explained_share());
+        let share_of_time =
+            share(occupancy_time, self[Sum::Time]?).map(|it| it * self.explained_share().unwrap_or(1.0));
         unless_sliver(share(self[Sum::OccupiedTime]?, occupancy_time), share_of_time)
     }
 
@@ -236,7 +237,7 @@ impl Sums {
         [Sum::ComputeWallTime, Sum::CommunicationWallTime].into_iter().filter_map(|sum| self[sum]).sum()
     }
 
-    fn explained_share(&self) -> f64 {
+    fn explained_share(&self) -> Option<f64> {
         ratios::explained_share(self[Sum::Time], self[Sum::BusyBesideUntimedKernel])
     }
 
@@ -247,7 +248,7 @@ impl Sums {
 
     /// Its GPU time, unless kernels that were never timed may be most of the work.
     pub fn whole_time(&self) -> Option<f64> {
-        self[Sum::Time].filter(|_| self.is_timed() && self.explained_share() == 1.0)
+        self[Sum::Time].filter(|_| self.is_timed() && self.explained_share().is_none())
     }
 
     /// One of its [`CounterRatios`], unless its kernels with counts have only a sliver of its time.
@@ -281,7 +282,7 @@ impl Sums {
     fn coverage_of(&self, covered_time: f64, time: f64, unlisted_launches: u64) -> Option<f64> {
         let all = self[Sum::Launches]? + unlisted_launches as f64;
         let launches = LaunchSplit { all, with_time: self[Sum::LaunchesWithTime]?, with_only_counts: 0.0 };
-        Some(ratios::coverage(covered_time, time, launches)? * self.explained_share())
+        Some(ratios::coverage(covered_time, time, launches)? * self.explained_share().unwrap_or(1.0))
     }
 
     /// For sums that were added in the last `wall_seconds`.

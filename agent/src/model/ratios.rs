@@ -58,13 +58,12 @@ pub fn coverage(covered_time: f64, time: f64, launches: LaunchSplit) -> Option<f
     share(combine(of_timed, of_others, |a, b| a + b)?, launches.all)
 }
 
-/// The share of a process's busy time that its timed kernels explain, where some kernel has no time. It is 1 unless that
+/// The share of a process's busy time that its timed kernels explain, where some kernel has no time. `None` unless that
 /// kernel, as a resident one does, has evidently taken nearly all of the busy time.
-pub fn explained_share(kernel_seconds: Option<f64>, busy_seconds: Option<f64>) -> f64 {
+pub fn explained_share(kernel_seconds: Option<f64>, busy_seconds: Option<f64>) -> Option<f64> {
     /// With a smaller excess, the process may only have waited for its turns on a shared GPU.
     const MAX_EXPLAINED_SHARE: f64 = 0.2;
-    let explained = kernel_seconds.zip(busy_seconds).and_then(|(known, busy)| share(known, busy));
-    explained.filter(|it| *it < MAX_EXPLAINED_SHARE).unwrap_or(1.0)
+    share(kernel_seconds?, busy_seconds?).filter(|it| *it < MAX_EXPLAINED_SHARE)
 }
 
 /// A process's `ratio`, unless the kernels behind it are known to have only a sliver of its time.

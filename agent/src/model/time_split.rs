@@ -198,8 +198,7 @@ impl Process {
     /// has ended.
     pub fn allow_for_untimed_kernels(&mut self) {
         let busy = self.time.map(|time| time.compute + time.communication);
-        let explained = explained_share(self.totals.gpu_time_seconds, busy);
-        if explained < 1.0 {
+        if let Some(explained) = explained_share(self.totals.gpu_time_seconds, busy) {
             for coverage in [&mut self.coverage, &mut self.flop_rates.flops_coverage] {
                 *coverage = coverage.map(|coverage| coverage * explained);
             }

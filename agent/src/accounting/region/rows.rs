@@ -105,7 +105,7 @@ impl Region {
             let wall_time = device.wall_time.advance(kernel_times(own_kernels()), circumstances);
             device.sums += wall_time;
             // This goes by the process's whole life. In a short period, kernels that were queued earlier may be running.
-            let is_unexplained = explained_share(device.sums[Sum::Time], Some(device.sums.busy_seconds())) < 1.0;
+            let is_unexplained = explained_share(device.sums[Sum::Time], Some(device.sums.busy_seconds())).is_some();
             if is_unexplained && own_kernels().any(KernelCopy::may_still_run) {
                 device.sums.add(Sum::BusyBesideUntimedKernel, wall_time.busy_seconds());
             }
