@@ -18,6 +18,12 @@ pub fn serve(sandbox: &Sandbox, flags: &str) -> (Running, u16) {
     (agent, port)
 }
 
+/// The value of each series of a metric, in a scrape's order.
+pub fn values(metrics: &str, name: &str) -> Vec<f64> {
+    let lines = metrics.lines().filter(|line| line.starts_with(&format!("{name}{{")));
+    lines.map(|line| line.rsplit_once(' ').unwrap().1.parse().unwrap()).collect()
+}
+
 /// What `promtool check metrics` has against them, and its status: 3 for style, and 1 for bad syntax.
 pub fn promtool(sandbox: &Sandbox, metrics: &str) -> (String, Option<i32>) {
     sandbox.file("metrics", metrics);

@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::*;
 use crate::network::{answer_of, connect, port_of, scrape};
+use crate::prometheus::values;
 
 const PROMETHEUS: &str = "User-Agent: Prometheus/3\r\nX-Prometheus-Scrape-Timeout-Seconds: 10\r\n";
 const CURL: &str = "user-agent: curl/8\r\n";
@@ -13,11 +14,6 @@ fn serve(sandbox: &Sandbox, flags: &str) -> (Running, u16) {
     let agent = sandbox.agent(sandbox.with_fake_clock(&mut command));
     let port = port_of(&agent);
     (agent, port)
-}
-
-fn values(metrics: &str, name: &str) -> Vec<f64> {
-    let lines = metrics.lines().filter(|line| line.starts_with(&format!("{name}{{")));
-    lines.map(|line| line.rsplit_once(' ').unwrap().1.parse().unwrap()).collect()
 }
 
 fn launches(port: u16, scraper: &str) -> Vec<f64> {

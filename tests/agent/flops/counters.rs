@@ -5,14 +5,8 @@ use serde_json::json;
 use super::*;
 use crate::daemon::OFFER;
 use crate::library::allocations::{full_host, settles};
-use crate::prometheus::promtool;
+use crate::prometheus::{promtool, values};
 use crate::support::*;
-
-/// The value of each series of a metric, in a scrape's order.
-fn values(metrics: &str, name: &str) -> Vec<f64> {
-    let lines = metrics.lines().filter(|line| line.starts_with(&format!("{name}{{")));
-    lines.map(|line| line.rsplit(' ').next().unwrap().parse().unwrap()).collect()
-}
 
 #[test]
 fn only_types_that_occurred_have_a_series_and_a_kernel_has_one() {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::*;
 use crate::daemon::OFFER;
-use crate::prometheus::promtool;
+use crate::prometheus::{promtool, values};
 use crate::support::*;
 
 /// Each series of a metric, under the values of the labels that say which part of the time or of the copies it is.
@@ -116,10 +116,7 @@ fn the_gauges_do_not_take_a_kernel_that_is_still_running_for_covered() {
         let _job = Running::start(&mut sandbox.job(&steps));
         sandbox.snapshot_like(json!({"processes": [{}]}));
         let metrics = sandbox.metrics();
-        ["coverage", "coalescence"].map(|name| {
-            let line = metrics.lines().find(|line| line.starts_with(&format!("process_gpu_{name}_ratio{{")))?;
-            line.rsplit_once(' ')?.1.parse::<f64>().ok()
-        })
+        ["coverage", "coalescence"].map(|name| values(&metrics, &format!("process_gpu_{name}_ratio")).first().copied())
     };
     assert_eq!(gauges("", 100_000), [Some(1.0), Some(0.25)]);
     let [coverage, coalescence] = gauges("kernel=never_timed shape=1 launch=1", 2000);
